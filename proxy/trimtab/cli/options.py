@@ -1,0 +1,29 @@
+"""Flags that several commands share. Each has a TRIMTAB_* variable."""
+
+import argparse
+import os
+from pathlib import Path
+from typing import Any
+
+DEFAULT_UPSTREAM = "http://127.0.0.1:11434"
+
+
+class CommandError(Exception):
+    """A failure that the user can mend: shown as one line."""
+
+
+def add_flag(parser: argparse.ArgumentParser, flag: str, default: Any, help: str, **options: Any) -> None:
+    variable = "TRIMTAB_" + flag.removeprefix("--").replace("-", "_").upper()
+    parser.add_argument(flag, default=os.environ.get(variable) or default, help=f"{help} [{variable}]", **options)
+
+
+def add_upstream(parser: argparse.ArgumentParser) -> None:
+    add_flag(parser, "--upstream", DEFAULT_UPSTREAM, "the model server (default: the local Ollama)", metavar="URL")
+
+
+def add_policies(parser: argparse.ArgumentParser) -> None:
+    add_flag(parser, "--policies", None, "a folder of <team>.yaml files", metavar="DIR", type=Path)
+
+
+def add_store(parser: argparse.ArgumentParser) -> None:
+    add_flag(parser, "--store", None, "redis://… or sqlite:///… (default: SQLite under XDG_STATE_HOME)", metavar="URL")

@@ -1,0 +1,1 @@
+"""Messages, tools, tokens and ranking: what every other floor shares."""

@@ -1,0 +1,175 @@
+"""A request as every dialect's reader gives it to us, and the prompt that goes back to its writer.
+
+A dialect flattens its wire format into these messages: the items of one model turn become one assistant message,
+and each result becomes a message of its own, wherever the wire keeps it.
+"""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import Any, NamedTuple
+
+from trimtab.conversation.tokens import count_tokens
+
+MESSAGE_FRAME_TOKENS = 4
+CALL_FRAME_TOKENS = 6
+MEDIA_TOKENS = 800
+
+
+def digest_of(*parts: str | bytes) -> bytes:
+    hasher = hashlib.sha256()
+    for part in parts:
+        data = part if isinstance(part, bytes) else part.encode("utf-8", "surrogatepass")
+        hasher.update(b"%d:" % len(data))
+        hasher.update(data)
+    return hasher.digest()[:16]
+
+
+class Role(StrEnum):
+    SYSTEM = "system"  # developer messages too
+    USER = "user"
+    ASSISTANT = "assistant"
+    RESULT = "result"
+
+
+class Call(NamedTuple):
+    name: str
+    arguments: str  # JSON text; where the client sent valid JSON, in one spelling whatever the client's was
+    id: str = ""
+
+
+@dataclass(slots=True)
+class Message:
+    """Never changed once made: readers cache and share these between requests."""
+
+    role: Role
+    text: str = ""  # the text parts, joined by newlines
+    calls: tuple[Call, ...] = ()
+    call_id: str = ""  # of a result; may be absent or repeated
+    failed: bool = False  # a result that the client marked as an error
+    reasoning: str = ""  # readable text that the model may be shown and that we never alter
+    media: int = 0  # images, audio and files: each is charged a fixed allowance
+    opaque: bytes = b""  # a digest of the media and of the parts that we do not understand
+    _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
+    _tokens: int = field(default=0, init=False, repr=False, compare=False)
+
+    @property
+    def digest(self) -> bytes:
+        """Of the meaning alone: cache marks, the shape of the content and reasoning, which clients drop, are out."""
+        if not self._digest:
+            calls = [part for call in self.calls for part in (call.name, call.arguments)]
+            self._digest = digest_of(self.role, self.text, self.opaque, *calls)
+        return self._digest
+
+    @property
+    def tokens(self) -> int:
+        if not self._tokens:
+            calls = sum(CALL_FRAME_TOKENS + count_tokens(call.name + call.arguments) for call in self.calls)
+            reasoning = count_tokens(self.reasoning) if self.reasoning else 0
+            self._tokens = (
+                MESSAGE_FRAME_TOKENS + count_tokens(self.text) + calls + reasoning + self.media * MEDIA_TOKENS
+            )
+        return self._tokens
+
+    def with_text(self, text: str) -> "Message":
+        return Message(self.role, text, self.calls, self.call_id, self.failed, self.reasoning, self.media, self.opaque)
+
+
+@dataclass(slots=True)
+class Tool:
+    """Never changed once made."""
+
+    name: str
+    description: str = ""
+    parameters: Mapping[str, Any] = field(default_factory=dict)
+    fixed: bool = False  # built-in or custom: never pruned and never edited
+    _tokens: int = field(default=0, init=False, repr=False, compare=False)
+
+    def rendered(self) -> str:
+        """The tool as most chat templates print it."""
+        function = {"name": self.name, "description": self.description, "parameters": self.parameters}
+        return json.dumps({"type": "function", "function": function}, ensure_ascii=False)
+
+    @property
+    def tokens(self) -> int:
+        if not self._tokens:
+            self._tokens = count_tokens(self.rendered())
+        return self._tokens
+
+
+@dataclass(slots=True)
+class ToolSet:
+    """A request's tools. Readers cache it whole, so a long list is hashed and counted once."""
+
+    tools: Sequence[Tool] = ()
+    _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
+    _tokens: int = field(default=0, init=False, repr=False, compare=False)
+
+    @property
+    def digest(self) -> bytes:
+        if not self._digest:
+            self._digest = digest_of(*(tool.rendered() for tool in self.tools))
+        return self._digest
+
+    @property
+    def tokens(self) -> int:
+        if not self._tokens:
+            self._tokens = sum(tool.tokens for tool in self.tools)
+        return self._tokens
+
+
+@dataclass(frozen=True, slots=True)
+class Conversation:
+    messages: Sequence[Message]
+    toolset: ToolSet = field(default_factory=ToolSet)
+    chosen_tools: frozenset[str] = frozenset()  # the names that `tool_choice` gives
+    must_call: bool = False  # `tool_choice` demands some call
+    choices: int = 1  # `n`
+
+    @property
+    def tokens(self) -> int:
+        return self.toolset.tokens + sum(message.tokens for message in self.messages)
+
+
+class Entry(NamedTuple):
+    """One message of the prompt that we send."""
+
+    message: Message  # when it is edited, only `text` differs from the source's
+    source: int | None = None  # its index in the conversation; None for a message of ours
+    edited: bool = False
+    wire: bytes = b""  # a hidden assistant turn, as its dialect wrote it down
+
+
+class Offer(NamedTuple):
+    """One tool of the prompt that we send."""
+
+    tool: Tool  # when it is edited, only `description` and `parameters` differ from the source's
+    source: int | None = None  # its index in the tool set; None for a tool of ours
+    edited: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Prompt:
+    entries: Sequence[Entry]
+    offers: Sequence[Offer]
+
+    @classmethod
+    def unchanged(cls, conversation: Conversation) -> "Prompt":
+        return cls(
+            [Entry(message, index) for index, message in enumerate(conversation.messages)],
+            [Offer(tool, index) for index, tool in enumerate(conversation.toolset.tools)],
+        )
+
+    @property
+    def tokens(self) -> int:
+        return sum(offer.tool.tokens for offer in self.offers) + sum(entry.message.tokens for entry in self.entries)
+
+    def differs_from(self, conversation: Conversation) -> bool:
+        return (
+            len(self.entries) != len(conversation.messages)
+            or len(self.offers) != len(conversation.toolset.tools)
+            or any(entry.edited or entry.source != index for index, entry in enumerate(self.entries))
+            or any(offer.edited or offer.source != index for index, offer in enumerate(self.offers))
+        )

@@ -1,0 +1,1 @@
+"""Wire formats: bytes to a Conversation and back, stream events, error shapes."""

@@ -1,0 +1,112 @@
+"""What the one chat path needs from a wire format."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from trimtab.conversation.model import Call, Conversation, Prompt
+
+
+class Unreadable(Exception):
+    """The body is not a request that we understand, so it goes to the upstream as it is. Holds no user text."""
+
+
+class ProxyError(Exception):
+    """An answer of our own, which each dialect words in its clients' error shape."""
+
+    def __init__(self, status: int, code: str, message: str) -> None:
+        super().__init__(message)
+        self.status, self.code, self.message = status, code, message
+
+
+@dataclass(frozen=True, slots=True)
+class Usage:
+    """As the upstream reported it. None is not zero: it means that the upstream did not say."""
+
+    prompt: int | None = None  # the whole prompt, cached parts included
+    completion: int | None = None
+    cache_read: int | None = None
+    cache_write: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Overrides:
+    """Changes to a request beside its prompt."""
+
+    num_ctx: int | None = None  # only where the dialect can set the window
+    reply_allowance: int | None = None  # lowers a limit that the client set, under the name that it used
+    final_round: bool = False  # the model has used up its hidden rounds: forbid calls, where the dialect can
+
+
+@dataclass(frozen=True, slots=True)
+class Round:
+    """One upstream reply, read to its end."""
+
+    complete: bool  # the upstream ended it properly
+    usage: Usage = Usage()
+    text: str = ""
+    client_calls: tuple[Call, ...] = ()
+    own_calls: tuple[Call, ...] = ()
+    # The turn that made `own_calls`, for `Entry.wire`. Beside client calls, it holds only our calls.
+    wire: bytes = b""
+
+
+class Reply(Protocol):
+    """Splices one or more upstream replies into the client's one response, hiding calls of our own tools.
+
+    With nothing to hide or restate, the client gets the upstream's bytes as they come.
+    """
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Takes the next bytes of a 2xx body, cut anywhere, and gives what the client may have now."""
+
+    def end_round(self) -> Round:
+        """The upstream's body has ended. Another `feed` starts the next round."""
+
+    def finish(self) -> bytes:
+        """What was held back, with one end marker if the last round was complete. Unstreamed: the whole body."""
+
+    def abort(self, error: ProxyError) -> bytes:
+        """Ends a stream with an error that the client's SDK raises, and with no end marker."""
+
+
+@dataclass(slots=True, kw_only=True)
+class ChatRequest(ABC):
+    body: bytes
+    conversation: Conversation
+    model: str
+    stream: bool
+    user: str = ""
+    reply_allowance: int | None = None
+    num_ctx: int | None = None  # only where the upstream heeds it
+    # Ollama's `options`, `keep_alive`, `think` and `shift`: a side call without them would reload the model.
+    runner_fields: Mapping[str, Any] = field(default_factory=dict)
+    bypass: str = ""  # why it must go on as it is: "server_history", "background" or "no_prompt"
+    editable: bool = True  # False for one flat prompt, which is only guarded
+    stored: bool = False  # the upstream keeps the reply for a client to continue from
+
+    @abstractmethod
+    def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
+        """The body for this prompt. Untouched messages and unknown fields keep their bytes.
+
+        Also asks for usage and forbids truncation, where the dialect can. Not called when nothing changes.
+        """
+
+    @abstractmethod
+    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
+        """`rendered`: the body came from `render`, so usage that the client did not ask for is hidden.
+
+        `reported_prompt` replaces the prompt size in the usage that the client sees.
+        """
+
+
+class Dialect(Protocol):
+    name: str
+    path: str
+    sets_window: bool  # whether `Overrides.num_ctx` has an effect
+
+    def parse(self, body: bytes) -> ChatRequest:
+        """Raises `Unreadable`, or `ProxyError` past a limit."""
+
+    def error_body(self, error: ProxyError) -> bytes: ...

@@ -1,0 +1,1 @@
+"""Notes, pins and what is learned of agents, on SQLite or Redis."""

@@ -1,0 +1,1 @@
+"""The policy schema, the presets, and choosing a request's team."""

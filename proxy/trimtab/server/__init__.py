@@ -1,0 +1,1 @@
+"""The app, the one chat path, the relay, our own tools and /api/context."""

@@ -1,0 +1,1 @@
+"""The HTTP client, and what each kind of server says of its window and tokenizer."""
