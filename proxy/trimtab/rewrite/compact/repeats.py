@@ -1,0 +1,118 @@
+"""Pointers in place of text that an earlier, still visible result already shows.
+
+The model finds the place by the words that a pointer quotes. So a pointer covers only what every place that starts
+with those words agrees on: an older version of a file or a record is never mistaken for the present one.
+"""
+
+import heapq
+import re
+import zlib
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from trimtab.conversation.tokens import count_tokens
+
+SAMPLED_LINES = 64
+TELLING_LINE_CHARS = 12
+QUOTE_CHARS = 48
+MAX_PLACES = 12
+MIN_RUN_CHARS = 240
+MIN_SAVED_TOKENS = 40
+
+_POINTER = re.compile(r"^\[(?:same as earlier result|\d+ lines? as in earlier result) ref=", re.MULTILINE)
+
+
+class _Place(NamedTuple):
+    ref: str
+    lines: list[str]
+    start: int
+
+
+def fingerprints(text: str) -> frozenset[int]:
+    """A sample that texts with many common lines are likely to share, and texts that start alike always do."""
+    lines = {_hash(line) for line in text.split("\n") if len(line.strip()) >= TELLING_LINE_CHARS}
+    return frozenset([_hash(_opening(text)), *heapq.nsmallest(SAMPLED_LINES, lines)])
+
+
+def point_at_repeats(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]]:
+    """The text with pointers, and the refs that they name. `earlier` holds (ref, visible text) pairs."""
+    if len(text) < MIN_RUN_CHARS or not earlier or _POINTER.search(text):
+        return text, ()
+    return _point_at_whole(text, earlier) or _point_at_runs(text, earlier)
+
+
+def _point_at_whole(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]] | None:
+    opening = _opening(text)
+    alike = [(ref, shown) for ref, shown in earlier if _opening(shown) == opening]
+    if not alike or any(shown != text for _, shown in alike):
+        return None
+    ref = alike[0][0]
+    pointer = f"[same as earlier result ref={ref}, which starts `{opening}`]"
+    return (pointer, (ref,)) if _pays(text, pointer) else None
+
+
+def _point_at_runs(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]]:
+    lines, places = text.split("\n"), _places_by_quote(earlier)
+    written: list[str] = []
+    refs: dict[str, None] = {}
+    index = 0
+    while index < len(lines):
+        found = places.get(_quote(lines[index]), [])
+        count = _run_length(lines, index, found) if 0 < len(found) <= MAX_PLACES else 0
+        run = lines[index : index + count]
+        if sum(map(len, run)) + count < MIN_RUN_CHARS:
+            written.append(lines[index])
+            index += 1
+            continue
+        pointer = _pointer(run, found[0].ref)
+        if _pays("\n".join(run), pointer):
+            written.append(pointer)
+            refs[found[0].ref] = None
+        else:
+            written += run
+        index += count
+    return ("\n".join(written), tuple(refs)) if refs else (text, ())
+
+
+def _places_by_quote(earlier: Sequence[tuple[str, str]]) -> dict[str, list[_Place]]:
+    places: dict[str, list[_Place]] = {}
+    for ref, shown in earlier:
+        lines = shown.split("\n")
+        for start, quote in enumerate(map(_quote, lines)):
+            if len(quote) >= TELLING_LINE_CHARS:
+                places.setdefault(quote, []).append(_Place(ref, lines, start))
+    return places
+
+
+def _run_length(lines: list[str], index: int, found: list[_Place]) -> int:
+    """How many lines from `index` every place shows too, less those at the end that are too bare to quote."""
+    limit = min(len(lines) - index, *(len(place.lines) - place.start for place in found))
+    count = 0
+    while count < limit and all(place.lines[place.start + count] == lines[index + count] for place in found):
+        count += 1
+    while count and len(_quote(lines[index + count - 1])) < TELLING_LINE_CHARS:
+        count -= 1
+    return count
+
+
+def _pointer(run: list[str], ref: str) -> str:
+    if len(run) == 1:
+        return f"[1 line as in earlier result ref={ref}, which starts `{_quote(run[0])}`]"
+    return f"[{len(run)} lines as in earlier result ref={ref}, from `{_quote(run[0])}` to `{_quote(run[-1])}`]"
+
+
+def _pays(repeat: str, pointer: str) -> bool:
+    needed = count_tokens(pointer) + MIN_SAVED_TOKENS
+    return count_tokens(repeat[: needed * 16]) >= needed
+
+
+def _quote(line: str) -> str:
+    return line.strip()[:QUOTE_CHARS]
+
+
+def _opening(text: str) -> str:
+    return " ".join(text[: QUOTE_CHARS * 4].split())[:QUOTE_CHARS]
+
+
+def _hash(text: str) -> int:
+    return zlib.crc32(text.encode("utf-8", "surrogatepass"))
