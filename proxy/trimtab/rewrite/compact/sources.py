@@ -1,0 +1,54 @@
+"""Signs that a result is source text, which the agent may quote in an edit. A false alarm only costs a saving."""
+
+import re
+from itertools import islice
+
+from trimtab.conversation.model import Call
+
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
+_FILE_WORDS = frozenset({"file", "cat", "grep", "diff", "patch", "edit", "editor", "blob", "notebook"})
+_READ_WORDS = frozenset({"read", "view", "open", "show", "load"})
+
+# Arguments are JSON text, so a line break in a command is a backslash and an n.
+_COMMAND_START = r"""(?:^|\\n|[\n;&(`"'>]|\|\||\b(?:sudo|xargs|do|then|-?exec)\b)[ \t]{0,16}+(?:/(?:usr/)?bin/)?"""
+_PRINTS_A_FILE = re.compile(
+    _COMMAND_START + r"(?:cat|bat|tac|nl|head|tail|less|more|sed|awk|jq|open|view|type|[Gg]et-[Cc]ontent) (?![<>])"
+    r"|\b(?:open|read_?[fF]ile\w{0,8}|read_text)\("
+)
+_PRINTS_EXCERPTS = re.compile(
+    _COMMAND_START + r"(?:[ef]?grep|rg|ag|ack|diff|git (?:\S{1,200}+ ){0,3}?(?:diff|show|blame|grep|cat-file))\b"
+)
+_FILE_ARGUMENT = re.compile(
+    r"""file_?(?:name|path)?s?\\?["']?\ ?[:=>]                        # a parameter named for a file
+    | (?:path|uri)s?\\?["']?\ ?[:=>][\ \[\\"']{0,4}[^"'\n<]{0,300}\.\w{1,8}\\?["'<]  # a path with an extension
+    | ["'](?!https?:)[^"'\s]{1,300}\.(?:json[lc5]?|ipynb)\\?["']""",
+    re.VERBOSE | re.IGNORECASE,
+)
+
+_DIFF = re.compile(r"^(?:@@ -\d|<{7} )", re.MULTILINE)
+_SOURCE_LINE = re.compile(
+    r"""^(?:
+      \ {0,8}+L?\d{1,7}+(?:[\t→]|\ ?[|│]|:(?!\d\d))                   # a numbered view
+    | [\w./-]{1,200}+:\d{1,7}+:                                       # a search hit
+    | (?:import|def|class|function|const|let|var|export|package|func|fn|pub|public|use|\#include)\ [\w{<"(*]
+    | from\ [\w.]{1,200}+\ import
+    )""",
+    re.MULTILINE | re.VERBOSE,
+)
+
+
+def reads_a_file(call: Call) -> bool:
+    words = {word.lower() for word in _WORD.findall(call.name)}
+    if words & _FILE_WORDS or (words & _READ_WORDS and (len(words) == 1 or "path" in call.arguments.lower())):
+        return True
+    return bool(_FILE_ARGUMENT.search(call.arguments) or _PRINTS_A_FILE.search(call.arguments))
+
+
+def prints_excerpts(call: Call) -> bool:
+    """A search or a comparison: its lines come from files, but its colours do not."""
+    return bool(_PRINTS_EXCERPTS.search(call.arguments))
+
+
+def shows_source(text: str) -> bool:
+    enough = 2 if "\n" in text.strip() else 1
+    return len(list(islice(_SOURCE_LINE.finditer(text), enough))) == enough or bool(_DIFF.search(text))
