@@ -1,0 +1,3 @@
+# Says the same in fewer tokens, and cuts only when the window forces it.
+tools: {max: off}
+results: {keep_last: off, compact: lossless}

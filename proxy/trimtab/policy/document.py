@@ -1,0 +1,210 @@
+"""A file's bytes as a tree of text with line numbers.
+
+YAML's own typing is never used: it reads `off` as false and `010` as 8. The schema says what each text means.
+"""
+
+import json
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import yaml
+
+from trimtab.policy.problems import Mistake, quote
+
+MAX_BYTES = 1 << 20
+MAX_DEPTH = 16
+MAX_NODES = 20_000
+
+# What web pages, word processors and old editors leave in pasted text.
+_INVISIBLE = str.maketrans("\u00a0\u2007\u2009\u202f\u3000", " " * 5, "\ufeff\u200b\u2060\x1a")
+_CURLY_QUOTES = ("“”", "‘’", "„“")
+_TAGS = (None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")))
+_DIGITS = re.compile(r"[0-9][0-9,.]*")
+_STAR_HINT = "put quotes around a glob that starts with *"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    line: int
+    text: str
+    quoted: bool = False
+
+    @property
+    def null(self) -> bool:
+        return not self.quoted and self.text.lower() in ("", "~", "null")
+
+
+@dataclass(frozen=True)
+class Items:
+    line: int
+    items: tuple["Node", ...]
+
+
+@dataclass(frozen=True)
+class Table:
+    line: int
+    entries: tuple[tuple[Scalar, "Node"], ...]
+
+
+Node = Scalar | Items | Table
+
+
+def decode(data: bytes) -> str:
+    """UTF-8, -16 or -32. Other encodings differ only beyond ASCII, which is harmless in a comment."""
+    text = data.decode(json.detect_encoding(data), errors="replace")
+    return text.replace("\r\n", "\n").replace("\r", "\n").translate(_INVISIBLE)
+
+
+def parse(data: bytes) -> Node:
+    if len(data) > MAX_BYTES:
+        raise Mistake(1, "the file is larger than 1 MiB, too large for a policy")
+    text = _without_tabs(decode(data))
+    try:
+        return _Builder(yaml.parse(text, Loader=yaml.BaseLoader)).only_document()
+    except yaml.reader.ReaderError as error:
+        line = text.count("\n", 0, error.position) + 1
+        raise Mistake(line, f"control character U+{error.character:04X}: save the file as plain text") from None
+    except yaml.MarkedYAMLError as error:
+        raise _syntax_mistake(error) from None
+    except (ValueError, OverflowError):
+        # PyYAML hands numbers to chr() and int() unchecked.
+        raise Mistake(1, "not valid YAML: a number in a \\U escape or a %YAML line is out of range") from None
+
+
+def _without_tabs(text: str) -> str:
+    """A tab between words is a space. In an indent, its width would be a guess."""
+    for number, line in enumerate(text.split("\n"), 1):
+        words = line.lstrip(" \t")
+        indented_by_tab = "\t" in line[: len(line) - len(words)]
+        # Indents mean nothing in JSON, which is also YAML.
+        if indented_by_tab and words[:1] not in ("", "#") and not _is_json(text):
+            raise Mistake(number, "this line is indented with a tab, which YAML forbids: use spaces")
+    return text.replace("\t", " ")
+
+
+def _is_json(text: str) -> bool:
+    return re.match(r"\s*\{", text) is not None
+
+
+def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:
+    """Leaves out PyYAML's excerpt of the line, which may hold a key."""
+    context, problem = error.context or "", error.problem or ""
+    mark = error.problem_mark
+    if "alias" in context:
+        problem = _STAR_HINT
+    elif "quoted scalar" in context and "end of stream" in problem:
+        mark, problem = error.context_mark, "a quote is never closed"
+    elif "simple key" in context:
+        mark, problem = error.context_mark, "expected `key: value`, with a space after the colon"
+    elif "flow" in context and "expected ','" in problem:
+        mark, problem = error.context_mark, f"a bracket is not closed, or a comma is missing ({problem})"
+    elif "block" in context or "not allowed here" in problem:
+        problem = f"check the indents and colons on this line and the one before ({problem})"
+    return Mistake(mark.line + 1 if mark else 1, f"not valid YAML: {problem[:200]}")
+
+
+class _Builder:
+    """Builds from the parser's events, so that a bomb or a deep nest is refused before it is read to its end."""
+
+    def __init__(self, events: Iterator[Any]) -> None:
+        self._events = events
+        self._anchors: dict[str, tuple[Node, int]] = {}
+        self._nodes = 0
+
+    def only_document(self) -> Node:
+        found: Node | None = None
+        for event in self._events:
+            if not isinstance(event, yaml.DocumentStartEvent):
+                continue
+            node = self._node(next(self._events), 0)
+            if isinstance(node, Scalar) and node.null:
+                continue
+            if found:
+                raise Mistake(node.line, "a second document starts here: a file holds one policy")
+            found = node
+        return found or Table(1, ())
+
+    def _node(self, event: Any, depth: int) -> Node:
+        line, before = event.start_mark.line + 1, self._nodes
+        if depth > MAX_DEPTH:
+            raise Mistake(line, f"nested more than {MAX_DEPTH} levels deep, too deep for a policy")
+        node: Node
+        if isinstance(event, yaml.AliasEvent):
+            if event.anchor not in self._anchors:
+                raise Mistake(line, f"no anchor of this name is defined above: {_STAR_HINT}")
+            node, size = self._anchors[event.anchor]
+            self._count(size, line)
+            return node
+        if event.tag not in _TAGS:
+            raise Mistake(line, "YAML tags are not supported: put quotes around text that starts with !")
+        self._count(1, line)
+        if isinstance(event, yaml.ScalarEvent):
+            node = _scalar(line, event.value, quoted=bool(event.style))
+        elif isinstance(event, yaml.SequenceStartEvent):
+            node = Items(line, tuple(self._node(item, depth + 1) for item in self._children()))
+        else:
+            node = Table(line, _merged(self._entries(depth + 1, flow=event.flow_style)))
+        if event.anchor:
+            self._anchors[event.anchor] = (node, self._nodes - before)
+        return node
+
+    def _count(self, nodes: int, line: int) -> None:
+        self._nodes += nodes
+        if self._nodes > MAX_NODES:
+            raise Mistake(line, f"more than {MAX_NODES:,} values once aliases are expanded, too many for a policy")
+
+    def _children(self) -> Iterator[Any]:
+        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
+            yield event
+
+    def _entries(self, depth: int, flow: bool) -> list[tuple[Scalar, Node]]:
+        entries: list[tuple[Scalar, Node]] = []
+        end = -2
+        for key_event in self._children():
+            key = self._node(key_event, depth)
+            if not isinstance(key, Scalar):
+                raise Mistake(key.line, "a key must be text: put quotes around one that starts with [ or {")
+            value_event = next(self._events)
+            value = self._node(value_event, depth)
+            # To YAML, `{window: 8,192}` is `window: 8` and then a key `192` with no value.
+            touches = flow and key_event.start_mark.index == end + 1 and isinstance(value, Scalar) and not value.text
+            if touches and (number := _rejoined(entries[-1][1], key)):
+                entries[-1] = (entries[-1][0], number)
+                end = key_event.end_mark.index
+            else:
+                entries.append((key, value))
+                end = value_event.end_mark.index
+        return entries
+
+
+def _scalar(line: int, text: str, quoted: bool) -> Scalar:
+    if "\ufffd" in text:
+        raise Mistake(line, "this line is not valid UTF-8: save the file as UTF-8")
+    if not quoted and text[:1] + text[-1:] in _CURLY_QUOTES:
+        text, quoted = text[1:-1], True
+    return Scalar(line, text.strip(), quoted)
+
+
+def _rejoined(head: Node, tail: Scalar) -> Scalar | None:
+    if isinstance(head, Scalar) and _DIGITS.fullmatch(head.text) and _DIGITS.match(tail.text):
+        return Scalar(head.line, f"{head.text},{tail.text}")
+    return None
+
+
+def _merged(entries: list[tuple[Scalar, Node]]) -> tuple[tuple[Scalar, Node], ...]:
+    """Refuses a repeated key, and applies `<<: *anchor`."""
+    merged: dict[str, tuple[Scalar, Node]] = {}
+    for key, value in entries:
+        if key.text in merged:
+            raise Mistake(key.line, f"the key {quote(key.text)} is already set on line {merged[key.text][0].line}")
+        merged[key.text] = (key, value)
+    if "<<" in merged:
+        key, value = merged.pop("<<")
+        for table in value.items if isinstance(value, Items) else (value,):
+            if not isinstance(table, Table):
+                raise Mistake(key.line, "`<<` takes a mapping, or a list of mappings")
+            for entry in table.entries:
+                merged.setdefault(entry[0].text, entry)
+    return tuple(merged.values())
