@@ -1,0 +1,25 @@
+"""Our own errors, in the shape that each family of clients recognises."""
+
+from trimtab.dialects.base import ProxyError
+from trimtab.dialects.codec import Json
+
+OVERFLOW_CODE = "context_length_exceeded"
+_TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
+
+
+def openai_error(error: ProxyError, prompt_key: str) -> Json:
+    kind = "server_error" if error.status >= 500 else _TYPES.get(error.status, "invalid_request_error")
+    param = prompt_key if error.code == OVERFLOW_CODE else None
+    return {"error": {"message": error.message, "type": kind, "param": param, "code": error.code}}
+
+
+def ollama_error(error: ProxyError) -> Json:
+    return {"error": error.message}
+
+
+def anthropic_error(error: ProxyError) -> Json:
+    types = _TYPES | {413: "request_too_large"}
+    kind = "api_error" if error.status >= 500 else types.get(error.status, "invalid_request_error")
+    # These clients start their own compaction on this phrase.
+    message = f"{error.message} (prompt is too long)" if error.code == OVERFLOW_CODE else error.message
+    return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}

@@ -1,0 +1,72 @@
+"""Cuts a byte stream into events. The frames, joined, are always the bytes that came in."""
+
+import re
+
+MAX_EVENT_BYTES = 64 << 20
+
+# A line ends in CRLF, LF or CR. The atomic groups keep one CRLF from counting as two ends.
+_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r)(?>\r\n|\n|\r)")
+_LONGEST_SEPARATOR = 4
+
+
+class Framer:
+    """Frames NDJSON. An event past the limit comes out in pieces, which no reader understands and so pass through."""
+
+    def __init__(self, max_event_bytes: int = MAX_EVENT_BYTES) -> None:
+        self._max_event_bytes = max_event_bytes
+        self._buffer = bytearray()
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        if not self._buffer and self._is_one_frame(chunk):
+            return [chunk]
+        buffer = self._buffer
+        scan_from = max(len(buffer) - _LONGEST_SEPARATOR, 0)
+        buffer += chunk
+        frames, start = [], 0
+        while end := self._end_of_frame(buffer, scan_from):
+            frames.append(bytes(buffer[start:end]))
+            start = scan_from = end
+        del buffer[:start]
+        if len(buffer) > self._max_event_bytes:
+            frames.append(self.flush())
+        return frames
+
+    def flush(self) -> bytes:
+        """The last event, if nothing closed it."""
+        rest = bytes(self._buffer)
+        self._buffer.clear()
+        return rest
+
+    @staticmethod
+    def payload(frame: bytes) -> bytes:
+        return frame
+
+    @staticmethod
+    def frame(payload: bytes, event: str = "") -> bytes:
+        return payload + b"\n"
+
+    def _is_one_frame(self, chunk: bytes) -> bool:
+        return 0 <= chunk.find(b"\n") == len(chunk) - 1
+
+    def _end_of_frame(self, buffer: bytearray, start: int) -> int:
+        return buffer.find(b"\n", start) + 1
+
+
+class SSEFramer(Framer):
+    @staticmethod
+    def payload(frame: bytes) -> bytes:
+        lines = frame.removeprefix(b"\xef\xbb\xbf").splitlines()
+        return b"\n".join([line[5:].removeprefix(b" ") for line in lines if line.startswith(b"data:")])
+
+    @staticmethod
+    def frame(payload: bytes, event: str = "") -> bytes:
+        name = b"event: %b\n" % event.encode() if event and event.isprintable() else b""
+        return b"%bdata: %b\n\n" % (name, payload)
+
+    def _is_one_frame(self, chunk: bytes) -> bool:
+        return 0 <= chunk.find(b"\n\n") == len(chunk) - 2 and b"\r" not in chunk
+
+    def _end_of_frame(self, buffer: bytearray, start: int) -> int:
+        match = _BLANK_LINE.search(buffer, start)
+        # A final CR may be half of a CRLF, so the next byte decides.
+        return match.end() if match and (match.end() < len(buffer) or not buffer.endswith(b"\r")) else 0

@@ -1,0 +1,235 @@
+"""`/v1/chat/completions`: replies."""
+
+import re
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import Any
+
+from trimtab.dialects import codec
+from trimtab.dialects.base import ProxyError, Usage
+from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
+from trimtab.dialects.errors import openai_error
+from trimtab.dialects.reply import Splicer, sendable_arguments
+
+_PROSE_KEYS = ("content", "reasoning_content", "reasoning")
+_STREAMED_KEYS = frozenset([*_PROSE_KEYS, "thinking", "refusal", "text", "summary", "arguments", "input"])
+_CALL_REASONS = ("tool_calls", "function_call")
+
+
+def merge_deltas(deltas: list[Json]) -> Json:
+    """The object that a stream's deltas add up to, unknown fields included."""
+    values: dict[str, list[Any]] = {}
+    for delta in deltas:
+        for key, value in delta.items():
+            if value is not None:
+                values.setdefault(key, []).append(value)
+    return {key: _merge_values(key, found) for key, found in values.items()}
+
+
+def _merge_values(key: str, values: list[Any]) -> Any:
+    if key in _STREAMED_KEYS and all(isinstance(value, str) for value in values):
+        return "".join(values)
+    if all(isinstance(value, dict) for value in values):
+        return merge_deltas(values)
+    if all(isinstance(value, list) for value in values):
+        merged: list[Any] = []
+        for identity, group in groupby((element for value in values for element in value), _fragment_of):
+            merged += [merge_deltas(list(group))] if identity else group
+        return merged
+    return next(filter(None, reversed(values)), values[-1])
+
+
+def _fragment_of(element: Any) -> tuple[Any, ...]:
+    """Neighbours in a list such as `reasoning_details` are pieces of one element when these agree."""
+    indexed = isinstance(element, dict) and "index" in element
+    return (element["index"], element.get("type"), element.get("id")) if indexed else ()
+
+
+@dataclass(slots=True)
+class _StreamedCall:
+    id: str = ""
+    name: str = ""
+    own: bool | None = None  # None until the name tells
+    number: int = 0  # its index as the client sees it
+    deltas: list[Json] = field(default_factory=list)
+
+
+class OpenAIReply(Splicer):
+    telling = re.compile(rb'"(?:tool_calls|function_call|prompt_tokens|error)"|\[DONE\]')
+
+    _id: Any = None
+    _earlier_prose: tuple[Json, ...] = ()
+
+    def start_round(self) -> None:
+        self._deltas: list[Json] = []
+        self._calls: list[_StreamedCall] = []
+        self._open_calls: dict[tuple[Any, Any], _StreamedCall] = {}
+        self._shown = 0
+        self._hid = False
+        self._legacy = False
+        self._own: list[Json] = []
+
+    def on_event(self, event: Json, frame: bytes) -> bytes:
+        if event.get("error"):
+            self.reading.failed = True
+            return frame
+        choices = as_objects(event.get("choices"))
+        changed = False
+        for choice in choices:
+            changed |= self._read_choice(choice)
+        if not self.earlier_rounds or not self._id:
+            self._id = self._id or event.get("id")
+        elif "id" in event:
+            event["id"], changed = self._id, True
+        if usage := as_object(event.get("usage")):
+            changed |= self._read_usage(usage)
+            if self.hide_usage:
+                event["usage"], changed = None, True
+        finishing = any(choice.get("finish_reason") for choice in choices)
+        if changed and not finishing and not event.get("usage") and not any(map(_says_something, choices)):
+            return b""
+        if not self._hid or not (finishing or (usage and not choices)):
+            return self.write(event) if changed else frame
+        # Text that rides on the finishing chunk is the client's even if another round follows.
+        said = [choice | {"finish_reason": None} for choice in choices if _says_something(choice)]
+        self.hold(self.write(event | {"choices": [choice | {"delta": {}} for choice in choices]}))
+        return self.write(event | {"choices": said, "usage": None}) if said else b""
+
+    def on_other(self, payload: bytes, frame: bytes) -> bytes | None:
+        if payload.strip() != b"[DONE]":
+            return None
+        self.reading.ended = True
+        return self.hold(frame) if self._hid else frame
+
+    def on_stream_end(self) -> bytes:
+        for streamed in self._calls:
+            call = merge_deltas(streamed.deltas)
+            call.pop("index", None)
+            call["function"] = as_object(call.get("function")) | {"name": streamed.name}
+            self._note(call)
+        return b""
+
+    def on_body(self, body: Json) -> None:
+        choices = as_objects(body.get("choices"))
+        self.reading.ended = bool(choices) and not body.get("error")
+        if usage := as_object(body.get("usage")):
+            self._read_usage(usage)
+        for choice in choices:
+            message = choice["message"]
+            calls = [call for call in self._calls_in(message) if not self._note(call)]
+            if self._own:
+                self._put_calls(message, calls)
+                if not calls and choice.get("finish_reason") in _CALL_REASONS:
+                    choice["finish_reason"] = "stop"
+        if choices:
+            message = choices[0]["message"]
+            self._deltas = [dict(message)]
+            self.reading.texts.append(as_text(message.get("content")))
+            self._earlier_prose += ({key: message[key] for key in _PROSE_KEYS if as_text(message.get(key))},)
+            if not isinstance(message.get("content"), list):
+                message |= merge_deltas(list(self._earlier_prose))
+            if self._own and not self.reading.client_calls:
+                message["content"] = message.get("content") or ""
+
+    def hidden_turn(self) -> bytes:
+        said = {} if self.reading.client_calls else merge_deltas(self._deltas)
+        turn = {"role": "assistant", "content": None} | {key: value for key, value in said.items() if value}
+        for call in self._own:
+            call["type"] = "function"
+            call["function"]["arguments"] = sendable_arguments(call["function"].get("arguments"))
+        self._put_calls(turn, self._own)
+        return codec.dumps(turn)
+
+    def error_event(self, error: ProxyError) -> bytes:
+        return self.write(openai_error(error, "messages"))
+
+    def _note(self, call: Json) -> bool:
+        function = as_object(call.get("custom") or call.get("function"))
+        own = self.note_call(function.get("name"), function.get("arguments", function.get("input")), call, "id")
+        if own:
+            self._own.append(call | {"function": function})
+        return own
+
+    def _calls_in(self, message: Json) -> list[Json]:
+        if function := as_object(message.get("function_call")):
+            self._legacy = True
+            return [{"function": function}]
+        return as_objects(message.get("tool_calls"))
+
+    def _put_calls(self, message: Json, calls: list[Json]) -> None:
+        key = "function_call" if self._legacy else "tool_calls"
+        if not calls:
+            message.pop(key, None)
+        else:
+            message[key] = merge_deltas(calls).get("function") if self._legacy else calls
+
+    def _read_usage(self, usage: Json) -> bool:
+        details = as_object(usage.get("prompt_tokens_details"))
+        self.reading.usage = Usage(
+            as_count(usage.get("prompt_tokens")),
+            as_count(usage.get("completion_tokens")),
+            as_count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens"))),
+            as_count(details.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))),
+        )
+        return self.restate(usage, "prompt_tokens", "completion_tokens")
+
+    def _read_choice(self, choice: Json) -> bool:
+        delta = as_object(choice.get("delta"))
+        calls = self._calls_in(delta)
+        shown = [visible for call in calls for visible in self._read_call(choice.get("index"), call)]
+        if choice.get("finish_reason"):
+            shown += [visible for call in self._calls if call.own is None for visible in self._decide(call)]
+        if not self.own_tools:
+            return False
+        self._deltas.append({key: value for key, value in delta.items() if key not in _CALL_REASONS})
+        self.reading.texts.append(as_text(delta.get("content")))
+        changed = shown != calls
+        if changed:
+            self._put_calls(delta, shown)
+            choice["delta"] = delta
+        if self.earlier_rounds and delta.pop("role", None):
+            changed = True
+        if self._hid and not self._shown and choice.get("finish_reason") in _CALL_REASONS:
+            choice["finish_reason"], changed = "stop", True
+        return changed
+
+    def _read_call(self, choice: Any, delta: Json) -> list[Json]:
+        """The deltas that the client may have now."""
+        function = as_object(delta.get("function") or delta.get("custom"))
+        name, call_id = as_text(function.get("name")), as_text(delta.get("id"))
+        call = self._open_calls.get((choice, delta.get("index")))
+        # Some servers give every call the same index, or none: then a new name with a new id starts the next.
+        if call is None or (name and call.own is not None and (call_id or call.id) != call.id) or _repeats(call, delta):
+            call = self._open_calls[choice, delta.get("index")] = _StreamedCall()
+            self._calls.append(call)
+        call.id = call.id or call_id
+        call.deltas.append(delta)
+        if call.own is not None:
+            return [] if call.own else [self._renumbered(call, delta)]
+        call.name += name
+        may_become_ours = any(own != call.name and own.startswith(call.name) for own in self.own_tools)
+        if not call.name or (may_become_ours and not function.get("arguments")):
+            return []
+        return self._decide(call)
+
+    def _decide(self, call: _StreamedCall) -> list[Json]:
+        call.own = self.is_own(call.name)
+        if call.own:
+            self._hid = True
+            return []
+        call.number = self._shown if self._hid else call.deltas[0].get("index", 0)
+        self._shown += 1
+        return [self._renumbered(call, delta) for delta in call.deltas]
+
+    def _renumbered(self, call: _StreamedCall, delta: Json) -> Json:
+        return delta | {"index": call.number} if "index" in delta else delta
+
+
+def _repeats(call: _StreamedCall, delta: Json) -> bool:
+    """Whether a delta is a whole new call that has neither an index nor an id to tell it from the last."""
+    function = as_object(delta.get("function"))
+    return call.own is not None and "index" not in delta and not call.id and bool(function.get("name"))
+
+
+def _says_something(choice: Json) -> bool:
+    return any(as_object(choice.get("delta")).values())

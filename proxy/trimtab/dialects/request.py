@@ -1,0 +1,258 @@
+"""What every dialect's request shares: cached reading, limits, and writing a prompt back over the client's bytes."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt, Role
+from trimtab.dialects import codec
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Unreadable
+from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
+from trimtab.dialects.content import Mark, last_mark, marked, with_text
+from trimtab.dialects.toollist import ToolList, name_in
+
+MAX_MESSAGES = 100_000
+_CACHE_BYTES = 28 << 20
+_EDITS_CACHE_BYTES = 6 << 20
+_PIECE_BYTES = 400
+
+
+class Piece(NamedTuple):
+    """A message of the conversation, and the bytes that stand for it on the wire."""
+
+    message: Message
+    encoded: bytes  # empty for one that lives outside the array, such as a top-level system prompt
+    mark: Mark | None = None
+
+
+Reader = Callable[[Json, bytes], tuple[Piece, ...]]
+
+_pieces: BoundedCache[Hashable, tuple[Piece, ...]] = BoundedCache(_CACHE_BYTES)
+_edits: BoundedCache[Hashable, bytes] = BoundedCache(_EDITS_CACHE_BYTES)
+
+
+def cached_pieces(key: Hashable, key_bytes: int, make: Callable[[], tuple[Piece, ...]]) -> tuple[Piece, ...]:
+    """The same `Message` objects for the same key, since each remembers its token count and digest."""
+    pieces = _pieces.get(key)
+    if pieces is None:
+        pieces = make()
+        _pieces.put(key, pieces, key_bytes + sum(_size(piece) for piece in pieces))
+    return pieces
+
+
+def read_message(reader: Reader, encoded: bytes) -> tuple[Piece, ...]:
+    return _pieces.get((reader, encoded)) or _read_anew(reader, encoded)
+
+
+def _read_anew(reader: Reader, encoded: bytes) -> tuple[Piece, ...]:
+    message = codec.loads(encoded)
+    if not isinstance(message, dict):
+        raise Unreadable("a message is not an object")
+    pieces = reader(message, encoded)
+    key_bytes = 0 if pieces[0].encoded is encoded else len(encoded)
+    return cached_pieces((reader, encoded), key_bytes, lambda: pieces)
+
+
+def _size(piece: Piece) -> int:
+    message = piece.message
+    texts = (message.text, message.reasoning, message.call_id, *(text for call in message.calls for text in call))
+    return _PIECE_BYTES + len(piece.encoded) + sum(map(sys.getsizeof, texts))
+
+
+class Fields:
+    """A body's top level. Values stay encoded until they are asked for, and keep their bytes unless they are set."""
+
+    def __init__(self, encoded: dict[str, Encoded]) -> None:
+        self.encoded = encoded
+
+    def get(self, key: str) -> Any:
+        return codec.loads(self.encoded[key]) if key in self.encoded else None
+
+    def set(self, key: str, value: Any) -> None:
+        self.encoded[key] = codec.dumps(value)
+
+    def remove(self, *keys: str) -> None:
+        for key in keys:
+            self.encoded.pop(key, None)
+
+    def text(self, key: str) -> str:
+        return codec.as_text(self.get(key))
+
+    def flag(self, key: str, default: bool) -> bool:
+        value = self.get(key)
+        if not isinstance(value, bool | None):
+            raise Unreadable(f"`{key}` is not a boolean")
+        return default if value is None else value
+
+    def limit(self, key: str) -> int | None:
+        return as_count(self.get(key)) or None
+
+    def lower(self, key: str, limit: int | None) -> None:
+        if limit is not None and (self.limit(key) or 0) > limit:
+            self.set(key, limit)
+
+    def messages(self, key: str) -> list[bytes]:
+        if key not in self.encoded:
+            raise Unreadable(f"`{key}` is missing")
+        try:
+            return codec.elements(self.encoded[key], MAX_MESSAGES)
+        except codec.TooMany:
+            message = f"The request has more than {MAX_MESSAGES:,} messages."
+            raise ProxyError(413, "too_many_messages", message) from None
+
+
+class JsonDialect(ABC):
+    name: str
+    path: str
+    sets_window = False
+
+    def parse(self, body: bytes) -> ChatRequest:
+        try:
+            return self.read(body, Fields(codec.members(body)))
+        except codec.TooDeep:
+            message = f"The request's JSON is nested more than {codec.MAX_DEPTH} levels deep."
+            raise ProxyError(400, "too_deeply_nested", message) from None
+        except ValueError:
+            raise Unreadable("the body is not JSON of the expected shape") from None
+
+    @abstractmethod
+    def read(self, body: bytes, fields: Fields) -> ChatRequest: ...
+
+    @abstractmethod
+    def error_body(self, error: ProxyError) -> bytes: ...
+
+
+class ToolChoice(NamedTuple):
+    names: frozenset[str] = frozenset()
+    must_call: bool = False
+
+
+def read_tool_choice(choice: Any) -> ToolChoice:
+    if not isinstance(choice, dict):
+        return ToolChoice(must_call=choice in ("required", "any"))
+    if allowed := _allowed_tools(choice):
+        names = frozenset(filter(None, map(name_in, as_objects(allowed.get("tools")))))
+        return ToolChoice(names, allowed.get("mode") == "required")
+    name = name_in(choice)
+    return ToolChoice(frozenset([name] if name else []), bool(choice) and choice.get("type") not in ("auto", "none"))
+
+
+def _allowed_tools(choice: Json) -> Json:
+    return as_object(choice.get("allowed_tools", choice)) if choice.get("type") == "allowed_tools" else {}
+
+
+@dataclass(slots=True, kw_only=True)
+class WireRequest(ChatRequest):
+    fields: Fields
+    pieces: Sequence[Piece]  # one for each message of the conversation
+    tools: ToolList
+    tools_key: str = "tools"
+    choice_key: str = "tool_choice"
+
+    messages_key: ClassVar[str] = "messages"
+    text_type: ClassVar[str] = "text"
+    no_calls: ClassVar[Any] = "none"  # the tool choice that forbids calls; None where there is none
+
+    def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
+        fields = Fields(dict(self.fields.encoded))
+        written = self._write_entries(prompt.entries)
+        self._move_marks(prompt.entries, written)
+        fields.encoded[self.messages_key] = self.assemble(prompt.entries, written)
+        if not self.tools.is_unchanged(prompt.offers):
+            self._write_tools(fields, prompt.offers)
+        if overrides.final_round and prompt.offers and self.no_calls and not self.conversation.must_call:
+            fields.set(self.choice_key, self.no_calls)
+        self.finalise(fields, overrides)
+        return codec.join_members(fields.encoded)
+
+    @abstractmethod
+    def write_result(self, text: str, call: Call) -> Json:
+        """Our answer to a hidden call."""
+
+    @abstractmethod
+    def finalise(self, fields: Fields, overrides: Overrides) -> None:
+        """Applies the overrides, and whatever else the dialect adds to a request that is rewritten anyway."""
+
+    def assemble(self, entries: Sequence[Entry], written: list[bytes]) -> bytes:
+        return codec.join_elements(filter(None, written))
+
+    def content_key(self, wire: Json) -> str | None:
+        """Where a piece keeps its text; None if it cannot hold any."""
+        return "content"
+
+    def with_mark(self, wire: Json, mark: Mark) -> Json | None:
+        if not mark.on_part:
+            return wire | {mark.key: mark.value}
+        key = self.content_key(wire)
+        content = marked(wire.get(key), mark, self.text_type) if key else None
+        return wire | {key: content} if key and content else None
+
+    def _write_entries(self, entries: Iterable[Entry]) -> list[bytes]:
+        written = []
+        unanswered: list[Call] = []
+        for message, source, edited, wire in entries:
+            if source is not None:
+                piece = self.pieces[source]
+                written.append(self._edit(piece, message.text) if edited and piece.encoded else piece.encoded)
+            elif message.role is Role.RESULT:
+                written.append(codec.dumps(self.write_result(message.text, _take_call(unanswered, message.call_id))))
+            else:
+                unanswered = list(message.calls)
+                written.append(wire or codec.dumps({"role": message.role.value, "content": message.text}))
+        return written
+
+    def _edit(self, piece: Piece, text: str) -> bytes:
+        cache_key = (type(self), piece.encoded, text)
+        if written := _edits.get(cache_key):
+            return written
+        wire = codec.loads(piece.encoded)
+        if not (key := self.content_key(wire)):
+            return piece.encoded
+        written = codec.dumps(wire | {key: with_text(wire.get(key), piece.message.text, text, self.text_type)})
+        _edits.put(cache_key, written, len(piece.encoded) + sys.getsizeof(text) + len(written))
+        return written
+
+    def _move_marks(self, entries: Sequence[Entry], written: list[bytes]) -> None:
+        """A dropped message's mark goes to the last entry before the gap, so it closes the same part of the prompt."""
+        gaps: dict[int, Mark] = {}
+        expected = 0
+        for position, source in enumerate([*(entry.source for entry in entries), len(self.pieces)]):
+            if source is not None:
+                if source > expected:
+                    gaps |= {position: piece.mark for piece in self.pieces[expected:source] if piece.mark}
+                expected = source + 1
+        floor = 0
+        for gap, mark in gaps.items():
+            for position in (*reversed(range(floor, gap)), *range(gap, min(gap + 1, len(written)))):
+                if wire := codec.object_in(written[position]):
+                    if last_mark(wire):
+                        break
+                    if moved := self.with_mark(wire, mark):
+                        written[position] = codec.dumps(moved)
+                        break
+            floor = gap
+
+    def _write_tools(self, fields: Fields, offers: Sequence[Offer]) -> None:
+        if not offers:
+            fields.remove(self.tools_key, self.choice_key, "parallel_tool_calls")
+            return
+        fields.encoded[self.tools_key] = self.tools.render(offers)
+        gone = self.conversation.chosen_tools - {offer.tool.name for offer in offers}
+        if gone := gone and gone & {tool.name for tool in self.tools.toolset.tools}:
+            choice = fields.get(self.choice_key)
+            allowed = _allowed_tools(choice)
+            allowed["tools"] = [tool for tool in as_objects(allowed.get("tools")) if name_in(tool) not in gone]
+            if allowed["tools"]:
+                fields.set(self.choice_key, choice)
+            else:
+                fields.remove(self.choice_key)
+
+
+def _take_call(unanswered: list[Call], call_id: str) -> Call:
+    if not unanswered:
+        return Call("", "{}", call_id)
+    call = unanswered.pop(next((at for at, call in enumerate(unanswered) if call.id == call_id), 0))
+    return call._replace(id=call_id or call.id)

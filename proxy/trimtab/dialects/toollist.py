@@ -1,0 +1,126 @@
+"""A request's tools array: read once for all the requests that repeat it, and written back with fewer or more."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.model import Offer, Tool, ToolSet
+from trimtab.dialects import codec
+from trimtab.dialects.base import ProxyError, Unreadable
+from trimtab.dialects.codec import Encoded, Json, as_object, as_text
+from trimtab.dialects.content import Mark, marks_on, without_marks
+
+MAX_TOOLS = 10_000
+_CACHE_BYTES = 10 << 20
+_EDITS_CACHE_BYTES = 4 << 20
+_PARSED_BYTES_PER_BYTE = 8
+
+
+@dataclass(frozen=True, slots=True)
+class ToolShape:
+    """How a wire spells a function tool."""
+
+    nested: bool  # its definition sits under `function`
+    schema_key: str
+    type_name: str = ""
+    own_fields: tuple[tuple[str, bool], ...] = ()
+
+    def definition(self, tool: Json) -> Json:
+        return as_object(tool.get("function")) if self.nested else tool
+
+    def read(self, tool: Json) -> Tool:
+        definition = self.definition(tool)
+        kind = as_text(tool.get("type"))
+        name, schema = as_text(definition.get("name")), definition.get(self.schema_key)
+        is_function = kind in ("", self.type_name or "custom") and isinstance(schema, dict | None)
+        # A deferred tool is found by the upstream's own search, which needs all of them.
+        if name and is_function and not tool.get("defer_loading"):
+            return Tool(name, as_text(definition.get("description")), schema or {})
+        # An MCP server's credentials are not shown to the model, and change while a conversation lasts.
+        shown = {key: value for key, value in without_marks(tool).items() if key not in ("authorization", "headers")}
+        return Tool(name_in(tool) or as_text(tool.get("server_label")) or kind, parameters=shown, fixed=True)
+
+    def write(self, tool: Tool) -> Json:
+        definition = {"name": tool.name, "description": tool.description, self.schema_key: dict(tool.parameters)}
+        head = {"type": self.type_name} if self.type_name else {}
+        return head | ({"function": definition} if self.nested else definition) | dict(self.own_fields)
+
+    def edit(self, source: Json, tool: Tool) -> Json:
+        definition = self.definition(source)
+        for key, value in (("description", tool.description), (self.schema_key, dict(tool.parameters))):
+            if value or definition.get(key):
+                definition[key] = value
+        return source
+
+
+def name_in(tool: Json) -> str:
+    """The name in a tool or a tool choice, which is either at its top or under the key that its type names."""
+    return as_text(tool.get("name")) or as_text(as_object(tool.get(as_text(tool.get("type")))).get("name"))
+
+
+@dataclass(frozen=True, slots=True)
+class ToolList:
+    shape: ToolShape
+    toolset: ToolSet = field(default_factory=ToolSet)
+    encoded: Sequence[bytes] = ()
+    marks: Sequence[tuple[int, Mark]] = ()
+
+    def is_unchanged(self, offers: Sequence[Offer]) -> bool:
+        return len(offers) == len(self.encoded) and all(
+            offer.source == index and not offer.edited for index, offer in enumerate(offers)
+        )
+
+    def render(self, offers: Sequence[Offer]) -> bytes:
+        written = [self._written(offer) for offer in offers]
+        positions = {offer.source: position for position, offer in enumerate(offers)}
+        # The upstream refuses a mark on a deferred tool.
+        end = next((at for at in reversed(range(len(offers))) if not _is_deferred(offers[at].tool)), None)
+        for source, mark in self.marks:
+            position = positions.get(source)
+            # A mark on the last tool means "cache all the tools", so it follows the end of the list.
+            if end is not None and position != end and (position is None or source == len(self.encoded) - 1):
+                if position is not None:
+                    written[position] = codec.dumps(without_marks(codec.loads(written[position])))
+                written[end] = codec.dumps(codec.loads(written[end]) | {mark.key: mark.value})
+        return codec.join_elements(written)
+
+    def _written(self, offer: Offer) -> bytes:
+        tool = offer.tool
+        if offer.source is None:
+            return codec.dumps(self.shape.write(tool))
+        source = self.encoded[offer.source]
+        if not offer.edited or tool.fixed:
+            return source
+        known = _edits.get((self.shape, source))
+        if known and (known[0].description, known[0].parameters) == (tool.description, tool.parameters):
+            return known[1]
+        written = codec.dumps(self.shape.edit(codec.loads(source), tool))
+        _edits.put((self.shape, source), (tool, written), len(source) + len(written) * _PARSED_BYTES_PER_BYTE)
+        return written
+
+
+_lists: BoundedCache[tuple[ToolShape, bytes], ToolList] = BoundedCache(_CACHE_BYTES)
+_edits: BoundedCache[tuple[ToolShape, bytes], tuple[Tool, bytes]] = BoundedCache(_EDITS_CACHE_BYTES)
+
+
+def read_tools(shape: ToolShape, array: Encoded | None) -> ToolList:
+    data = b"null" if array is None else bytes(array)
+    if data == b"null":
+        return ToolList(shape)
+    if known := _lists.get((shape, data)):
+        return known
+    try:
+        encoded = codec.elements(data, MAX_TOOLS)
+    except codec.TooMany:
+        raise ProxyError(413, "too_many_tools", f"The request has more than {MAX_TOOLS:,} tools.") from None
+    tools = [codec.loads(tool) for tool in encoded]
+    if not all(isinstance(tool, dict) for tool in tools):
+        raise Unreadable("a tool is not an object")
+    marks = [(index, mark) for index, tool in enumerate(tools) for mark in marks_on(tool)]
+    found = ToolList(shape, ToolSet([shape.read(tool) for tool in tools]), encoded, marks)
+    _lists.put((shape, data), found, len(data) * _PARSED_BYTES_PER_BYTE)
+    return found
+
+
+def _is_deferred(tool: Tool) -> bool:
+    return tool.fixed and bool(tool.parameters.get("defer_loading"))
