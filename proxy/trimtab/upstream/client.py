@@ -1,0 +1,194 @@
+"""The HTTP client: it relays what it is given, once, and adds nothing."""
+
+import asyncio
+import os
+import zlib
+from collections.abc import AsyncIterator, Sequence
+from typing import cast
+
+import aiohttp
+import httpx
+from aiohttp.http import HttpProcessingError
+from httpx_aiohttp import AiohttpTransport
+
+from trimtab.conversation.cache import BoundedCache
+from trimtab.upstream.address import Address
+from trimtab.upstream.inflate import ENCODINGS, Inflater
+
+Headers = Sequence[tuple[bytes, bytes]]
+
+CONNECT_SECONDS = 5.0
+# Servers commonly hang up after 5 idle seconds. We never resend, so we must let go of a connection before they do.
+IDLE_SECONDS = 4.0
+MAX_HEADER_BYTES = 64 << 10
+
+_HOP_BY_HOP = frozenset(
+    [
+        b"connection",
+        b"keep-alive",
+        b"proxy-authenticate",
+        b"proxy-authorization",
+        b"proxy-connection",
+        b"te",
+        b"trailer",
+        b"transfer-encoding",
+        b"upgrade",
+    ]
+)
+_NOT_SENT_WITH_STREAM = _HOP_BY_HOP | {b"host", b"expect"}
+_NOT_SENT_WITH_BYTES = _NOT_SENT_WITH_STREAM | {b"content-length"}
+_FAILURES = (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError, HttpProcessingError, OSError, ValueError)
+
+
+class UpstreamError(Exception):
+    """The upstream gave no usable answer. The text holds no key, password, query or prompt."""
+
+    def __init__(self, message: str, timed_out: bool = False) -> None:
+        super().__init__(message)
+        self.message, self.timed_out = message, timed_out
+
+
+class UpstreamResponse:
+    """Read it once, with `raw` or `decoded`, and always close it."""
+
+    def __init__(self, response: httpx.Response, address: str) -> None:
+        self.status = response.status_code
+        self.headers = _end_to_end(response.headers.raw, _HOP_BY_HOP)
+        self._stream = cast(httpx.AsyncByteStream, response.stream)
+        self._address = address
+        encodings = [value for name, value in self.headers if name.lower() == b"content-encoding"]
+        self._encoding = b",".join(encodings).strip().lower().removeprefix(b"identity")
+        self.decodable = not self._encoding or self._encoding in ENCODINGS
+
+    async def raw(self) -> AsyncIterator[bytes]:
+        try:
+            async for chunk in self._stream:
+                yield chunk
+        except _FAILURES as error:
+            raise _explained(error, self._address, "broke off its reply") from None
+
+    def decoded(self) -> AsyncIterator[bytes]:
+        return self._inflated() if self._encoding else self.raw()
+
+    async def close(self) -> None:
+        """Hangs up at once, unless the whole body has arrived and the connection can serve again."""
+        await self._stream.aclose()
+
+    async def _inflated(self) -> AsyncIterator[bytes]:
+        if not self.decodable:
+            raise UpstreamError(f"the upstream at {self._address} used a content encoding other than gzip or deflate")
+        inflater = Inflater(self._encoding)
+        try:
+            async for chunk in self.raw():
+                for index, piece in enumerate(inflater.feed(chunk)):
+                    if index:
+                        await asyncio.sleep(0)  # one chunk can unpack a thousandfold
+                    yield piece
+            inflater.finish()
+        except zlib.error:
+            raise UpstreamError(f"the upstream at {self._address} sent a damaged or cut-off compressed reply") from None
+
+
+class Upstream:
+    def __init__(self, url: str, read_timeout: float | None = 3600) -> None:
+        """`read_timeout` is the longest silence, in seconds. Raises `ValueError` for a bad URL."""
+        self._address = Address.parse(url)
+        self.address = self._address.printable
+        self._extensions = {"timeout": {"connect": CONNECT_SECONDS, "read": read_timeout}}
+        self._urls: BoundedCache[str, httpx.URL] = BoundedCache(256 << 10)
+        # The transport is used bare: httpx's client would add headers, cookies and CPU time.
+        self._transport = AiohttpTransport(verify=self.address.startswith("https:"), client=self._new_session)
+
+    async def open(
+        self, method: str, target: str, headers: Headers, body: bytes | AsyncIterator[bytes]
+    ) -> UpstreamResponse:
+        """Returns when the reply's headers have arrived. `target` is the raw path and query."""
+        if not isinstance(body, bytes):
+            body = await _started(body)
+        whole = isinstance(body, bytes)
+        sent = _end_to_end(headers, _NOT_SENT_WITH_BYTES if whole else _NOT_SENT_WITH_STREAM)
+        if credentials := self._address.credentials:
+            sent = [pair for pair in sent if pair[0].lower() != b"authorization"] + [(b"authorization", credentials)]
+        try:
+            stream = httpx.ByteStream(body) if isinstance(body, bytes) else _Upload(body)
+            request = httpx.Request(method, self._url(target), headers=sent, stream=stream, extensions=self._extensions)
+            if whole:
+                request.read()
+            return UpstreamResponse(await self._transport.handle_async_request(request), self.address)
+        except _FAILURES as error:
+            raise _explained(error, self.address, "closed the connection without an answer") from None
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    def _url(self, target: str) -> httpx.URL:
+        url = self._urls.get(target)
+        if url is None:
+            url = self._address.locate(target)
+            self._urls.put(target, url, 4 * len(target))
+        return url
+
+    def _new_session(self) -> aiohttp.ClientSession:
+        session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._transport.ssl_context),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            max_line_size=MAX_HEADER_BYTES,
+            max_field_size=MAX_HEADER_BYTES,
+        )
+        # aiohttp would resend a GET, PUT or DELETE whose connection drops, and has no public switch for it.
+        session._retry_connection = False
+        return session
+
+
+class _Upload(httpx.AsyncByteStream):
+    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
+        self._chunks = chunks
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._chunks
+
+
+async def _started(chunks: AsyncIterator[bytes]) -> bytes | AsyncIterator[bytes]:
+    """An empty stream becomes no body at all: some servers refuse a chunked GET."""
+
+    async def resumed(first: bytes) -> AsyncIterator[bytes]:
+        yield first
+        async for chunk in chunks:
+            yield chunk
+
+    async for chunk in chunks:
+        if chunk:
+            return resumed(chunk)
+    return b""
+
+
+def _end_to_end(headers: Headers, dropped: frozenset[bytes]) -> list[tuple[bytes, bytes]]:
+    for name, value in headers:
+        if name.lower() == b"connection":
+            dropped = dropped.union(word.strip() for word in value.lower().split(b","))
+    return [(name, value) for name, value in headers if name.lower() not in dropped]
+
+
+def _explained(error: Exception, address: str, otherwise: str) -> UpstreamError:
+    """In our own words, because the libraries' messages quote URLs and headers."""
+    cause = error.__cause__ if isinstance(error, httpx.TransportError) else error
+    match cause:
+        case aiohttp.ConnectionTimeoutError():
+            what = f"did not accept a connection within {CONNECT_SECONDS:g} seconds"
+        case TimeoutError():
+            what = "was silent for longer than the read timeout"
+        case aiohttp.ClientConnectorCertificateError():
+            what = "has a certificate that is not trusted (SSL_CERT_FILE can name your own authority)"
+        case aiohttp.ClientSSLError():
+            what = "failed the TLS handshake (does it speak plain http?)"
+        case aiohttp.ClientConnectorDNSError():
+            what = "cannot be reached: its name does not resolve"
+        case aiohttp.ClientConnectorError():
+            what = f"cannot be reached: {os.strerror(cause.errno).lower() if cause.errno else 'no connection'}"
+        case aiohttp.ClientResponseError():
+            what = "did not answer in valid HTTP"
+        case httpx.InvalidURL() | ValueError():
+            what = "was not called: the request's path or headers are not valid HTTP"
+        case _:
+            what = otherwise
+    return UpstreamError(f"the upstream at {address} {what}", timed_out=isinstance(cause, TimeoutError))

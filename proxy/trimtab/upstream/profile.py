@@ -1,0 +1,38 @@
+"""What we learn about a model, whichever server runs it."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from trimtab.conversation.model import MEDIA_TOKENS, Prompt
+
+# How long a window is believed: a changed Modelfile or a restarted server is noticed within this time.
+WINDOW_SECONDS = 15.0
+# How long a server that could not count is left alone.
+NO_COUNT_SECONDS = 3600.0
+
+
+@dataclass(frozen=True, slots=True)
+class ModelProfile:
+    window: int | None = None  # in force for this request
+    maximum: int | None = None  # the most that the model can be given
+    local: bool = False  # a recognised self-hosted server, whose cached tokens are nearly free
+    truncates: bool = False  # it cuts an oversized prompt in silence
+    reply_counts: bool = False  # it refuses a prompt that, with the reply allowance, is over the window
+
+
+class Count(NamedTuple):
+    tokens: int
+    exact: bool
+
+    def with_media_of(self, prompt: Prompt) -> "Count":
+        media = sum(entry.message.media for entry in prompt.entries)
+        return Count(self.tokens + media * MEDIA_TOKENS, self.exact and not media)
+
+
+class ModelReport(NamedTuple):
+    """One line of a survey of the server's models."""
+
+    name: str
+    window: int | None
+    maximum: int | None
+    source: str  # "modelfile", "server", "assumed", "unloadable", "cloud" or "unknown"
