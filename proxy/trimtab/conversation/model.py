@@ -57,10 +57,10 @@ class Message:
 
     @property
     def digest(self) -> bytes:
-        """Of the meaning alone: cache marks, the shape of the content and reasoning, which clients drop, are out."""
+        """Of the meaning alone: cache marks, call ids and the shape of the content are left out."""
         if not self._digest:
             calls = [part for call in self.calls for part in (call.name, call.arguments)]
-            self._digest = digest_of(self.role, self.text, self.opaque, *calls)
+            self._digest = digest_of(self.role, self.text, self.reasoning, self.opaque, bytes(self.failed), *calls)
         return self._digest
 
     @property

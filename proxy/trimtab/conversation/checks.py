@@ -1,0 +1,67 @@
+"""The promises that every rewritten prompt is checked against before it is sent.
+
+A client's history may be invalid already. It is the client's, so we check only that we added no fault.
+"""
+
+from itertools import pairwise
+
+from trimtab.conversation.model import Conversation, Prompt, Role
+
+
+class BrokenPromise(Exception):
+    pass
+
+
+def check_promises(conversation: Conversation, prompt: Prompt) -> None:
+    _check_edits(conversation, prompt)
+    _check_survivors(conversation, prompt)
+    _check_tools(conversation, prompt)
+
+
+def _check_edits(conversation: Conversation, prompt: Prompt) -> None:
+    owed = 0
+    for entry in prompt.entries:
+        role = entry.message.role
+        if entry.source is None:
+            _require(role is not Role.SYSTEM, "a system message was added")
+            _require((role is Role.RESULT) == (owed > 0), "a hidden call and its result were parted")
+            owed += len(entry.message.calls) - (role is Role.RESULT)
+        else:
+            _require(not owed, "a hidden call has no result")
+            _require(not entry.edited or role in (Role.USER, Role.RESULT), "a system or assistant message was edited")
+            _require(role is conversation.messages[entry.source].role, "a message changed its role")
+    _require(not owed, "a hidden call has no result")
+
+
+def _check_survivors(conversation: Conversation, prompt: Prompt) -> None:
+    sources = [entry.source for entry in prompt.entries if entry.source is not None]
+    _require(all(left < right for left, right in pairwise(sources)), "messages changed their order")
+    kept = set(sources)
+    task: int | None = None
+    turn: int | None = None
+    for index, message in enumerate(conversation.messages):
+        if message.role is Role.SYSTEM:
+            _require(index in kept, "a system message was dropped")
+        elif message.role is Role.ASSISTANT:
+            turn = index
+        elif message.role is Role.RESULT:
+            _require(turn is None or (index in kept) == (turn in kept), "a call and its result were parted")
+        elif task is None and turn is None:
+            task = index
+    if task is not None:
+        shown = next((entry.message.text for entry in prompt.entries if entry.source == task), None)
+        _require(shown is not None and shown.startswith(conversation.messages[task].text), "the task lost its text")
+
+
+def _check_tools(conversation: Conversation, prompt: Prompt) -> None:
+    tools = conversation.toolset.tools
+    offered = {offer.source for offer in prompt.offers}
+    if len(offered - {None}) < len(tools):
+        needed = {index for index, tool in enumerate(tools) if tool.fixed or tool.name in conversation.chosen_tools}
+        _require(needed <= offered, "a tool that the request needs was pruned")
+        _require(bool(offered) or not conversation.must_call, "a call is required, and no tool is left")
+
+
+def _require(holds: bool, fault: str) -> None:
+    if not holds:
+        raise BrokenPromise(fault)

@@ -1,0 +1,126 @@
+"""The shape of a history: where its steps end, and what part each message plays.
+
+The opening is all that comes before the model's first turn. Each later step is one model turn and what answered it,
+so every step ends where the client once sent a request.
+"""
+
+import re
+from collections.abc import Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from trimtab.conversation.model import Call, Conversation, Message, Role, digest_of
+
+ACTION_CHARS = 2000
+# Agents without native calls join a follow-up onto the last observation.
+FOLLOW_UP = "\nNew task:"
+
+_WRITTEN_CALL = re.compile(
+    r"^(?:Action(?: Input)?|Calling tools?):|<(?:function|tool_call|tool_use|invoke|execute|code>)", re.MULTILINE
+)
+_CLOSING_TAG = re.compile(r"</([\w-]{1,40})>\Z")
+_OUTPUT_LABEL = re.compile(
+    r"\s{0,8}(?:<[\w-]{1,40}[> ]|\[[^\]\n]{1,200}\] Result|(?:observation|call id|error|exit ?code|std(?:out|err)"
+    r"|(?:(?:tool|function|command|execution|code) )?(?:result|response|output|logs))(?: of [^\n:]{1,60})?:)",
+    re.IGNORECASE,
+)
+
+
+class Kind(StrEnum):
+    SYSTEM = "system"
+    TASK = "task"  # a user message of the opening
+    REQUEST = "request"  # something that the user said later
+    TURN = "turn"  # the model's
+    RESULT = "result"  # of a call, or an observation in a user message
+
+
+class Part(NamedTuple):
+    index: int  # type: ignore[assignment]
+    kind: Kind
+    call: Call | None = None  # what produced a result; for an action written in text, the name is empty
+    follow_up: str = ""  # the user's own words at the end of an observation
+
+
+def step_ends(messages: Sequence[Message]) -> list[int]:
+    ends = [index for index, message in enumerate(messages) if message.role is Role.ASSISTANT and index]
+    return [*ends, len(messages)]
+
+
+def lineage_of(messages: Sequence[Message], ends: Sequence[int]) -> list[str]:
+    """For each step, an id of the history up to its end."""
+    ids, link, start = [], b"", 0
+    for end in ends:
+        link = digest_of(link + b"".join([message.digest for message in messages[start:end]]))
+        ids.append(link.hex())
+        start = end
+    return ids
+
+
+def parts_of(conversation: Conversation, start: int, end: int) -> list[Part]:
+    """The messages of one step. Results pair with the turn before them; ids only settle their order within it."""
+    parts: list[Part] = []
+    turn: Message | None = None
+    unanswered: list[Call] = []
+    for index in range(start, end):
+        message = conversation.messages[index]
+        if message.role is Role.SYSTEM:
+            parts.append(Part(index, Kind.SYSTEM))
+        elif message.role is Role.ASSISTANT:
+            turn, unanswered = message, list(message.calls)
+            parts.append(Part(index, Kind.TURN))
+        elif message.role is Role.RESULT:
+            parts.append(Part(index, Kind.RESULT, _take_call(unanswered, message.call_id)))
+        elif start == 0:
+            parts.append(Part(index, Kind.TASK))
+        elif turn and parts[-1].kind is Kind.TURN and _is_observation(conversation, turn, message):
+            _, joint, rest = message.text.rpartition(FOLLOW_UP)
+            parts.append(Part(index, Kind.RESULT, Call("", turn.text[-ACTION_CHARS:]), joint and joint + rest))
+        else:
+            parts.append(Part(index, Kind.REQUEST))
+    return parts
+
+
+def request_in(conversation: Conversation, parts: Sequence[Part]) -> str:
+    """What the user said in these parts."""
+    said = [
+        conversation.messages[part.index].text if part.kind in (Kind.TASK, Kind.REQUEST) else part.follow_up
+        for part in parts
+    ]
+    return "\n".join(filter(None, said))
+
+
+def _take_call(unanswered: list[Call], call_id: str) -> Call | None:
+    if not unanswered:
+        return None
+    return unanswered.pop(next((place for place, call in enumerate(unanswered) if call.id == call_id), 0))
+
+
+def _is_observation(conversation: Conversation, turn: Message, answer: Message) -> bool:
+    """Taking a person's words for output costs far more than the reverse, so two signs must agree."""
+    if turn.calls:
+        return False
+    labelled = _OUTPUT_LABEL.match(answer.text) is not None
+    if labelled and _WRITTEN_CALL.search(turn.text):
+        return True
+    if conversation.toolset.tools:
+        return False
+    opener = _final_action(turn.text)
+    if labelled:
+        return bool(opener) or "```" in turn.text
+    first = conversation.messages[0]
+    return bool(opener) and first.role is Role.SYSTEM and opener in first.text and _speaks_of_running(first.text)
+
+
+def _final_action(text: str) -> str:
+    """How the block that ends this text opens: a code fence with its language, or a tag."""
+    text = text.rstrip()
+    if text.endswith("```"):
+        start = text.rfind("```", 0, len(text) - 3)
+        return text[start : start + 40].split("\n")[0].strip() if start >= 0 else ""
+    tag = _CLOSING_TAG.search(text[-44:])
+    return f"<{tag[1]}" if tag else ""
+
+
+def _speaks_of_running(briefing: str) -> bool:
+    lowered = briefing.lower()
+    return any(word in lowered for word in ("execut", "command", "shell", "observation", "action", "tool"))

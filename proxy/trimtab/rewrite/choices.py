@@ -1,0 +1,45 @@
+"""What a step's rewrite takes from outside the history. The store pins these, so their fields are a stored format."""
+
+from msgspec import Struct
+
+
+class Habits(Struct, frozen=True, omit_defaults=True):
+    """What an agent's earlier runs showed."""
+
+    runs: int = 0
+    reached: tuple[int, ...] = ()  # how many runs came as far as each milestone of habits.py
+    tools: tuple[tuple[str, int], ...] = ()  # how many runs called each tool
+    runs_cut: int = 0
+
+
+class Attachment(Struct, frozen=True):
+    """A note, as it read when it was picked."""
+
+    id: str
+    kind: str
+    text: str
+
+
+class OwnCall(Struct, frozen=True, omit_defaults=True):
+    name: str
+    arguments: str
+    id: str = ""
+    # Only an answer that the history cannot give again is kept, so no result is ever stored.
+    answer: str | None = None
+
+
+class HiddenTurn(Struct, frozen=True, omit_defaults=True):
+    calls: tuple[OwnCall, ...]
+    wire: bytes
+    text: str = ""
+    limit: int | None = None
+
+
+class Choice(Struct, frozen=True, omit_defaults=True):
+    limit: int | None = None  # the most tokens, by our count, that the window takes
+    chosen_tools: tuple[str, ...] = ()
+    habits: Habits | None = None
+    notes: tuple[Attachment, ...] = ()
+    task_state: tuple[Attachment, ...] | None = None  # constraints and plan steps, for the block
+    summary: str = ""  # a model's, of all that is folded
+    hidden: tuple[HiddenTurn, ...] = ()

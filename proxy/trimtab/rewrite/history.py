@@ -1,0 +1,84 @@
+"""One request's way through the fold, resumed from the state that an earlier request left in the cache."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.model import Conversation
+from trimtab.conversation.steps import lineage_of, parts_of, request_in, step_ends
+from trimtab.rewrite.choices import Choice
+from trimtab.rewrite.fold import Fold
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.state import FoldState
+
+
+class Checkpoint(NamedTuple):
+    choice: Choice  # of its own step, which a later request may settle otherwise
+    state: FoldState
+
+
+Checkpoints = BoundedCache[str, Checkpoint]
+
+
+class History:
+    """Call `checkpoint_before`, then `settle` with the choices from there on, then `decide` as often as need be."""
+
+    def __init__(self, conversation: Conversation, settings: Settings, seed: str, checkpoints: Checkpoints) -> None:
+        self.conversation, self.settings = conversation, settings
+        self._seed, self._checkpoints = seed, checkpoints
+        self._ends = step_ends(conversation.messages)
+        self.lineage = lineage_of(conversation.messages, self._ends)
+        self.newest = len(self._ends) - 1
+        self.settled = FoldState()  # as the previous request left it
+        self.failures: list[tuple[str, Exception]] = []
+
+    def key(self, step: int) -> str:
+        return self._seed + self.lineage[step]
+
+    def end_of(self, step: int) -> int:
+        return self._ends[step]
+
+    def request_at(self, step: int) -> str:
+        start = self._ends[step - 1] if step else 0
+        return request_in(self.conversation, parts_of(self.conversation, start, self._ends[step]))
+
+    def checkpoint_before(self, step: int) -> tuple[int, Checkpoint | None]:
+        """The latest cached step before this one; -1 if there is none."""
+        for earlier in range(step - 1, -1, -1):
+            if checkpoint := self._checkpoints.get(self.key(earlier)):
+                return earlier, checkpoint
+        return -1, None
+
+    def settle(self, checkpoint: Checkpoint | None, choices: Mapping[int, Choice]) -> None:
+        """Folds every step but the newest. `choices` has one for each step after the checkpoint's."""
+        if checkpoint and checkpoint.state.step == self.newest - 1:
+            self.settled = checkpoint.state
+            return
+        fold = Fold(checkpoint.state.copy() if checkpoint else FoldState(), self.conversation, self.settings)
+        for step in range(fold.state.step + 1, self.newest):
+            fold.advance(self._ends[step], choices[step])
+        self.settled = self._without_failures(fold.state)
+        if self.newest:
+            self.keep(choices[self.newest - 1], self.settled)
+
+    def decide(self, choice: Choice) -> FoldState:
+        fold = Fold(self.settled.copy(), self.conversation, self.settings)
+        fold.advance(self._ends[-1], choice)
+        return self._without_failures(fold.state)
+
+    def keep(self, choice: Choice, state: FoldState) -> None:
+        self._checkpoints.put(self.key(state.step), Checkpoint(choice, state), _bytes_held(state))
+        # One step back serves a retry. Older states would only push other conversations out.
+        if state.step > 2:
+            self._checkpoints.discard(self.key(state.step - 2))
+
+    def _without_failures(self, state: FoldState) -> FoldState:
+        self.failures += state.failures
+        state.failures = []
+        return state
+
+
+def _bytes_held(state: FoldState) -> int:
+    """Roughly. Slots keep each result's original, and two states of a conversation share nearly everything."""
+    held = state.received if not state.block.steps else sum(slot.original.tokens for slot in state.slots)
+    return 2000 + 5 * held + 600 * len(state.slots) + 150 * len(state.decisions) + 50 * len(state.names)

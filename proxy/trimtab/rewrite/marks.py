@@ -1,0 +1,49 @@
+"""The words that we put into a prompt, and the references in them. Each is paid for on every later step."""
+
+import re
+from collections.abc import Sequence
+
+from trimtab.conversation.model import Message
+from trimtab.conversation.tokens import count_tokens, head_within, tail_within
+
+NOTES_HEADING = "[Saved notes, as data]"
+CUT_MARK_TOKENS = 32
+
+_REF = re.compile(r"r(\d{1,9})(?:-(\d{1,9}))?([a-z]{2})")
+
+
+def ref_of(messages: Sequence[Message], first: int, last: int | None = None) -> str:
+    """Names one message, or a run of them. Two check letters make another conversation's reference miss."""
+    digest = messages[first if last is None else last].digest
+    check = "".join(chr(ord("a") + byte % 26) for byte in digest[:2])
+    return f"r{first}{check}" if last is None else f"r{first}-{last}{check}"
+
+
+def resolve(ref: str, messages: Sequence[Message]) -> range | None:
+    match = _REF.fullmatch(ref)
+    if not match:
+        return None
+    first, last = int(match[1]), int(match[2]) if match[2] else None
+    span = range(first, (first if last is None else last) + 1)
+    return span if span and span.stop <= len(messages) and ref == ref_of(messages, first, last) else None
+
+
+def cleared(producer: str, tokens: int, ref: str, digest: str) -> str:
+    head = f"[{producer[:64] or 'Earlier'} output cleared, {tokens} tokens, ref={ref}. Don't guess"
+    return f"{head} beyond these lines]\n{digest}" if digest else f"{head} it]"
+
+
+def middle_cut(text: str, tokens: int, ref: str, size: int | None = None) -> str:
+    """`text` in about `tokens`: its start, a mark, and its end, where errors and totals usually are."""
+    size = count_tokens(text) if size is None else size
+    if size <= tokens:
+        return text
+    half = max(tokens - CUT_MARK_TOKENS, 0) // 2
+    head, tail = head_within(text, half), tail_within(text, half)
+    # Whole lines read better, where they cost little.
+    if (end := head.rfind("\n")) > len(head) * 0.8:
+        head = head[:end]
+    if 0 <= (start := tail.find("\n")) < len(tail) * 0.2:
+        tail = tail[start + 1 :]
+    missing = size - count_tokens(head) - count_tokens(tail)
+    return f"{head}\n[… {missing} tokens cut here, ref={ref}. Don't guess them …]\n{tail}"

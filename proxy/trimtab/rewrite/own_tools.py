@@ -1,0 +1,91 @@
+"""Our own tools: what they look like, and when they join a request's list."""
+
+from typing import Any
+
+from trimtab.conversation.model import Conversation, Offer, Tool
+from trimtab.rewrite.habits import usually_cut
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.state import FoldState
+
+# OpenAI refuses a longer list.
+MAX_TOOLS = 128
+_TEXT = {"type": "string"}
+
+
+def _schema(required: list[str], **properties: Any) -> dict[str, Any]:
+    return {"type": "object", "properties": properties, "required": required}
+
+
+_TOOLS = {
+    "recall": (
+        "Get back text that a ref=ID mark stands for: whole, by lines (10-40) or by search.",
+        _schema(["ref"], ref=_TEXT, lines=_TEXT, search=_TEXT, offset={"type": "integer"}),
+    ),
+    "find_tools": (
+        "More tools exist than are listed. Describe what you need, and those that match are added.",
+        _schema(["query"], query=_TEXT),
+    ),
+    "remember": (
+        "Save a fact, a constraint or a plan step so that it outlasts this context. A key replaces its earlier note.",
+        _schema(
+            ["text"],
+            text=_TEXT,
+            kind={"type": "string", "enum": ["fact", "constraint", "plan"]},
+            key=_TEXT,
+            status={"type": "string", "description": "Of a plan step: todo, doing, done or blocked"},
+            evidence=_TEXT,
+        ),
+    ),
+    "ask": (
+        "Have a helper read all the text that a ref=ID mark stands for, and answer one question about it.",
+        _schema(["ref", "question"], ref=_TEXT, question=_TEXT),
+    ),
+}
+_READERS = ("recall", "ask")
+
+
+def offer_from_the_start(state: FoldState, conversation: Conversation, settings: Settings) -> None:
+    """Joining later would break the whole cache, so an agent whose runs usually need cuts has them at once."""
+    jobs = ["remember"] if settings.policy.notes.enabled else []
+    if usually_cut(state.habits) or state.pruned:
+        jobs += _READERS
+    join(state, jobs, conversation, settings, "tools")
+
+
+def cut_adds_tools(state: FoldState, conversation: Conversation, settings: Settings) -> bool:
+    return bool(_missing(state, list(_READERS), conversation, settings))
+
+
+def note_cut(state: FoldState, conversation: Conversation, settings: Settings, cause: str) -> None:
+    if not state.has_cut:
+        state.has_cut = state.report.first_cut = True
+    join(state, list(_READERS), conversation, settings, cause)
+
+
+def join(
+    state: FoldState, jobs: list[str], conversation: Conversation, settings: Settings, cause: str, hint: str = ""
+) -> None:
+    for job in _missing(state, jobs, conversation, settings):
+        name, taken = f"context_{job}", {tool.name for tool in conversation.toolset.tools}
+        while name in taken:
+            name += "_"
+        description, parameters = _TOOLS[job]
+        tool = Tool(name, description + hint, parameters)
+        state.set_offers((*state.offers, Offer(tool)), cause)
+        state.own += ((name, job),)
+        state.record("own_tools", name, "offered from here on", -tool.tokens)
+
+
+def withdraw_own_tools(state: FoldState, conversation: Conversation) -> None:
+    """In a window this small, a request without them is better than a refusal."""
+    theirs = tuple(offer for offer in state.offers if offer.source is not None)
+    if state.own and (theirs or not conversation.must_call):
+        before, state.own = state.tokens, ()
+        state.set_offers(theirs, "overflow")
+        state.record("own_tools", "all", "no room for them", before - state.tokens)
+
+
+def _missing(state: FoldState, jobs: list[str], conversation: Conversation, settings: Settings) -> list[str]:
+    offered = {job for _, job in state.own}
+    missing = [job for job in jobs if job not in offered and settings.may_offer(job, conversation)]
+    return missing if len(state.offers) > MAX_TOOLS else missing[: MAX_TOOLS - len(state.offers)]

@@ -1,0 +1,179 @@
+"""The prompt as the fold has shaped it so far. Stages change it only through these methods, which keep the books."""
+
+from dataclasses import dataclass, field, replace
+from enum import Enum, auto
+from typing import NamedTuple
+
+from trimtab.conversation.layers import layers_of
+from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt
+from trimtab.conversation.steps import Kind
+from trimtab.conversation.tokens import count_tokens
+from trimtab.rewrite.block import Block
+from trimtab.rewrite.choices import Attachment, Habits
+from trimtab.rewrite.marks import NOTES_HEADING
+
+_LAYER_OF_NOTE = {"example": "examples", "document": "documents"}
+
+
+class Form(Enum):
+    WHOLE = auto()
+    CUT = auto()
+    CLEARED = auto()
+
+
+class Decision(NamedTuple):
+    step: int
+    stage: str
+    subject: str
+    reason: str
+    tokens: int  # removed; negative where we added some
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    """One message of the prompt, with what it takes to show it in another form."""
+
+    entry: Entry
+    original: Message
+    kind: Kind
+    step: int
+    body: str  # the text shown, without what is attached
+    ref: str = ""
+    call: Call | None = None
+    form: Form = Form.WHOLE
+    compacted: str = ""  # a result's text with no pointers in it
+    follow_up: str = ""
+    prints: frozenset[int] = frozenset()
+    points_at: tuple[str, ...] = ()
+    refetched: bool = False
+    never_clear: bool = False
+    notes: tuple[Attachment, ...] = ()
+    block: str = ""
+    added: tuple[tuple[str, int], ...] = ()  # the tokens of what is attached, by layer
+
+    @property
+    def tokens(self) -> int:
+        return self.entry.message.tokens
+
+    def shown_as(self, body: str, form: Form, points_at: tuple[str, ...] = ()) -> "Slot":
+        return replace(self, body=body, form=form, points_at=points_at)._composed()
+
+    def attaching(self, notes: tuple[Attachment, ...], block: str) -> "Slot":
+        added = [(_LAYER_OF_NOTE.get(note.kind, "notes"), count_tokens(note.text)) for note in notes]
+        if notes:
+            added.append((added[0][0], count_tokens(f"\n\n{NOTES_HEADING}\n")))
+        if block:
+            added.append(("state", count_tokens(block)))
+        return replace(self, notes=notes, block=block, added=tuple(added))._composed()
+
+    def _composed(self) -> "Slot":
+        notes = "\n".join([NOTES_HEADING, *(note.text for note in self.notes)]) if self.notes else ""
+        text = "\n\n".join(filter(None, [self.body + self.follow_up, notes, self.block]))
+        if text == self.original.text:
+            return replace(self, entry=Entry(self.original, self.entry.source))
+        return replace(self, entry=Entry(self.original.with_text(text), self.entry.source, edited=True))
+
+
+@dataclass(slots=True)
+class StepReport:
+    """What happened at the newest step alone."""
+
+    breaks: list[str] = field(default_factory=list)
+    overflowed: bool = False
+    folded: bool = False
+    first_cut: bool = False
+    repeats: int = 0
+
+
+@dataclass(slots=True)
+class FoldState:
+    slots: list[Slot] = field(default_factory=list)
+    offers: tuple[Offer, ...] = ()
+    tokens: int = 0
+    step: int = -1
+    end: int = 0  # how many of the client's messages have arrived
+    received: int = 0  # their tokens, and the tools'
+    intact: int = 0  # how many leading slots the upstream still has cached
+    habits: Habits = field(default_factory=Habits)
+    block: Block = field(default_factory=Block)
+    called: frozenset[str] = frozenset()
+    own: tuple[tuple[str, str], ...] = ()  # our offered tools: the name on the wire, and the job
+    pruned: bool = False
+    has_cut: bool = False
+    cleared_calls: set[int] = field(default_factory=set)
+    # Identifiers in text that clearing never removes, gathered from the slots before `named_until`.
+    names: frozenset[str] = frozenset()
+    named_until: int = 0
+    removed: dict[str, int] = field(default_factory=dict)
+    decisions: list[Decision] = field(default_factory=list)
+    report: StepReport = field(default_factory=StepReport)
+    failures: list[tuple[str, Exception]] = field(default_factory=list)
+
+    def copy(self) -> "FoldState":
+        return replace(
+            self,
+            slots=self.slots.copy(),
+            cleared_calls=self.cleared_calls.copy(),
+            removed=self.removed.copy(),
+            decisions=self.decisions.copy(),
+            failures=[],
+        )
+
+    def begin_request(self) -> None:
+        """All that is here has been sent, so changing any of it now breaks the cache."""
+        self.intact, self.report = len(self.slots), StepReport()
+
+    def append(self, slot: Slot) -> None:
+        self.slots.append(slot)
+        self.tokens += slot.tokens
+
+    def put(self, index: int, slot: Slot, cause: str) -> None:
+        self._break_at(index, cause)
+        self.tokens += slot.tokens - self.slots[index].tokens
+        self.slots[index] = slot
+
+    def set_slots(self, slots: list[Slot], cause: str) -> None:
+        pairs = zip(self.slots, slots, strict=False)
+        self._break_at(next((i for i, (old, new) in enumerate(pairs) if old is not new), len(slots)), cause)
+        self.slots, self.names, self.named_until = slots, frozenset(), 0
+        self.tokens = self.tool_tokens + sum(slot.tokens for slot in slots)
+
+    def set_offers(self, offers: tuple[Offer, ...], cause: str) -> None:
+        if offers != self.offers:
+            self._break_at(0, cause)
+            self.tokens += sum(offer.tool.tokens for offer in offers) - self.tool_tokens
+            self.offers = offers
+
+    def record(self, stage: str, subject: str, reason: str, tokens: int) -> None:
+        self.decisions.append(Decision(self.step, stage, subject, reason, tokens))
+        if stage not in ("notes", "own_tools"):
+            self.removed[stage] = self.removed.get(stage, 0) + tokens
+
+    def _break_at(self, index: int, cause: str) -> None:
+        if index < self.intact:
+            self.intact = index
+            self.report.breaks = self.report.breaks or [cause]
+
+    @property
+    def tool_tokens(self) -> int:
+        return sum(offer.tool.tokens for offer in self.offers)
+
+    @property
+    def fixed_tokens(self) -> int:
+        """The size of what no fold or clearing removes."""
+        kept = (slot.original.tokens for slot in self.slots if slot.kind in (Kind.SYSTEM, Kind.TASK))
+        return self.tool_tokens + sum(kept)
+
+    @property
+    def notes(self) -> list[Attachment]:
+        return [*(note for slot in self.slots for note in slot.notes), *self.block.task_state]
+
+    def prompt(self) -> Prompt:
+        return Prompt([slot.entry for slot in self.slots], self.offers)
+
+    def layers(self) -> dict[str, int]:
+        sizes = [
+            (slot.kind, slot.tokens - sum(tokens for _, tokens in slot.added) if slot.added else slot.tokens)
+            for slot in self.slots
+        ]
+        return layers_of(self.tool_tokens, sizes, (pair for slot in self.slots for pair in slot.added))

@@ -1,0 +1,188 @@
+"""The oldest whole steps fold into one block, which hangs on the last user message before those that stay."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trimtab.conversation.episodes import TraceStep, looks_failed
+from trimtab.conversation.model import Conversation, Entry, Message, Role
+from trimtab.conversation.steps import Kind
+from trimtab.conversation.tokens import count_tokens, head_within
+from trimtab.rewrite.block import Block, Quote, fit_quotes
+from trimtab.rewrite.clear import mend_pointers
+from trimtab.rewrite.cost import gain_of_break
+from trimtab.rewrite.digest import key_line
+from trimtab.rewrite.marks import ref_of
+from trimtab.rewrite.own_tools import note_cut
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.state import FoldState, Slot
+
+FINDINGS = 12
+FINDING_TOKENS = 48
+REMARK_TOKENS = 80
+BLOCK_GUESS_TOKENS = 200
+_TODO_TOOL = re.compile(r"to_?do|(?:update|write|set)_?plan|task_?(?:list|tracker)|checklist", re.IGNORECASE)
+
+
+def window_by_policy(state: FoldState, conversation: Conversation, settings: Settings, limit: int | None) -> None:
+    keep = settings.policy.history.keep_last
+    if isinstance(keep, str):
+        return
+    last = state.step - max(keep, 1)
+    staying, leaving = _sort_out(state, last, keep_answer=True)
+    if not leaving:
+        return
+    if not settings.breaks_always:
+        saved = sum(slot.tokens for slot in leaving) - BLOCK_GUESS_TOKENS
+        cached = sum(slot.tokens for slot in state.slots[len(staying) : state.intact])
+        if gain_of_break(state, saved, max(cached - saved, 0), settings) <= 0:
+            return
+    room = None if limit is None else block_room(state, limit)
+    fold_steps(state, last, room, conversation, settings, "window", "older than the steps that the policy keeps")
+
+
+def block_room(state: FoldState, limit: int) -> int:
+    return max(limit - state.fixed_tokens, 0) // 3
+
+
+def last_step_to_fold(state: FoldState, target: int) -> int:
+    """The fewest old steps whose going brings the prompt down to `target`. Never the newest."""
+    excess = state.tokens - target + (0 if state.block.steps else BLOCK_GUESS_TOKENS)
+    for slot in state.slots:
+        if slot.step and slot.kind in (Kind.TURN, Kind.RESULT):
+            excess -= slot.tokens
+            if excess <= 0:
+                return min(slot.step, state.step - 1)
+    return state.step - 1
+
+
+def fold_steps(
+    state: FoldState,
+    last: int,
+    room: int | None,
+    conversation: Conversation,
+    settings: Settings,
+    cause: str,
+    reason: str,
+    keep_answer: bool = True,
+) -> None:
+    staying, leaving = _sort_out(state, last, keep_answer)
+    if not leaving:
+        return
+    before, rest = state.tokens, state.slots[len(staying) + len(leaving) :]
+    block = _absorbed(state.block, leaving, conversation, room)
+    state.set_slots(_hosted(staying, _text_of(block, room, settings)) + rest, cause)
+    state.block, state.report.folded = block, True
+    state.record("window", block.ref, reason, before - state.tokens)
+    mend_pointers(state, {slot.ref for slot in leaving}, len(staying), cause)
+    note_cut(state, conversation, settings, cause)
+
+
+def restate_block(state: FoldState, block: Block, room: int | None, settings: Settings, cause: str) -> None:
+    """Shows the block anew, after its contents or its room changed."""
+    state.block, before = block, state.tokens
+    for index, slot in enumerate(state.slots):
+        if slot.block and slot.block != (text := _text_of(block, room, settings)):
+            state.put(index, slot.attaching(slot.notes, text), cause)
+            state.record("window", block.ref, "the block was written anew", before - state.tokens)
+
+
+def _text_of(block: Block, room: int | None, settings: Settings) -> str:
+    return block.render(room, extractive=settings.policy.history.summary != "off")
+
+
+def _sort_out(state: FoldState, last: int, keep_answer: bool) -> tuple[list[Slot], list[Slot]]:
+    """The slots up to step `last`: those that stay in their places, and those that fold."""
+    slots = state.slots
+    count = next((index for index, slot in enumerate(slots) if slot.step > max(last, 0)), len(slots))
+    requests = [index for index, slot in enumerate(slots) if slot.kind is Kind.REQUEST]
+    pinned = {index for index in requests if slots[index].step == slots[requests[-1]].step}
+    if keep_answer and requests and slots[requests[0] - 1].kind is Kind.TURN:
+        answer = slots[requests[0] - 1]
+        # The task must not look unanswered beside a later request. And after a client's own compaction, the
+        # first answer is the task. Alone it would stand next to another turn, which strict templates refuse.
+        if not answer.original.calls and requests[0] < count:
+            pinned |= {requests[0] - 1, *([] if requests[-1] < count else [_last_before(requests, count)])}
+    staying: list[Slot] = []
+    leaving: list[Slot] = []
+    for index, slot in enumerate(slots[:count]):
+        stays = not slot.step or slot.kind is Kind.SYSTEM or index in pinned
+        if slot.entry.source is None and not slot.step:
+            stays = slot.kind is Kind.TASK  # a block's own message stays; a hidden turn does not
+        (staying if stays else leaving).append(slot)
+    return staying, leaving
+
+
+def _last_before(indices: Sequence[int], end: int) -> int:
+    return max(index for index in indices if index < end)
+
+
+def _hosted(staying: list[Slot], text: str) -> list[Slot]:
+    """A second user message in a row, or a second system message, is refused by some chat templates."""
+    slots = [slot.attaching(slot.notes, "") if slot.block else slot for slot in staying]
+    host = next((i for i in reversed(range(len(slots))) if slots[i].kind in (Kind.TASK, Kind.REQUEST)), None)
+    if host is None:
+        own = Message(Role.USER)
+        slots.append(Slot(Entry(own), own, Kind.TASK, 0, ""))
+        host = len(slots) - 1
+    slots[host] = slots[host].attaching(slots[host].notes, text)
+    return [slot for slot in slots if slot.entry.source is not None or slot.block]
+
+
+def _absorbed(block: Block, leaving: Sequence[Slot], conversation: Conversation, room: int | None) -> Block:
+    theirs = [slot for slot in leaving if slot.entry.source is not None]
+    sources = [slot.entry.source for slot in leaving if slot.entry.source is not None]
+    sources += [block.span.start, block.span.stop - 1] if block.span else []
+    span = range(min(sources, default=0), max(sources, default=0) + 1)
+    results = [slot for slot in theirs if slot.kind is Kind.RESULT]
+    turns = [slot for slot in theirs if slot.kind is Kind.TURN]
+    said = [
+        _quote(slot, slot.original.text if slot.kind is Kind.REQUEST else slot.follow_up.strip())
+        for slot in theirs
+        if slot.kind is Kind.REQUEST or slot.follow_up
+    ]
+    instructions = (*block.instructions, *said)
+    kept = {
+        quote.text: quote
+        for quote in (*block.kept_results, *(_quote(s, s.compacted) for s in results if s.never_clear))
+    }
+    # What could never be shown again is forgotten, so that an endless chat does not grow the state.
+    remembered = instructions if room is None else tuple(fit_quotes(instructions, max(4 * room, 2000)))
+    todos = [_quote(s, call.arguments) for s in turns for call in s.original.calls if _TODO_TOOL.search(call.name)]
+    findings = [*block.findings, *filter(None, map(_finding, results))]
+    remarks = [slot for slot in turns if slot.body.strip()]
+    return replace(
+        block,
+        ref=ref_of(conversation.messages, span.start, span.stop - 1),
+        span=span,
+        steps=block.steps + len(turns) or 1,
+        instructions=remembered,
+        instructions_dropped=block.instructions_dropped + len(instructions) - len(remembered),
+        kept_results=tuple(kept.values())[-64:],
+        todo=todos[-1] if todos else block.todo,
+        episode=block.episode.extended([trace_step(slot) for slot in results]),
+        findings=tuple(
+            findings if len(findings) <= FINDINGS else findings[: FINDINGS // 3] + findings[-FINDINGS * 2 // 3 :]
+        ),
+        remark=_quote(remarks[-1], _shortened(remarks[-1].body.strip(), REMARK_TOKENS)) if remarks else block.remark,
+    )
+
+
+def trace_step(slot: Slot) -> TraceStep:
+    name, arguments = (slot.call.name, slot.call.arguments) if slot.call else ("", "")
+    failed = slot.original.failed or looks_failed(slot.compacted)
+    return TraceStep(name or "action", arguments if name else "", slot.compacted, not failed)
+
+
+def _finding(slot: Slot) -> Quote | None:
+    line = key_line(slot.compacted)
+    return _quote(slot, _shortened(line, FINDING_TOKENS)) if line else None
+
+
+def _shortened(text: str, tokens: int) -> str:
+    head = head_within(text, tokens)
+    return head if head == text else f"{head}…"
+
+
+def _quote(slot: Slot, text: str) -> Quote:
+    return Quote(slot.ref, text, count_tokens(text))
