@@ -75,17 +75,14 @@ def parse(data: bytes) -> Node:
 
 def _without_tabs(text: str) -> str:
     """A tab between words is a space. In an indent, its width would be a guess."""
+    # Indents mean nothing in JSON, which is also YAML.
+    is_json = text.lstrip().startswith("{")
     for number, line in enumerate(text.split("\n"), 1):
         words = line.lstrip(" \t")
         indented_by_tab = "\t" in line[: len(line) - len(words)]
-        # Indents mean nothing in JSON, which is also YAML.
-        if indented_by_tab and words[:1] not in ("", "#") and not _is_json(text):
+        if indented_by_tab and words[:1] not in ("", "#") and not is_json:
             raise Mistake(number, "this line is indented with a tab, which YAML forbids: use spaces")
     return text.replace("\t", " ")
-
-
-def _is_json(text: str) -> bool:
-    return re.match(r"\s*\{", text) is not None
 
 
 def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:
@@ -94,6 +91,8 @@ def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:
     mark = error.problem_mark
     if "alias" in context:
         problem = _STAR_HINT
+    elif "character '`'" in problem:
+        problem = "remove the backticks, which belong to Markdown"
     elif "quoted scalar" in context and "end of stream" in problem:
         mark, problem = error.context_mark, "a quote is never closed"
     elif "simple key" in context:

@@ -3,6 +3,7 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
+from unicodedata import normalize
 
 LONGEST_QUOTE = 32
 
@@ -44,5 +45,5 @@ def quote(text: str) -> str:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str | None:
-    close = get_close_matches(word[:100].lower(), list(choices), n=1)
+    close = get_close_matches(normalize("NFKC", word[:100]).lower(), list(choices), n=1)
     return close[0] if close else None
