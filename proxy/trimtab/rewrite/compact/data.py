@@ -1,49 +1,69 @@
-"""Finds the data in a text and writes it more tightly: minified, as tables, with string escapes peeled."""
+"""Finds the data in a text: JSON, JSON Lines, Python literals and long quoted strings, whole or cut short."""
 
 import re
-from collections.abc import Callable
 
-from trimtab.rewrite.compact.strings import LITERAL, QUOTES, decoded, is_closed, with_letters_unescaped
-from trimtab.rewrite.compact.tables import as_table, lines_as_table
-from trimtab.rewrite.compact.values import Container, Value, joined, read_container
+from trimtab.rewrite.compact.strings import LITERAL, QUOTES
+from trimtab.rewrite.compact.tables import lines_as_table
+from trimtab.rewrite.compact.values import Value, is_whole, read_container
+from trimtab.rewrite.compact.writing import Compactor, Writer
 
 # Anything shorter in the middle of a line may be an expression that an error message quotes from source.
 MIN_EMBEDDED_CHARS = 120
-MIN_PEELED_CHARS = 60
-MIN_PEELED_ESCAPES = 4
-MAX_FALSE_STARTS = 2000
-MAX_FENCE = 8
-
-Compactor = Callable[[str], str]
+MAX_FALSE_STARTS = 1000
+MIN_ENVELOPED_SHARE = 0.6
 
 _START = re.compile(rf"""[\[{{](?=[ \t\r\n]*+["'\[{{\d-])|(?=["'])(?:\A|(?<=[=(\[>\n])|(?<=[:,] )){LITERAL}""")
+_LITERAL = re.compile(LITERAL)
+_ENVELOPE = re.compile(r"""(?:\[\s*+)?\{\s*+["']\w++["']\s*+:\s*+\S""")
 _YAML_KEY = re.compile(r"[ -]*+[\w.-]++: ")
 _CODE_BEFORE = re.compile(r"[ \t]|> |.*?(?: = |\breturn |\bassert )")
 _LOOK_BACK_CHARS = 200
-_BACKTICKS = re.compile(r"`{3,}")
-_UNSAFE_UNESCAPED = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff]")
 
 
-def compact_data(text: str, compact_inner: Compactor) -> str:
-    """`compact_inner` is applied to the text of each string that is peeled."""
+def compact_data(text: str, compact_inner: Compactor, compact_lines: Compactor) -> str:
+    """`compact_inner` gets the text of each string that is peeled; `compact_lines` the lines that hold no data."""
     pieces: list[str] = []
     copied = at = false_starts = 0
     while false_starts < MAX_FALSE_STARTS and (found := _START.search(text, at)):
         start = found.start()
-        values, at = ([found[0]], found.end()) if found[0][0] in QUOTES else _read_lines(text, start)
+        values, at = _read_values(text, found)
         if _stands_as_data(text, start, at):
-            pieces += [text[copied:start], _written_lines(values, compact_inner)]
+            pieces += [_between(text, copied, start, compact_lines), _written_lines(values, compact_inner)]
             copied = at
-        else:
-            false_starts += 1
-    return "".join([*pieces, text[copied:]])
+        false_starts += copied != at or not is_whole(values[-1])
+    return "".join([*pieces, _between(text, copied, len(text), compact_lines)])
 
 
-def _read_lines(text: str, start: int) -> tuple[list[Value], int]:
-    """One container, or a run of objects that each start a line."""
-    last, end = read_container(text, start)
-    values: list[Value] = [last]
-    while last.closed and text.startswith("\n{", end) and _starts_line(text, start):
+def without_envelope(text: str) -> str:
+    """For a file that arrives as one long string inside data: peels that string, and touches nothing else."""
+    if not _ENVELOPE.match(text):
+        return text
+    envelope, end = read_container(text, 0)
+    if not envelope.closed or text[end:].strip():
+        return text
+    longest = max(_LITERAL.finditer(text), key=lambda found: len(found[0]))
+    if len(longest[0]) < MIN_ENVELOPED_SHARE * len(text):
+        return text
+    return text[: longest.start()] + Writer(lambda source: source).written(longest[0]) + text[longest.end() :]
+
+
+def _between(text: str, start: int, end: int, compact_lines: Compactor) -> str:
+    """The text between two pieces of data. A line that it shares with either stays as it is."""
+    first = text.find("\n", start, end) + 1 if start else 0
+    last = text.rfind("\n", start, end) if end < len(text) else end
+    if (start and not first) or last <= first:
+        return text[start:end]
+    return text[start:first] + compact_lines(text[first:last]) + text[last:end]
+
+
+def _read_values(text: str, found: re.Match[str]) -> tuple[list[Value], int]:
+    """One string, one container, or a run of objects that each start a line."""
+    if found[0][0] in QUOTES:
+        return [found[0]], found.end()
+    start = found.start()
+    first, end = read_container(text, start)
+    values: list[Value] = [first]
+    while first.closed and text.startswith("\n{", end) and _starts_line(text, start):
         following, stop = read_container(text, end + 1)
         if not following.closed:
             break
@@ -66,32 +86,6 @@ def _stands_as_data(text: str, start: int, end: int) -> bool:
 
 
 def _written_lines(values: list[Value], compact_inner: Compactor) -> str:
-    plain = "\n".join(_written(value, compact_inner) for value in values)
+    plain = "\n".join(Writer(compact_inner).written(value) for value in values)
     table = lines_as_table(values) if len(values) > 1 else None
     return table if table and len(table) < len(plain) else plain
-
-
-def _written(value: Value, compact_inner: Compactor) -> str:
-    if not isinstance(value, Container):
-        return _peeled(value, compact_inner) if "\\" in value else value
-    table = as_table(value)
-    # A cell is one line, so a table is second best when its cells hold tables or long texts of their own.
-    if table and "\\" not in table and "[{" not in table and ":{" not in table:
-        return table
-    plain = joined(value, [_written(item, compact_inner) for item in value.values])
-    return table if table and len(table) < len(plain) else plain
-
-
-def _peeled(literal: str, compact_inner: Compactor) -> str:
-    """A string with many escapes as a fenced block, which stays open if the string was cut short."""
-    literal = with_letters_unescaped(literal)
-    if literal[0] not in QUOTES or len(literal) < MIN_PEELED_CHARS or literal.count("\\") < MIN_PEELED_ESCAPES:
-        return literal
-    text = decoded(literal)
-    if text is None:
-        return literal
-    text = compact_inner(text)
-    fence = "`" * (max(map(len, _BACKTICKS.findall(text)), default=2) + 1)
-    if len(fence) > MAX_FENCE or _UNSAFE_UNESCAPED.search(text):
-        return literal
-    return f"{fence}\n{text}\n{fence}" if is_closed(literal) else f"{fence}\n{text}"

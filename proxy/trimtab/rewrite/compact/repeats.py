@@ -60,13 +60,13 @@ def _point_at_runs(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, 
         found = places.get(_quote(lines[index]), [])
         count = _run_length(lines, index, found) if 0 < len(found) <= MAX_PLACES else 0
         run = lines[index : index + count]
-        if sum(map(len, run)) + count < MIN_RUN_CHARS:
+        if sum(map(len, run)) + count < MIN_RUN_CHARS:  # a run from the next line may be in fewer places, and longer
             written.append(lines[index])
             index += 1
             continue
-        pointer = _pointer(run, found[0].ref)
-        if _pays("\n".join(run), pointer):
-            written.append(pointer)
+        covered = run[: _quotable_length(run)]
+        if covered and _pays("\n".join(covered), pointer := _pointer(covered, found[0].ref)):
+            written += [pointer, *run[len(covered) :]]
             refs[found[0].ref] = None
         else:
             written += run
@@ -85,14 +85,20 @@ def _places_by_quote(earlier: Sequence[tuple[str, str]]) -> dict[str, list[_Plac
 
 
 def _run_length(lines: list[str], index: int, found: list[_Place]) -> int:
-    """How many lines from `index` every place shows too, less those at the end that are too bare to quote."""
+    """How many lines from `index` every place shows too."""
     limit = min(len(lines) - index, *(len(place.lines) - place.start for place in found))
     count = 0
     while count < limit and all(place.lines[place.start + count] == lines[index + count] for place in found):
         count += 1
-    while count and len(_quote(lines[index + count - 1])) < TELLING_LINE_CHARS:
-        count -= 1
     return count
+
+
+def _quotable_length(run: list[str]) -> int:
+    """Up to the last line that can be known by its quote. A fence stays, so that it still pairs with the other."""
+    for count in range(len(run), 0, -1):
+        if len(_quote(run[count - 1])) >= TELLING_LINE_CHARS and not run[count - 1].startswith("```"):
+            return count
+    return 0
 
 
 def _pointer(run: list[str], ref: str) -> str:

@@ -2,10 +2,11 @@
 
 from trimtab.conversation.model import Call
 from trimtab.conversation.tokens import count_tokens
-from trimtab.rewrite.compact.data import compact_data
+from trimtab.rewrite.compact.data import compact_data, without_envelope
+from trimtab.rewrite.compact.padding import with_yaml_unfolded, without_docstring_margin, without_padding
 from trimtab.rewrite.compact.runs import with_runs_counted
-from trimtab.rewrite.compact.sources import prints_excerpts, reads_a_file, shows_source
-from trimtab.rewrite.compact.terminal import as_displayed, without_colours, without_padding
+from trimtab.rewrite.compact.sources import names_only_code, prints_excerpts, reads_a_file, shows_source
+from trimtab.rewrite.compact.terminal import as_displayed, without_bars, without_colours
 
 MAX_LAYERS = 5
 MIN_SAVED_TOKENS = 3
@@ -16,10 +17,10 @@ PLAINLY_SAVED_SHARE = 0.2
 
 
 def compact_result(text: str, call: Call | None, lossy: bool) -> str:
-    """The very same string when it is read from a file, or when nothing worthwhile is saved."""
+    """The very same string when nothing worthwhile is saved. Text read from a file keeps every byte."""
     if call is not None and reads_a_file(call):
-        return text
-    if call is not None and prints_excerpts(call):
+        compact = without_envelope(text) if names_only_code(call) else text
+    elif call is not None and prints_excerpts(call):
         compact = without_colours(text) if lossy else text
     else:
         compact = _compact(text, lossy, MAX_LAYERS)
@@ -32,8 +33,16 @@ def _compact(text: str, lossy: bool, layers: int) -> str:
     if not layers or shows_source(text):
         return text
     if lossy:
-        text = without_padding(as_displayed(text))
-    return compact_data(with_runs_counted(text), lambda inner: _compact(inner, lossy, layers - 1))
+        text = as_displayed(text if layers == MAX_LAYERS else without_docstring_margin(text))
+    return compact_data(
+        text,
+        compact_inner=lambda inner: _compact(inner, lossy, layers - 1),
+        compact_lines=_tidied if lossy else with_runs_counted,
+    )
+
+
+def _tidied(lines: str) -> str:
+    return with_runs_counted(without_padding(with_yaml_unfolded(without_bars(lines))))
 
 
 def _saves(text: str, compact: str) -> bool:

@@ -12,7 +12,8 @@ _READ_WORDS = frozenset({"read", "view", "open", "show", "load"})
 # Arguments are JSON text, so a line break in a command is a backslash and an n.
 _COMMAND_START = r"""(?:^|\\n|[\n;&(`"'>]|\|\||\b(?:sudo|xargs|do|then|-?exec)\b)[ \t]{0,16}+(?:/(?:usr/)?bin/)?"""
 _PRINTS_A_FILE = re.compile(
-    _COMMAND_START + r"(?:cat|bat|tac|nl|head|tail|less|more|sed|awk|jq|open|view|type|[Gg]et-[Cc]ontent) (?![<>])"
+    _COMMAND_START + r"(?:cat|bat|tac|nl|head|tail|less|more|sed|awk|jq|open|view|type|[Gg]et-[Cc]ontent)"
+    r'(?: (?![<>])|", ?")'
     r"|\b(?:open|read_?[fF]ile\w{0,8}|read_text)\("
 )
 _PRINTS_EXCERPTS = re.compile(
@@ -23,6 +24,12 @@ _FILE_ARGUMENT = re.compile(
     | (?:path|uri)s?\\?["']?\ ?[:=>][\ \[\\"']{0,4}[^"'\n<]{0,300}\.\w{1,8}\\?["'<]  # a path with an extension
     | ["'](?!https?:)[^"'\s]{1,300}\.(?:json[lc5]?|ipynb)\\?["']""",
     re.VERBOSE | re.IGNORECASE,
+)
+
+_EXTENSION = re.compile(r"""\w\.([A-Za-z]\w{0,7}+)(?=\\?["'<\s]|\\n|$)""")
+_NOT_TEXT = re.compile(r"pdf|docx?|pptx?|xlsx?|od[tsp]|epub|png|jpe?g|gif|webp|mp[34]|wav|zip|parquet|sqlite3?|db")
+_CODE = re.compile(
+    r"pyi?|[cm]?[jt]sx?|[ch](?:pp)?|cc|cs|go|rs|java|kt|swift|rb|php|sh|sql|s?css|html?|xml|vue|md|rst|tex|toml|ya?ml"
 )
 
 _DIFF = re.compile(r"^(?:@@ -\d|<{7} )", re.MULTILINE)
@@ -38,10 +45,19 @@ _SOURCE_LINE = re.compile(
 
 
 def reads_a_file(call: Call) -> bool:
+    if _PRINTS_A_FILE.search(call.arguments):
+        return True
+    if _names_only(_NOT_TEXT, call):  # what comes back is a report or a conversion, which no edit can quote
+        return False
     words = {word.lower() for word in _WORD.findall(call.name)}
     if words & _FILE_WORDS or (words & _READ_WORDS and (len(words) == 1 or "path" in call.arguments.lower())):
         return True
-    return bool(_FILE_ARGUMENT.search(call.arguments) or _PRINTS_A_FILE.search(call.arguments))
+    return bool(_FILE_ARGUMENT.search(call.arguments))
+
+
+def names_only_code(call: Call) -> bool:
+    """Whether the files are of kinds that are not JSON, so that JSON around their text is an envelope."""
+    return _names_only(_CODE, call)
 
 
 def prints_excerpts(call: Call) -> bool:
@@ -52,3 +68,8 @@ def prints_excerpts(call: Call) -> bool:
 def shows_source(text: str) -> bool:
     enough = 2 if "\n" in text.strip() else 1
     return len(list(islice(_SOURCE_LINE.finditer(text), enough))) == enough or bool(_DIFF.search(text))
+
+
+def _names_only(kind: re.Pattern[str], call: Call) -> bool:
+    extensions = _EXTENSION.findall(call.arguments)
+    return bool(extensions) and all(kind.fullmatch(extension.lower()) for extension in extensions)

@@ -1,4 +1,4 @@
-"""What a terminal would not have shown, and blank space that only lines things up. All of this is lossy."""
+"""What a terminal would not have left on the screen. Removing it is lossy."""
 
 import re
 
@@ -8,12 +8,9 @@ _CONTROL_SEQUENCE = re.compile(
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,64}+[mK]")
 _RUBBED_OUT = re.compile(r"[-\\|/ ]\x08(?: \x08)?")
 _PROGRESS = re.compile(r"\d ?%|\d/\d|\d ?[kKMG]i?B|[━█⠀-⣿]|^\W*+$")
-_BAR = re.compile(r"[━╸╺█▉▊▋▌▍▎▏░▒▓]{4,}+ *+|[#=]{4,}+>? *+")
-_RATE = re.compile(r"(?:it|[bB])/s\b|s/it\b|\b(?:eta|ETA)\b")
-_GAP = re.compile(r"[ \t]{2,}+")
-_TABLE_RULE = re.compile(r"\|[ :|-]++")
-_DASHES = re.compile(r"-{4,}")
-WIDE_GAP = 24
+_COMPLAINT = re.compile(r"error|fail|warn|fatal", re.IGNORECASE)
+_BAR = re.compile(r"[━╸╺█▉▊▋▌▍▎▏░▒▓]{4,}+ *+|(?<=[\[|])[#=]{4,}+>? *+")
+_RATE_SIGNS = ("it/s", "s/it", "B/s", "b/s", " eta ", " ETA")
 
 
 def without_colours(text: str) -> str:
@@ -21,22 +18,39 @@ def without_colours(text: str) -> str:
 
 
 def as_displayed(text: str) -> str:
-    """Without control sequences, carriage returns, and all but the last state of each progress bar."""
+    """Without control sequences, carriage returns, and the progress that they overwrote."""
     if "\x1b" in text:
         text = _CONTROL_SEQUENCE.sub("", text)
     if "\x08" in text:
         text = _RUBBED_OUT.sub("", text)
     if "\r" in text:
         text = "\n".join(map(_last_drawn, text.replace("\r\n", "\n").split("\n")))
-    has_rates = any(sign in text for sign in ("/s", "s/it", "eta", "ETA")) and _RATE.search(text)
-    return _without_bars(text) if has_rates else text
+    return text
 
 
-def without_padding(text: str) -> str:
-    """Indented lines stay as they are: tracebacks quote source that way."""
-    if "  " not in text and "\t " not in text:
+def without_bars(text: str) -> str:
+    """Of a bar that was printed line after line, the last figures stay. A bar with no rate may be a chart."""
+    if not _shows_a_rate(text):
         return text
-    return "\n".join(map(_unpadded, text.split("\n")))
+    lines: list[str] = []
+    previous = None
+    for line in text.split("\n"):
+        bar = _BAR.search(line) if _shows_a_rate(line) and not _COMPLAINT.search(line) else None
+        label = _label(line[: bar.start()]) if bar else None
+        if bar and label == previous:
+            lines.pop()
+        lines.append(_BAR.sub("", line) if bar else line)
+        previous = label
+    return "\n".join(lines)
+
+
+def _shows_a_rate(text: str) -> bool:
+    return any(sign in text for sign in _RATE_SIGNS)
+
+
+def _label(before_bar: str) -> str:
+    label = before_bar.rstrip("|[ ")
+    return label.rstrip("0123456789.%").rstrip() if label.endswith("%") else label
 
 
 def _last_drawn(line: str) -> str:
@@ -44,44 +58,4 @@ def _last_drawn(line: str) -> str:
     if "\r" not in line:
         return line
     *overwritten, last = [part for part in line.split("\r") if part.strip()] or [""]
-    return "\n".join([*(part for part in overwritten if not _PROGRESS.search(part)), last])
-
-
-def _without_bars(text: str) -> str:
-    lines: list[str] = []
-    previous_label = None
-    for line in text.split("\n"):
-        if not (_BAR.search(line) and _RATE.search(line)):
-            lines.append(line)
-            previous_label = None
-            continue
-        bare = _BAR.sub("", line)
-        label = line[: _first_bar(line)].rstrip("0123456789.%|[/ ")
-        if label == previous_label:
-            lines.pop()
-        lines.append(bare)
-        previous_label = label
-    return "\n".join(lines)
-
-
-def _first_bar(line: str) -> int:
-    return min(bar.start() for bar in _BAR.finditer(line))
-
-
-def _unpadded(line: str) -> str:
-    if line.startswith("|") and line.endswith("|"):
-        if _TABLE_RULE.fullmatch(line):
-            return _DASHES.sub("---", line.replace(" ", ""))
-        return "|".join(cell.strip(" ") for cell in line.split("|")) if "\\|" not in line else line
-    if line.isspace():
-        return ""
-    if line.startswith((" ", "\t", ">")):
-        return line
-    return _GAP.sub(_narrowed, line.rstrip(" "))
-
-
-def _narrowed(gap: re.Match[str]) -> str:
-    """Tabs alone may be empty fields, and a few spaces may be what the agent is looking at."""
-    if "\t" in gap[0]:
-        return "\t" if " " in gap[0] else gap[0]
-    return "  " if len(gap[0]) >= WIDE_GAP else gap[0]
+    return "\n".join([*(part for part in overwritten if _COMPLAINT.search(part) or not _PROGRESS.search(part)), last])
