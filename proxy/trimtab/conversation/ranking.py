@@ -112,6 +112,10 @@ class Bm25(Generic[Key]):
     def __len__(self) -> int:
         return len(self._counts)
 
+    @property
+    def vocabulary(self) -> int:
+        return len(self._holders)
+
     def add(self, key: Key, terms: Sequence[str]) -> None:
         """Replaces any document with the same key."""
         self.remove(key)
