@@ -1,0 +1,25 @@
+from pathlib import Path
+
+import pytest
+
+from tests.support.lab import llama_server_running, ollama_running
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """One worker runs them all, so that each server starts once."""
+    for item in items:
+        if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.xdist_group("real"))
+
+
+@pytest.fixture(scope="session")
+def ollama(tmp_path_factory):
+    with ollama_running(tmp_path_factory.mktemp("ollama")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def llama_server(tmp_path_factory):
+    with llama_server_running(tmp_path_factory.mktemp("llama")) as server:
+        yield server
