@@ -193,6 +193,8 @@ MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]
 HUGE = {
     "aliases": (LAUGHS, "too many"),
     "merges": (MERGES, "too many"),
+    "aliased list in text": ("a: &a " + "x," * 5000 + "\nb: [*a, *a, *a, *a]", "too many"),
+    "aliased long text": ("a: &a " + "x" * 50_000 + f"\nb: [{'*a, ' * 100}]", "too many"),
     "brackets": ("[" * 500_000, "too deep"),
     "dashes": ("- " * 400_000, "too deep"),
     "size": ("#" * 2_000_000, "too large"),

@@ -16,6 +16,7 @@ from trimtab.policy.problems import Mistake, quote
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
 MAX_NODES = 20_000
+_CHARACTERS_PER_NODE = 100
 
 # What web pages, word processors and old editors leave in pasted text.
 _INVISIBLE = str.maketrans("\u00a0\u2007\u2009\u202f\u3000", " " * 5, "\ufeff\u200b\u2060\x1a")
@@ -140,6 +141,8 @@ class _Builder:
             raise Mistake(line, "YAML tags are not supported: put quotes around text that starts with !")
         self._count(1, line)
         if isinstance(event, yaml.ScalarEvent):
+            # Text can be a list too, and each alias of a long text is read anew.
+            self._count(event.value.count(",") + len(event.value) // _CHARACTERS_PER_NODE, line)
             node = _scalar(line, event.value, quoted=bool(event.style))
         elif isinstance(event, yaml.SequenceStartEvent):
             node = Items(line, tuple(self._node(item, depth + 1) for item in self._children()))
