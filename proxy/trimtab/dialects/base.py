@@ -85,6 +85,9 @@ class ChatRequest(ABC):
     bypass: str = ""  # why it must go on as it is: "server_history", "background" or "no_prompt"
     editable: bool = True  # False for one flat prompt, which is only guarded
     stored: bool = False  # the upstream keeps the reply for a client to continue from
+    # Stored, and nothing shows yet that this client resends its history. If the upstream does store, offer no own
+    # tools: a stored reply can end in one of our calls.
+    may_continue: bool = False
 
     @abstractmethod
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:

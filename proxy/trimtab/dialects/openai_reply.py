@@ -34,7 +34,8 @@ def _merge_values(key: str, values: list[Any]) -> Any:
     if all(isinstance(value, list) for value in values):
         merged: list[Any] = []
         for identity, group in groupby((element for value in values for element in value), _fragment_of):
-            merged += [merge_deltas(list(group))] if identity else group
+            fragments = list(group)
+            merged += [merge_deltas(fragments)] if identity else fragments
         return merged
     return next(filter(None, reversed(values)), values[-1])
 

@@ -1,18 +1,25 @@
 """The dialects, by route and by the look of a request."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from trimtab.dialects.base import Dialect
 from trimtab.dialects.codec import as_object, as_objects
+from trimtab.dialects.messages_request import MessagesDialect
 from trimtab.dialects.ollama_request import GenerateDialect, OllamaDialect
 from trimtab.dialects.openai_request import OpenAIDialect
+from trimtab.dialects.responses_request import ResponsesDialect
 
 _OPENAI, _OLLAMA, _GENERATE = OpenAIDialect(), OllamaDialect(), GenerateDialect()
+_RESPONSES, _MESSAGES = ResponsesDialect(), MessagesDialect()
 
-DIALECTS: Mapping[str, Dialect] = {dialect.path: dialect for dialect in (_OPENAI, _OLLAMA, _GENERATE)}
+DIALECTS: Mapping[str, Dialect] = {
+    dialect.path: dialect for dialect in (_OPENAI, _OLLAMA, _RESPONSES, _MESSAGES, _GENERATE)
+}
 
 _OLLAMA_KEYS = ("options", "keep_alive", "think", "format", "truncate", "shift")
+_ANTHROPIC_KEYS = ("system", "stop_sequences")
+_ANTHROPIC_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 
 
 def error_dialect(path: str) -> Dialect:
@@ -25,12 +32,29 @@ def error_dialect(path: str) -> Dialect:
 
 def detect(request: Mapping[str, Any]) -> Dialect:
     """A request that is valid in several dialects counts as OpenAI's."""
-    if "messages" not in request and "prompt" in request:
-        return _GENERATE
+    if "messages" not in request:
+        if isinstance(request.get("prompt"), str):
+            return _GENERATE
+        if any(key in request for key in ("input", "instructions", "previous_response_id")):
+            return _RESPONSES
     messages = as_objects(request.get("messages"))
+    if _is_anthropics(request, messages):
+        return _MESSAGES
     if any(key in request for key in _OLLAMA_KEYS) or any(map(_is_ollamas, messages)):
         return _OLLAMA
     return _OPENAI
+
+
+def _is_anthropics(request: Mapping[str, Any], messages: Sequence[Mapping[str, Any]]) -> bool:
+    # Gateways let OpenAI-shaped requests carry some of Anthropic's blocks.
+    if any(message.get("role") == "tool" or message.get("tool_calls") for message in messages):
+        return False
+    blocks = (block for message in messages for block in as_objects(message.get("content")))
+    return (
+        any(key in request for key in _ANTHROPIC_KEYS)
+        or any("input_schema" in tool for tool in as_objects(request.get("tools")))
+        or any(block.get("type") in _ANTHROPIC_BLOCKS for block in blocks)
+    )
 
 
 def _is_ollamas(message: Mapping[str, Any]) -> bool:

@@ -48,6 +48,8 @@ class Splicer(ABC):
         self._watching = not own_tools and reported_prompt is None and not hide_usage
         self._unsent: list[bytes] = []
         self._mid_event = False
+        self._round: Round | None = None
+        self._body = bytearray()
         self._begin()
 
     @abstractmethod
@@ -153,10 +155,10 @@ class Splicer(ABC):
 
     def _begin(self) -> None:
         self.reading = Reading()
-        self._round: Round | None = None
+        self._round = None
         self._framer = self.framer_type()
         self._whole: bool | None = None if self._stream else True
-        self._body = bytearray()
+        self._body.clear()
         self._last = b""
         self.start_round()
 

@@ -11,7 +11,7 @@ from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt, Role
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Unreadable
 from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
-from trimtab.dialects.content import Mark, last_mark, marked, with_text
+from trimtab.dialects.content import Mark, last_mark, marked, message_of, with_text
 from trimtab.dialects.toollist import ToolList, name_in
 
 MAX_MESSAGES = 100_000
@@ -100,8 +100,22 @@ class Fields:
         try:
             return codec.elements(self.encoded[key], MAX_MESSAGES)
         except codec.TooMany:
-            message = f"The request has more than {MAX_MESSAGES:,} messages."
-            raise ProxyError(413, "too_many_messages", message) from None
+            raise too_many_messages() from None
+
+
+def too_many_messages() -> ProxyError:
+    return ProxyError(413, "too_many_messages", f"The request has more than {MAX_MESSAGES:,} messages.")
+
+
+def read_system(fields: Fields, key: str) -> tuple[Piece, ...]:
+    """A system prompt that lives beside the messages."""
+
+    def read() -> tuple[Piece, ...]:
+        content = fields.get(key)
+        return (Piece(message_of(Role.SYSTEM, content), b""),) if content else ()
+
+    encoded = bytes(fields.encoded.get(key, b""))
+    return cached_pieces((key, encoded), len(encoded), read)
 
 
 class JsonDialect(ABC):
@@ -179,6 +193,10 @@ class WireRequest(ChatRequest):
     def assemble(self, entries: Sequence[Entry], written: list[bytes]) -> bytes:
         return codec.join_elements(filter(None, written))
 
+    def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
+        """The client's turn, less what it was shown of the hidden turns before it and may not be sent twice."""
+        return encoded
+
     def content_key(self, wire: Json) -> str | None:
         """Where a piece keeps its text; None if it cannot hold any."""
         return "content"
@@ -193,15 +211,27 @@ class WireRequest(ChatRequest):
     def _write_entries(self, entries: Iterable[Entry]) -> list[bytes]:
         written = []
         unanswered: list[Call] = []
+        hidden_turns: list[bytes] = []
         for message, source, edited, wire in entries:
-            if source is not None:
+            if hidden_turns and source is not None and message.role is Role.ASSISTANT:
+                written.append(self._after_hidden(self.pieces[source].encoded, hidden_turns))
+                hidden_turns = []
+            elif source is not None:
                 piece = self.pieces[source]
                 written.append(self._edit(piece, message.text) if edited and piece.encoded else piece.encoded)
             elif message.role is Role.RESULT:
                 written.append(codec.dumps(self.write_result(message.text, _take_call(unanswered, message.call_id))))
             else:
                 unanswered = list(message.calls)
+                hidden_turns += [wire] if wire else []
                 written.append(wire or codec.dumps({"role": message.role.value, "content": message.text}))
+        return written
+
+    def _after_hidden(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
+        cache_key = (type(self), encoded, *hidden_turns)
+        if (written := _edits.get(cache_key)) is None:
+            written = self.without_repeats(encoded, hidden_turns)
+            _edits.put(cache_key, written, len(encoded) + len(written) + sum(map(len, hidden_turns)))
         return written
 
     def _edit(self, piece: Piece, text: str) -> bytes:
@@ -221,8 +251,8 @@ class WireRequest(ChatRequest):
         expected = 0
         for position, source in enumerate([*(entry.source for entry in entries), len(self.pieces)]):
             if source is not None:
-                if source > expected:
-                    gaps |= {position: piece.mark for piece in self.pieces[expected:source] if piece.mark}
+                if source > expected and (marks := [gone.mark for gone in self.pieces[expected:source] if gone.mark]):
+                    gaps[position] = marks[-1]
                 expected = source + 1
         floor = 0
         for gap, mark in gaps.items():
