@@ -27,10 +27,12 @@ def compact_data(text: str, compact_inner: Compactor, compact_lines: Compactor) 
     while false_starts < MAX_FALSE_STARTS and (found := _START.search(text, at)):
         start = found.start()
         values, at = _read_values(text, found)
+        written = original = text[start:at]
         if _stands_as_data(text, start, at):
-            pieces += [_between(text, copied, start, compact_lines), _written_lines(values, compact_inner)]
+            written = _written_lines(values, compact_inner)
+            pieces += [_between(text, copied, start, compact_lines), written]
             copied = at
-        false_starts += copied != at or not is_whole(values[-1])
+        false_starts += written == original or not is_whole(values[-1])
     return "".join([*pieces, _between(text, copied, len(text), compact_lines)])
 
 
