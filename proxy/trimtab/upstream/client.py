@@ -8,6 +8,7 @@ from typing import cast
 
 import aiohttp
 import httpx
+from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
 from httpx_aiohttp import AiohttpTransport
 
@@ -131,6 +132,7 @@ class Upstream:
     def _new_session(self) -> aiohttp.ClientSession:
         session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._transport.ssl_context),
+            response_class=_Response,
             cookie_jar=aiohttp.DummyCookieJar(),
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
@@ -138,6 +140,18 @@ class Upstream:
         # aiohttp would resend a GET, PUT or DELETE whose connection drops, and has no public switch for it.
         session._retry_connection = False
         return session
+
+
+class _Response(aiohttp.ClientResponse):
+    async def start(self, connection: Connection) -> aiohttp.ClientResponse:
+        protocol = connection.protocol
+        await super().start(connection)
+        # llama-server promises keep-alive and then hangs up after a stream, which would fail the next request.
+        if protocol is not None and self.headers.get("server") == "llama.cpp":
+            protocol.force_close()
+            if self.content.is_eof():  # already back in the pool
+                protocol.close()
+        return self
 
 
 class _Upload(httpx.AsyncByteStream):

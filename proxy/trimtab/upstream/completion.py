@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from trimtab.dialects.base import Usage
-from trimtab.upstream.calls import Json, as_count, as_object, as_objects, as_text, call
+from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
+from trimtab.upstream.calls import call
 from trimtab.upstream.client import Headers, Upstream, UpstreamError
 from trimtab.upstream.ollama import side_call_fields
 

@@ -6,7 +6,8 @@ from typing import Literal
 
 from trimtab.conversation.model import Prompt
 from trimtab.dialects.base import ChatRequest
-from trimtab.upstream.calls import Answer, as_objects, as_text, call
+from trimtab.dialects.codec import as_objects, as_text
+from trimtab.upstream.calls import Answer, call
 from trimtab.upstream.client import Headers, Upstream, UpstreamError
 from trimtab.upstream.findings import Clock, Declined, Failure, Findings
 from trimtab.upstream.ollama import Ollama

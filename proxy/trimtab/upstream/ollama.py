@@ -8,18 +8,8 @@ from typing import Any, NamedTuple
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Prompt, digest_of
 from trimtab.dialects.base import ChatRequest
-from trimtab.upstream.calls import (
-    LOAD_SECONDS,
-    PROBE_SECONDS,
-    Json,
-    as_count,
-    as_object,
-    as_objects,
-    as_text,
-    call,
-    encoded,
-    parsed,
-)
+from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text, dumps
+from trimtab.upstream.calls import LOAD_SECONDS, PROBE_SECONDS, call, parsed
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.findings import Clock, Declined, Failure, Findings
 from trimtab.upstream.ollama_native import native_request
@@ -163,6 +153,7 @@ class Ollama:
     async def _default_window(self, model: str, card: Card, runner_fields: Mapping[str, Any], auth: Headers) -> int:
         """Only a loaded model shows the server's default, so this makes the load that the request would make."""
         known, grown = self._defaults.last(model), self._grown.get(model)
+        # Loading would undo a window that we grew, only for the request to grow it again.
         if known and grown and self._clock() < grown[1]:
             loaded = await self._loaded_window(model, card, auth)
             if loaded is None or loaded == card.capped(grown[0]):
@@ -176,7 +167,7 @@ class Ollama:
             if window is None:
                 # An old Ollama, or one that unloads at once. Asking again soon would only load the model again.
                 self.grew(model, known or SAFE_WINDOW)
-                return known or SAFE_WINDOW
+                return min(windows, default=known or SAFE_WINDOW)
             windows.append(window)
         return min(windows)
 
@@ -209,7 +200,7 @@ class Ollama:
 def _render_request(body: bytes, dialect_name: str, num_ctx: int | None) -> bytes:
     # One token at most, in case an old Ollama ignores the request to render only.
     native = side_call_fields(native_request(parsed(body), dialect_name), num_ctx, num_predict=1)
-    return encoded(native | {"stream": False, "truncate": False, "_debug_render_only": True})
+    return dumps(native | {"stream": False, "truncate": False, "_debug_render_only": True})
 
 
 def _setting(lines: str, name: str) -> str:

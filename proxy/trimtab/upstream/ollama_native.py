@@ -5,7 +5,8 @@ Only the native routes render a prompt without truncating it. Images are left ou
 
 import json
 
-from trimtab.upstream.calls import Json, as_object, as_objects, as_text, parsed
+from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+from trimtab.upstream.calls import parsed
 
 
 def native_request(body: Json, dialect_name: str) -> Json:

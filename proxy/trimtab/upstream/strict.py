@@ -7,7 +7,8 @@ from urllib.parse import quote
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Message, Prompt, Role
 from trimtab.dialects.base import ChatRequest
-from trimtab.upstream.calls import Json, as_count, as_object, as_objects, as_text, call, encoded, parsed
+from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text, dumps
+from trimtab.upstream.calls import call, parsed
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.findings import Clock, Declined, Failure, Findings
 from trimtab.upstream.profile import NO_COUNT_SECONDS, WINDOW_SECONDS, Count, ModelProfile, ModelReport
@@ -96,7 +97,7 @@ class LlamaServer(StrictServer):
 
     async def _count(self, model: str, chat: bytes, auth: Headers) -> int | None:
         rendered = as_text((await self._ask("/apply-template", auth, chat)).get("prompt"))
-        payload = await asyncio.to_thread(encoded, {"model": model, "content": rendered, "add_special": True})
+        payload = await asyncio.to_thread(dumps, {"model": model, "content": rendered, "add_special": True})
         tokens = (await self._ask("/tokenize", auth, payload)).get("tokens")
         return len(tokens) if isinstance(tokens, list) else None
 
@@ -125,7 +126,7 @@ def _chat_request(model: str, prompt: Prompt, body: bytes, dialect_name: str) ->
         chat = {"messages": [_chat_message(entry.message) for entry in prompt.entries]}
         if prompt.offers:
             chat["tools"] = [parsed(offer.tool.rendered()) for offer in prompt.offers]
-    return encoded({"model": model, **chat})
+    return dumps({"model": model, **chat})
 
 
 def _without_media(message: Json) -> Json:

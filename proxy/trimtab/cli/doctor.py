@@ -1,0 +1,184 @@
+"""`trimtab doctor`: checks everything that the proxy depends on, and says what to do about each fault."""
+
+import argparse
+import asyncio
+import os
+from collections import Counter, defaultdict
+from collections.abc import AsyncIterator, Iterator, Sequence
+from enum import StrEnum
+from typing import NamedTuple
+
+from trimtab.cli.options import add_policies, add_store, add_upstream
+from trimtab.memory.store import StoreError, StoreUnavailable, open_store
+from trimtab.policy.folder import PolicyError, PolicyFolder
+from trimtab.policy.teams import Team
+from trimtab.upstream.calls import call
+from trimtab.upstream.client import Headers, Upstream, UpstreamError
+from trimtab.upstream.findings import Declined
+from trimtab.upstream.models import Kind, ModelServer
+from trimtab.upstream.profile import ModelReport
+
+KEY_VARIABLE = "TRIMTAB_UPSTREAM_KEY"
+AGENT_WINDOW = 32_768  # a window that is worth advising: agents' tools and instructions often fill half of it
+
+_SERVER_NAMES = {"ollama": "Ollama", "llamacpp": "llama-server", "vllm": "vLLM"}
+
+
+class Verdict(StrEnum):
+    OK = "ok"
+    NOTE = "note"
+    PROBLEM = "problem"
+
+
+class Finding(NamedTuple):
+    verdict: Verdict
+    text: str
+    advice: str = ""
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_upstream(parser)
+    add_policies(parser)
+    add_store(parser)
+    parser.add_argument("--load", action="store_true", help="load each model whose window shows only once it is loaded")
+    parser.epilog = f"If the --upstream server needs an API key, put it in {KEY_VARIABLE}."
+
+
+def run(arguments: argparse.Namespace) -> int:
+    verdicts = asyncio.run(_report(arguments))
+    problems = verdicts[Verdict.PROBLEM]
+    print(f"\n{problems or 'No'} problem{'' if problems == 1 else 's'} found.")
+    return 1 if problems else 0
+
+
+async def _report(arguments: argparse.Namespace) -> Counter[Verdict]:
+    verdicts: Counter[Verdict] = Counter()
+    async for verdict, text, advice in _findings(arguments):
+        verdicts[verdict] += 1
+        for label, line in [(verdict.value, text), *([("", advice)] if advice else [])]:
+            # Model names come from the server, and must not drive the terminal.
+            print(f"{label:8} {line if line.isprintable() else ascii(line)[1:-1]}", flush=True)
+    return verdicts
+
+
+async def _findings(arguments: argparse.Namespace) -> AsyncIterator[Finding]:
+    served: defaultdict[str, list[Team]] = defaultdict(list)
+    try:
+        teams = PolicyFolder(arguments.policies).teams
+    except PolicyError as error:
+        for problem in error.problems:
+            yield Finding(Verdict.PROBLEM, f"policies: {problem}", "Mend this: the proxy will not start with it.")
+        served[arguments.upstream] = []
+    else:
+        yield Finding(Verdict.OK, f"policies: {', '.join(teams.names)}")
+        for team in filter(None, map(teams.get, teams.names)):
+            served[team.policy.upstream or arguments.upstream].append(team)
+    yield await _check_store(arguments.store)
+    key = os.environ.get(KEY_VARIABLE, "").strip()
+    for url, its_teams in served.items():
+        # The key is for one server, and is shown to no other.
+        own = url == arguments.upstream
+        label = "upstream" if own else f"upstream of {', '.join(team.name for team in its_teams)}"
+        auth = [(b"authorization", b"Bearer " + os.fsencode(key))] if key and own else []
+        try:
+            upstream = Upstream(url)
+        except ValueError as error:
+            yield Finding(Verdict.PROBLEM, f"{label}: {error}")
+            continue
+        try:
+            async for finding in _check_upstream(upstream, label, its_teams, auth, arguments.load):
+                yield finding
+        except UpstreamError as error:
+            advice = "Start the server (for Ollama: `ollama serve`), or correct its URL."
+            yield Finding(Verdict.PROBLEM, f"{label}: {error}", advice)
+        except Declined as declined:
+            yield _declined(f"{label}: {upstream.address}", declined.status, bool(auth))
+        finally:
+            await upstream.close()
+
+
+async def _check_store(url: str | None) -> Finding:
+    try:
+        store = open_store(url)
+        try:
+            await store.check()
+        finally:
+            await store.close()
+    except StoreUnavailable as error:
+        advice = "Bring it up, or correct --store. Until then requests go through, but without notes and pins."
+        return Finding(Verdict.PROBLEM, f"store: {error}", advice)
+    except StoreError as error:
+        return Finding(Verdict.PROBLEM, f"store: {error}")
+    return Finding(Verdict.OK, f"store: {store.address}")
+
+
+async def _check_upstream(
+    upstream: Upstream, label: str, teams: Sequence[Team], auth: Headers, load: bool
+) -> AsyncIterator[Finding]:
+    server = ModelServer(upstream)
+    kind = await server.kind(auth)
+    if kind is None or kind == "other":
+        # Recognition keeps its failures to itself, so one plain call finds the reason.
+        status, listing = await call(upstream, "/v1/models", auth)
+        if status != 200 or not listing:
+            raise Declined(status)
+        yield Finding(Verdict.OK, f"{label}: {upstream.address} answers")
+        if unguarded := [team.name for team in teams if team.policy.guard.window == "auto"]:
+            text = f"it does not state its models' windows, so these teams have no default one: {', '.join(unguarded)}"
+            yield Finding(Verdict.NOTE, text, "To guard their requests, set `guard: {window: N}` in the policy.")
+        return
+    yield Finding(Verdict.OK, f"{label}: {_SERVER_NAMES[kind]} at {upstream.address}")
+    reports = await server.survey(auth, load)
+    if not reports:
+        advice = "Fetch one with `ollama pull MODEL`." if kind == "ollama" else ""
+        yield Finding(Verdict.PROBLEM, "it has no chat model", advice)
+    for report in reports:
+        yield _judge_window(kind, report)
+        for finding in _judge_policies(report, teams):
+            yield finding
+
+
+def _declined(subject: str, status: int, sent_key: bool) -> Finding:
+    if status in (401, 403):
+        if sent_key:
+            return Finding(Verdict.PROBLEM, f"{subject} refuses the key ({status})", f"Correct {KEY_VARIABLE}.")
+        advice = f"Clients' own keys are passed on. To check its models, give it as --upstream and set {KEY_VARIABLE}."
+        return Finding(Verdict.NOTE, f"{subject} answers, and wants an API key", advice)
+    if status == 429 or status >= 500:
+        return Finding(Verdict.PROBLEM, f"{subject} answers {status}", "Wait if it is starting; else read its log.")
+    advice = "Check that this is a model server's base URL, with its scheme and path."
+    return Finding(Verdict.PROBLEM, f"{subject} gives no list of models (status {status})", advice)
+
+
+def _judge_window(kind: Kind, report: ModelReport) -> Finding:
+    name, window, maximum, source = report
+    if source == "unloadable":
+        return Finding(Verdict.PROBLEM, f"{name}: does not load", "Read the server's log: memory may be short.")
+    if window is None:
+        return Finding(Verdict.NOTE, f"{name}: the server does not state its window", "Set `guard.window` for it.")
+    text = f"{name}: window {window:,}" + (f" of a possible {maximum:,}" if maximum else "")
+    better = min(maximum or window, AGENT_WINDOW)
+    if source == "assumed" and window != maximum:
+        advice = "That is Ollama's smallest default. --load reads the real one, as the proxy does."
+        return Finding(Verdict.NOTE, f"{text} (assumed)", advice)
+    if window >= better:
+        return Finding(Verdict.OK, text)
+    if kind == "llamacpp":
+        how = f"start llama-server with `-c {better}` for each parallel slot"
+    elif source == "modelfile":
+        how = f"set `PARAMETER num_ctx {better}` in its Modelfile"
+    else:
+        how = f"start Ollama with OLLAMA_CONTEXT_LENGTH={better}"
+    return Finding(Verdict.NOTE, text, f"If memory allows, {how}.")
+
+
+def _judge_policies(report: ModelReport, teams: Sequence[Team]) -> Iterator[Finding]:
+    if report.window is None or report.source not in ("modelfile", "server"):
+        return
+    for team in teams:
+        guard = team.policy_for(report.name).guard
+        if isinstance(guard.window, int) and guard.window > report.window and guard.on_overflow != "grow":
+            text = (
+                f"{report.name}: team {team.name} sets a window of {guard.window:,}, above the real {report.window:,}"
+            )
+            yield Finding(Verdict.PROBLEM, text, "Set `guard.window` to auto, or raise the server's window.")

@@ -1,0 +1,85 @@
+import asyncio
+
+import pytest
+
+from tests.support.lab import free_port
+from tests.support.model_servers import ScriptedServer, ollama_routes, vllm_routes
+from trimtab.cli.main import main
+
+
+@pytest.fixture
+def doctor(tmp_path, capsys, monkeypatch):
+    monkeypatch.delenv("TRIMTAB_UPSTREAM_KEY", raising=False)
+
+    async def run(url, *flags, **policies):
+        for team, text in policies.items():
+            (tmp_path / f"{team}.yaml").write_text(text)
+        words = ["doctor", "--upstream", url, "--store", f"sqlite:///{tmp_path}/store", "--policies", str(tmp_path)]
+        return await asyncio.to_thread(main, [*words, *flags]), capsys.readouterr().out
+
+    return run
+
+
+async def test_a_window_is_assumed_until_models_may_be_loaded(doctor):
+    async with ScriptedServer(ollama_routes()) as server:
+        status, printed = await doctor(server.url)
+        assert (status, server.bodies("/api/chat")) == (0, [])
+        assert "window 4,096 of a possible 32,768 (assumed)" in printed
+        status, printed = await doctor(server.url, "--load")
+    assert status == 0
+    assert "window 16,384 of a possible 32,768\n" in printed
+    assert "OLLAMA_CONTEXT_LENGTH=32768" in printed
+
+
+@pytest.mark.parametrize(
+    ("routes", "words"),
+    [
+        (ollama_routes() | {"/api/tags": {"models": []}}, "ollama pull"),
+        (ollama_routes() | {"/api/chat": 500}, "does not load"),
+        ({"/v1/models": 503}, "answers 503"),
+        ({}, "base URL"),
+    ],
+)
+async def test_a_server_that_cannot_serve_is_a_problem(doctor, routes, words):
+    async with ScriptedServer(routes) as server:
+        status, printed = await doctor(server.url, "--load")
+    assert status == 1
+    assert words in printed
+
+
+async def test_every_problem_is_told_in_one_run_and_no_password(doctor):
+    dead = f"me:secret@127.0.0.1:{free_port()}"
+    status, printed = await doctor(dead, "--store", f"redis://{dead}", team="gaurd: {}")
+    assert status == 1
+    assert all(words in printed for words in ("team.yaml:1", "--store", "ollama serve", "3 problems found"))
+    assert "secret" not in printed
+
+
+async def test_a_policy_that_overstates_the_window_is_a_problem(doctor):
+    async with ScriptedServer(ollama_routes(parameters="num_ctx 2048")) as server:
+        status, printed = await doctor(server.url, big="guard: {window: 8192}")
+    assert status == 1
+    assert "team big sets a window of 8,192, above the real 2,048" in printed
+
+
+async def test_the_key_goes_to_the_main_upstream_alone(doctor, monkeypatch):
+    async with ScriptedServer(vllm_routes(), key="k") as server, ScriptedServer(vllm_routes(), key="k") as teams:
+        monkeypatch.setenv("TRIMTAB_UPSTREAM_KEY", "k")
+        status, printed = await doctor(server.url, lab=f"upstream: {teams.url}")
+        assert status == 0
+        assert "m: window 2,000" in printed
+        assert f"upstream of lab: {teams.url} answers, and wants an API key" in printed
+        monkeypatch.setenv("TRIMTAB_UPSTREAM_KEY", "wrong")
+        assert (await doctor(server.url))[0] == 1
+
+
+async def test_a_hosted_api_is_said_to_be_unguarded(doctor):
+    async with ScriptedServer({"/v1/models": {"data": []}}) as server:
+        status, printed = await doctor(server.url)
+    assert status == 0
+    assert "guard: {window: N}" in printed
+
+
+async def test_a_models_name_cannot_drive_the_terminal(doctor):
+    async with ScriptedServer(ollama_routes() | {"/api/tags": {"models": [{"name": "m\x1b[2J\ud800"}]}}) as server:
+        assert r"m\x1b[2J\ud800: window" in (await doctor(server.url))[1]
