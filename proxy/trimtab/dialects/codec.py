@@ -76,6 +76,10 @@ def loads(encoded: Encoded) -> Any:
     return value
 
 
+def is_null(encoded: Encoded | None) -> bool:
+    return encoded is None or (len(encoded) == len(b"null") and bytes(encoded) == b"null")
+
+
 def object_in(data: bytes) -> Json | None:
     try:
         value = loads(data)

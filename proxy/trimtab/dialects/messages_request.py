@@ -106,7 +106,8 @@ class MessagesRequest(WireRequest):
             is_result = entry.message.role is Role.RESULT
             if not groups or groups[-1][0] is not origin or groups[-1][2] or not (origin or is_result):
                 groups.append((origin, [], []))
-            groups[-1][1 if is_result else 2].append(encoded)
+            _, results, rest = groups[-1]
+            (results if is_result else rest).append(encoded)
         return codec.join_elements(filter(None, (_joined(*group) for group in groups)))
 
     def finalise(self, fields: Fields, overrides: Overrides) -> None:

@@ -66,7 +66,7 @@ class OllamaDialect(JsonDialect):
     sets_window = True
 
     def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        encoded = [] if bytes(fields.encoded.get("messages", b"null")) == b"null" else fields.messages("messages")
+        encoded = [] if codec.is_null(fields.encoded.get("messages")) else fields.messages("messages")
         pieces = [read_message(read_chat_message, message)[0] for message in encoded]
         tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
         return OllamaRequest(

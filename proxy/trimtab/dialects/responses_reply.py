@@ -61,7 +61,7 @@ class ResponsesReply(Splicer):
         if kind in _OPENINGS:
             if self.earlier_rounds and self._opened:
                 return b""
-            self._waiting.append(_Event(event, frame))
+            self._waiting.append(_Event(event, b"" if self._hide_own_tools(event["response"]) else frame))
             return b"" if self._stored and event["response"].get("store") is not False else self._release()
         if kind == "response.failed":
             frame = self._restated(event["response"], frame)
@@ -74,6 +74,9 @@ class ResponsesReply(Splicer):
 
     def on_other(self, payload: bytes, frame: bytes) -> bytes | None:
         return self.hold(frame) if self.reading.ending and payload.strip() == b"[DONE]" else None
+
+    def on_stream_end(self) -> bytes:
+        return self._release()
 
     def on_body(self, body: Json) -> None:
         self.reading.ended = isinstance(body.get("output"), list) and not body.get("error")
@@ -147,9 +150,7 @@ class ResponsesReply(Splicer):
             self._earlier_output += shown
             response["output"] = list(self._earlier_output)
             response |= {"id": self._opened["id"]} if self._opened and "id" in self._opened else {}
-        if self.own_tools and (tools := as_objects(response.get("tools"))):
-            response["tools"] = [tool for tool in tools if not self.is_own(tool.get("name"))]
-            changed |= response["tools"] != tools
+        changed |= self._hide_own_tools(response)
         if usage := as_object(response.get("usage")):
             details = as_object(usage.get("input_tokens_details"))
             self.reading.usage = Usage(
@@ -160,6 +161,14 @@ class ResponsesReply(Splicer):
             )
             changed |= self.restate(usage, "input_tokens", "output_tokens")
         return b"" if changed else frame
+
+    def _hide_own_tools(self, response: Json) -> bool:
+        """A response object echoes the request's tools."""
+        tools = as_objects(response.get("tools"))
+        theirs = [tool for tool in tools if not self.is_own(tool.get("name"))]
+        if len(theirs) < len(tools):
+            response["tools"] = theirs
+        return len(theirs) < len(tools)
 
     def _read_output(self, output: list[Json]) -> list[Json]:
         """Records a round's items, and gives those that the client may see."""

@@ -136,7 +136,7 @@ def _identity(item: Json) -> tuple[str, str, str] | None:
 
 
 def _is_string(encoded: codec.Encoded) -> bool:
-    return memoryview(encoded)[:1] == b'"'
+    return bytes(memoryview(encoded)[:1]) == b'"'
 
 
 class ResponsesDialect(JsonDialect):
@@ -147,7 +147,8 @@ class ResponsesDialect(JsonDialect):
         items = [read_message(_read_item, item)[0] for item in _items_in(fields)]
         pieces = list(read_system(fields, "instructions"))
         for by_model, run in groupby(items, lambda item: item.message.role is Role.ASSISTANT):
-            pieces += [_one_turn(list(run))] if by_model else list(run)
+            neighbours = list(run)
+            pieces += [_one_turn(neighbours)] if by_model else neighbours
         tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
         choice = read_tool_choice(fields.get("tool_choice"))
         stored = fields.flag("store", True)
@@ -174,7 +175,7 @@ def _items_in(fields: Fields) -> list[bytes]:
     given = fields.encoded.get("input", b"null")
     if _is_string(given):
         return [b'{"role":"user","content":%b}' % bytes(given)]
-    return [] if memoryview(given) == b"null" else fields.messages("input")
+    return [] if codec.is_null(given) else fields.messages("input")
 
 
 def _bypass(fields: Fields, has_input: bool) -> str:

@@ -104,9 +104,9 @@ _edits: BoundedCache[tuple[ToolShape, bytes], tuple[Tool, bytes]] = BoundedCache
 
 
 def read_tools(shape: ToolShape, array: Encoded | None) -> ToolList:
-    data = b"null" if array is None else bytes(array)
-    if data == b"null":
+    if array is None or codec.is_null(array):
         return ToolList(shape)
+    data = bytes(array)
     if known := _lists.get((shape, data)):
         return known
     try:
