@@ -136,6 +136,14 @@ async def test_count_sees_past_the_window(on_ollama):
     assert 5000 < counted.tokens < 5060
 
 
+@pytest.mark.parametrize("after", [[], [{"role": "assistant", "content": "ok"}, *HELLO]], ids=["tokens", "messages"])
+def test_the_lab_sees_both_kinds_of_silent_truncation(ollama, after):
+    before, messages = ollama.truncations(), [{"role": "user", "content": "apple " * 300}, *after]
+    for sent, cut in ((HELLO + after, False), (messages, True)):
+        ollama.call("/v1/chat/completions", {"model": "smol-tiny", "messages": sent, "max_tokens": 1})
+        assert (ollama.truncations() > before) == cut
+
+
 async def test_an_image_gets_an_allowance(on_ollama):
     plain = await count(on_ollama.models, "ollama", {"model": "smol", "messages": HELLO})
     body = json.dumps({"model": "smol", "messages": [HELLO[0] | {"images": ["aGk="]}]}).encode()
@@ -221,6 +229,19 @@ async def test_llama_servers_window_and_count(llama_server, on_llama):
     body = {"model": "smol", **OPENAI}
     counted = await count(on_llama.models, "openai", body)
     assert counted == Count(reported_prompt(llama_server.call("/v1/chat/completions", body)), exact=True)
+
+
+@pytest.mark.parametrize("name", ["responses", "messages"])
+async def test_llama_servers_count_of_another_dialect_is_close(llama_server, on_llama, name):
+    dialect, path, fields = REQUESTS[name]
+    body = {"model": "smol", **fields}
+    if name == "responses":  # llama-server refuses a reasoning item that has no text
+        body["input"] = [item for item in body["input"] if item.get("type") != "reasoning"]
+    request = DIALECTS[path].parse(json.dumps(body).encode())
+    counted = await on_llama.models.count(request, Prompt.unchanged(request.conversation), request.body, dialect, None)
+    reply = llama_server.call(path, body)
+    actual = reported_prompt(reply) + reply["usage"].get("cache_read_input_tokens", 0)
+    assert counted == Count(pytest.approx(actual, rel=0.05), exact=False)
 
 
 async def test_llama_server_takes_one_stream_straight_after_another(on_llama):

@@ -90,7 +90,7 @@ class RealOllama(RealServer):
         return len(re.findall(r'msg="starting runner".* --model ', self.log()))
 
     def truncations(self):
-        """How many times old messages or tokens have been dropped so far."""
+        """Grows by one or two with each request whose old messages or tokens are dropped."""
         return self.log().count('msg="truncating input')
 
     def loaded(self):

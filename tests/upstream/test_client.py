@@ -243,3 +243,11 @@ def test_inflating_does_not_depend_on_chunking(members, form, size):
     inflater.finish()
     assert b"".join(out) == b"".join(members)
     assert all(len(piece) <= PIECE_BYTES for piece in out)
+
+
+async def test_a_closed_upstream_fails_like_any_other():
+    async with wire(OK) as server:
+        await fetch(server.upstream)
+        await server.upstream.close()
+        with pytest.raises(UpstreamError):
+            await fetch(server.upstream)

@@ -38,7 +38,16 @@ _HOP_BY_HOP = frozenset(
 )
 _NOT_SENT_WITH_STREAM = _HOP_BY_HOP | {b"host", b"expect"}
 _NOT_SENT_WITH_BYTES = _NOT_SENT_WITH_STREAM | {b"content-length"}
-_FAILURES = (httpx.HTTPError, httpx.InvalidURL, aiohttp.ClientError, HttpProcessingError, OSError, ValueError)
+# aiohttp raises RuntimeError once its session is closed, and ValueError for a header that cannot be sent.
+_FAILURES = (
+    httpx.HTTPError,
+    httpx.InvalidURL,
+    aiohttp.ClientError,
+    HttpProcessingError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
 
 
 class UpstreamError(Exception):

@@ -21,7 +21,7 @@ HOLD_SECONDS = 30
 GROWN_SECONDS = 900.0
 SHOW_SECONDS = 10.0  # it reads the model's file
 VOCABULARY_SECONDS = 30.0
-TOKENIZERS_BYTES = 192 << 20
+TOKENIZERS_BYTES = 256 << 20
 
 _ZERO_DURATION = re.compile(r"[+-]?[0.]+[a-zµ]{0,2}")
 

@@ -12,7 +12,7 @@ from trimtab.conversation.tokens import SLICE_CHARS
 from trimtab.upstream.word_patterns import FALLBACK_PATTERN, PATTERNS, WHOLE_WORDS
 
 COUNTS_BYTES = 8 << 20
-BYTES_A_TOKEN = 350  # of memory, in tiktoken's tables and ours
+BYTES_A_TOKEN = 450  # of memory, in tiktoken's tables and ours
 
 _CONTROL, _USER_DEFINED = 3, 4
 _ABSENT = -1
