@@ -16,7 +16,8 @@ OTHER_TOOLS = "(other tools)"
 
 _OPENS_AS_FAILURE = re.compile(
     r"""\W{0,8}(?:\w{1,20}[ _]){0,2}(?:error|exception|failed|failure|fatal)\s?(?:[:!>\]]|$)
-    | \W{0,8}(?:an\ error\ occurred|error\ (?:while|when|in|\w{1,20}ing)\ (?!:)|failed\ to|unable\ to|could\ not|cannot)
+    | \W{0,8}(?:an\ error\ occurred|failed\ to|unable\ to|could\ not|cannot)\b
+    | \W{0,8}error\ (?:while|when|in|\w{1,20}ing)\ [^\n:]{1,80}:
     | (?:http\S{0,5}\ )[45]\d\d\b | [45]\d\d\ (?:bad|unauthorized|forbidden|not\ found|too\ many|internal|service)
     | (?:ошибка|错误)\s?[:：]""",
     re.IGNORECASE | re.VERBOSE,

@@ -52,7 +52,7 @@ def terms(text: str) -> list[str]:
 
 def _normalised(text: str) -> str:
     # In slices, since normalising a run of combining marks takes quadratic time.
-    return "".join(unicodedata.normalize("NFKC", text[start : start + 512]) for start in range(0, len(text), 512))
+    return "".join(unicodedata.normalize("NFKC", text[start : start + 256]) for start in range(0, len(text), 256))
 
 
 def _bigrams(run: str) -> Iterator[str]:

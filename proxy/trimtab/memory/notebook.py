@@ -2,7 +2,6 @@
 
 import asyncio
 import builtins
-import re
 import secrets
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -13,14 +12,13 @@ from typing import Any
 from trimtab.memory import selection
 from trimtab.memory.index import View
 from trimtab.memory.mirror import Mirror
-from trimtab.memory.notes import KINDS, Draft, Note, NoteError, Saved, Scope
+from trimtab.memory.notes import KINDS, NOTE_ID, Draft, Note, NoteError, Saved, Scope
 from trimtab.memory.records import encoded, filtered
 from trimtab.memory.store import Quota, Store
 from trimtab.policy.schema import NotesPolicy
 
 PEOPLE_QUOTA = Quota(notes=50_000, size=64 << 20)
 AUTOMATIC_QUOTA = Quota(notes=5_000, size=8 << 20)
-NOTE_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 
 class Notebook:
@@ -34,7 +32,7 @@ class Notebook:
 
     async def add(self, scope: Scope, draft: Draft, *, allow_contacts: bool = False, automatic: bool = False) -> Saved:
         """Returns once the note is stored. Raises NoteError."""
-        fields = asdict(draft) | {"created": draft.created or datetime.now(UTC)}
+        fields: dict[str, Any] = asdict(draft) | {"created": draft.created or datetime.now(UTC)}
         note = Note(
             id=secrets.token_hex(8), user=scope.user, conversation=scope.conversation, automatic=automatic, **fields
         )

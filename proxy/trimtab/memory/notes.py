@@ -14,6 +14,7 @@ MAX_TEXT_CHARS = 32_000
 MAX_EVIDENCE_CHARS = 2_000
 MAX_LABEL_CHARS = 500
 MAX_TAGS = 32
+NOTE_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 _FIELDS = ("text", "kind", "confidence", "source", "tags", "key", "status", "evidence", "created")
 _KIND_SPELLINGS = {kind: kind for kind in KINDS} | {

@@ -26,7 +26,7 @@ Word = str | bytes | int
 
 class RedisStore:
     def __init__(self, url: str, on_error: Callable[[str], None]) -> None:
-        self.address, self._pool = _parse(url)
+        self.address, self._new_connection = _parse(url)
         # The breaker's turns bound the connections, so a plain list serves, at far less CPU than the client's pool.
         self._idle: list[Connection] = []
         self._verified = False
@@ -111,7 +111,7 @@ class RedisStore:
 
     async def _send(self, *command: Word) -> Any:
         """Redis's own words are never passed on: an error can quote the command, and so a password or a note."""
-        connection = self._idle.pop() if self._idle else self._pool.make_connection()
+        connection = self._idle.pop() if self._idle else self._new_connection()
         try:
             if connection.is_connected and await _closed_by_redis(connection):
                 await connection.disconnect(nowait=True)
@@ -151,7 +151,7 @@ async def _closed_by_redis(connection: Connection) -> bool:
     return True
 
 
-def _parse(url: str) -> tuple[str, ConnectionPool]:
+def _parse(url: str) -> tuple[str, Callable[[], Connection]]:
     try:
         parts = urlsplit(url)
         # A "/", "?" or "#" in a password moves the rest of it, and the "@", out of the URL's authority.
@@ -163,8 +163,9 @@ def _parse(url: str) -> tuple[str, ConnectionPool]:
         pool.connection_kwargs.update(
             socket_timeout=None, socket_connect_timeout=None, retry=Retry(NoBackoff(), 0), decode_responses=False
         )
-        pool.make_connection()  # Opens no socket, and rejects an unknown option.
-        return f"{parts.scheme}://{host}:{parts.port or 6379}/{pool.connection_kwargs['db']}", pool
+        new_connection: Callable[[], Connection] = pool.make_connection
+        new_connection()  # Opens no socket, and rejects an unknown option.
+        return f"{parts.scheme}://{host}:{parts.port or 6379}/{pool.connection_kwargs['db']}", new_connection
     except (ValueError, TypeError, exceptions.RedisError):
         raise StoreError(
             "a Redis URL is redis://[user:password@]host[:port][/database][?options], with the password percent-encoded"

@@ -1,0 +1,126 @@
+import json
+
+import pytest
+
+from tests.support.stores import shared_redis, store_url
+from trimtab.cli.main import main
+
+__all__ = ["shared_redis", "store_url"]
+
+
+@pytest.fixture
+def notes(tmp_path, capsys, monkeypatch):
+    monkeypatch.setenv("TRIMTAB_STORE", f"sqlite://{tmp_path}/store.db")
+    monkeypatch.chdir(tmp_path)
+
+    def run(*words, status=0):
+        assert main(["notes", *words]) == status
+        out, run.err = capsys.readouterr()
+        return out
+
+    run.stored = lambda *words: [json.loads(line) for line in run("export", *words).splitlines()]
+    run.texts = lambda *words: sorted(note["text"] for note in run.stored(*words))
+    return run
+
+
+def test_add_search_list_and_remove(notes):
+    note_id = notes("add", "The database port is 5433. Ask ann@example.com \x1b[2J").strip()
+    assert notes.err == "masked: e-mail address\n"
+    notes("--user", "bob", "add", "Lunch is at noon.")
+    assert notes("search", "which", "ports").startswith(note_id)
+    assert "\x1b" not in notes("list") and "Lunch" not in notes("list")
+    assert "[user bob] Lunch" in notes("list", "--all")
+    notes("rm", note_id, "mistyped", status=1)
+    assert "Nothing was deleted" in notes.err
+    notes("rm", note_id)
+    assert notes.texts() == ["Lunch is at noon."]
+
+
+def test_export_round_trips_every_scope_and_field(notes, store_url, tmp_path):
+    notes("add", "team\u2028wide \ud800 中文", "--tag", "a,b", "--source", "wiki", "--created", "2024-05-06")
+    notes("add", "hers, password: x1", "--user", "ann", "--confidence", "0.25", "--key", "ann@example.com")
+    for status in ("open", "done"):
+        notes(
+            "add", "step", "--conversation", "c", "--kind", "plan", "--key", "1", "--status", status, "--evidence", "e"
+        )
+    notes("export", "backup.jsonl")
+    for _ in range(2):
+        assert notes("import", "backup.jsonl", "--store", store_url, "--team", "copy") == "imported 3 notes\n"
+    assert notes("export", "--store", store_url, "--team", "copy") == (tmp_path / "backup.jsonl").read_text()
+
+
+def test_policies_allow_contacts_and_catch_a_mistyped_team(notes, tmp_path):
+    (tmp_path / "policies").mkdir()
+    (tmp_path / "policies/sales.yaml").write_text("notes: {allow_contacts: true}")
+    notes("add", "ann@example.com", "--policies", "policies", "--team", "sales")
+    assert notes.texts("--team", "sales") == ["ann@example.com"]
+    notes("add", "x", "--policies", "policies", "--team", "slaes", status=1)
+    assert "default, sales" in notes.err
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        (b'{"text": "cut', "not valid JSON"),
+        (b'{"txt": "x"}', "did you mean 'text'"),
+        (b'{"text": "x", "text": "y"}', "twice"),
+        (b'{"text": "x", "id": "a"}', "has the id 'a' too"),
+        (b'{"text": "x", "user": ["ann"]}', "'user' must be a string"),
+        (b"[" * 100_000, "cannot be read"),
+        ('{"text": "привет"}'.encode("cp1251"), "--encoding"),
+        (b"\0\1", "binary"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_import_names_the_line_and_changes_nothing(notes, tmp_path, line, cause):
+    notes("add", "old", "--key", "k")
+    (tmp_path / "in.jsonl").write_bytes(b'{"text": "new", "key": "k", "id": "a"}\n\n' + line + b"\n")
+    notes("import", "in.jsonl", status=1)
+    assert "in.jsonl:3: " in notes.err and cause in notes.err
+    assert notes.texts() == ["old"]
+
+
+LINES = '{"text": "café one"}\n{"text": "two"}\n'
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        *(LINES.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
+        *(LINES.replace("\n", ending).encode() for ending in ("\r\n", "\r", "\n\n  ")),
+        json.dumps([{"text": "café one"}, {"text": "two"}], indent=2).encode(),
+        json.dumps({"notes": [{"text": "café one"}, {"text": "two"}]}).encode(),
+    ],
+    ids=lambda data: "",
+)
+def test_json_is_read_however_it_was_saved(notes, tmp_path, data):
+    (tmp_path / "in.jsonl").write_bytes(data)
+    notes("import", "in.jsonl")
+    assert notes.texts() == ["café one", "two"]
+
+
+def test_a_folder_is_split_by_heading_and_follows_its_files(notes, tmp_path):
+    (tmp_path / "docs/.git").mkdir(parents=True)
+    (tmp_path / "docs/.git/hidden.txt").write_text("hidden")
+    (tmp_path / "docs/logo.png").write_bytes(b"\x89PNG\0")
+    (tmp_path / "docs/rule.md").write_text("---\nkind: constraint\ntags: [no, ops]\ntitle: Rule\n---\nNever on Friday.")
+    sentences = [f"Sentence number {number} says little." for number in range(2000)]
+    guide = tmp_path / "docs/guide.md"
+    guide.write_text(f"# Guide\n{' '.join(sentences)}\n## Empty\n## Refunds\n```\n# no heading\n```\nNine days.\n")
+    notes("import", "docs")
+    assert "logo.png: skipped" in notes.err
+    texts = notes.texts()
+    assert all(sentence in "\n".join(texts) for sentence in sentences) and max(map(len, texts)) < 1600
+    assert {"Guide > Refunds\n```\n# no heading\n```\nNine days.", "Guide\nEmpty"} < set(texts)
+    (rule,) = (note for note in notes.stored() if note["kind"] == "constraint")
+    assert (rule["tags"], rule["source"]) == (["no", "ops"], "rule.md")
+    guide.write_text("Refunds take ten days.")
+    notes("import", "docs")
+    assert notes.texts() == ["Refunds take ten days.", "title: Rule\nNever on Friday."]
+
+
+def test_a_private_key_is_masked_before_a_cut_can_split_it(notes, tmp_path):
+    key = "-----BEGIN PRIVATE" + " KEY-----\n" + "MIIEowIBAAKCAQEA\n" * 200 + "-----END PRIVATE KEY-----"
+    (tmp_path / "setup.txt").write_text(f"Install this:\n{key}\nDone.")
+    notes("import", "setup.txt")
+    assert notes.texts() == ["Install this:\n[masked private key]\nDone."]

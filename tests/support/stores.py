@@ -1,0 +1,65 @@
+"""Fixtures that run one test on SQLite and on a real Redis."""
+
+import asyncio
+import time
+
+import pytest
+
+from tests.support.redis_server import RedisServer
+from trimtab.memory.store import StoreUnavailable, open_store
+
+
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def store_url(request, tmp_path):
+    if request.param == "sqlite":
+        return f"sqlite://{tmp_path}/store.db"
+    server = request.getfixturevalue("shared_redis")
+    server.command("FLUSHALL")
+    return server.url
+
+
+@pytest.fixture
+async def connect():
+    """Opens stores, and closes them after the test."""
+    opened = []
+
+    def open_one(url, **options):
+        opened.append(open_store(url, **options))
+        return opened[-1]
+
+    yield open_one
+    for store in opened:
+        await store.close()
+
+
+@pytest.fixture
+def store(store_url, connect):
+    return connect(store_url)
+
+
+async def recovered(call):
+    """The result of `call`, once the store serves it again."""
+    give_up = time.monotonic() + 30
+    while True:
+        try:
+            return await call()
+        except StoreUnavailable:
+            if time.monotonic() > give_up:
+                raise
+            await asyncio.sleep(0.02)
+
+
+def fails_without_waiting(coroutine):
+    """True if it raises StoreUnavailable before it first yields to the event loop."""
+    try:
+        coroutine.send(None)
+    except StoreUnavailable:
+        return True
+    coroutine.close()
+    return False
