@@ -50,6 +50,7 @@ class Round:
     own_calls: tuple[Call, ...] = ()
     # The turn that made `own_calls`, for `Entry.wire`. Beside client calls, it holds only our calls.
     wire: bytes = b""
+    failed: bool = False  # the upstream itself sent an error event
 
 
 class Reply(Protocol):

@@ -17,6 +17,7 @@ from trimtab.dialects.request import (
     JsonDialect,
     Piece,
     WireRequest,
+    cached_writing,
     read_message,
     read_system,
     read_tool_choice,
@@ -132,12 +133,14 @@ def _joined(origin: _Origin | None, results: list[bytes], rest: list[bytes]) -> 
         return rest[0]
     if origin and results + rest == [piece.encoded for piece in origin.pieces]:
         return origin.encoded
-    if rest:
-        members = codec.members(rest[0])
-        results = results + codec.elements(members["content"], MAX_MESSAGES + 1)
-    else:
-        members = codec.members(origin.encoded) if origin else {"role": b'"user"'}
-    return codec.join_members(members | {"content": codec.join_elements(results)})
+    shell = rest[0] if rest else origin.encoded if origin else b'{"role":"user"}'
+
+    def write() -> bytes:
+        members = codec.members(shell)
+        others = codec.elements(members["content"], MAX_MESSAGES + 1) if rest else []
+        return codec.join_members(members | {"content": codec.join_elements(results + others)})
+
+    return cached_writing((_joined, bool(rest), shell, *results), write)
 
 
 class MessagesDialect(JsonDialect):

@@ -104,6 +104,7 @@ class Splicer(ABC):
         self._round = Round(
             complete=reading.ended and not reading.failed,
             usage=reading.usage,
+            failed=reading.failed,
             text="".join(reading.texts) if self._whole or self.own_tools else "",
             client_calls=tuple(reading.client_calls),
             own_calls=tuple(reading.own_calls),

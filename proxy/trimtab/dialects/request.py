@@ -15,8 +15,8 @@ from trimtab.dialects.content import Mark, last_mark, marked, message_of, with_t
 from trimtab.dialects.toollist import ToolList, name_in
 
 MAX_MESSAGES = 100_000
-_CACHE_BYTES = 28 << 20
-_EDITS_CACHE_BYTES = 6 << 20
+_CACHE_BYTES = 24 << 20
+_EDITS_CACHE_BYTES = 10 << 20
 _PIECE_BYTES = 400
 
 
@@ -41,6 +41,17 @@ def cached_pieces(key: Hashable, key_bytes: int, make: Callable[[], tuple[Piece,
         pieces = make()
         _pieces.put(key, pieces, key_bytes + sum(_size(piece) for piece in pieces))
     return pieces
+
+
+def cached_writing(key: tuple[Hashable, ...], write: Callable[[], bytes]) -> bytes:
+    """An edit is repeated on every later request of its conversation. `key` holds all that it is made from."""
+    written = _edits.get(key)
+    if written is None:
+        written = write()
+        _edits.put(
+            key, written, len(written) + sum(sys.getsizeof(part) for part in key if isinstance(part, str | bytes))
+        )
+    return written
 
 
 def read_message(reader: Reader, encoded: bytes) -> tuple[Piece, ...]:
@@ -228,22 +239,17 @@ class WireRequest(ChatRequest):
         return written
 
     def _after_hidden(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
-        cache_key = (type(self), encoded, *hidden_turns)
-        if (written := _edits.get(cache_key)) is None:
-            written = self.without_repeats(encoded, hidden_turns)
-            _edits.put(cache_key, written, len(encoded) + len(written) + sum(map(len, hidden_turns)))
-        return written
+        key = (type(self), encoded, *hidden_turns)
+        return cached_writing(key, lambda: self.without_repeats(encoded, hidden_turns))
 
     def _edit(self, piece: Piece, text: str) -> bytes:
-        cache_key = (type(self), piece.encoded, text)
-        if written := _edits.get(cache_key):
-            return written
-        wire = codec.loads(piece.encoded)
-        if not (key := self.content_key(wire)):
-            return piece.encoded
-        written = codec.dumps(wire | {key: with_text(wire.get(key), piece.message.text, text, self.text_type)})
-        _edits.put(cache_key, written, len(piece.encoded) + sys.getsizeof(text) + len(written))
-        return written
+        def write() -> bytes:
+            wire = codec.loads(piece.encoded)
+            if not (key := self.content_key(wire)):
+                return piece.encoded
+            return codec.dumps(wire | {key: with_text(wire.get(key), piece.message.text, text, self.text_type)})
+
+        return cached_writing((type(self), piece.encoded, text), write)
 
     def _move_marks(self, entries: Sequence[Entry], written: list[bytes]) -> None:
         """A dropped message's mark goes to the last entry before the gap, so it closes the same part of the prompt."""
