@@ -69,7 +69,7 @@ def parts_of(conversation: Conversation, start: int, end: int) -> list[Part]:
             turn, unanswered = message, list(message.calls)
             parts.append(Part(index, Kind.TURN))
         elif message.role is Role.RESULT:
-            parts.append(Part(index, Kind.RESULT, _take_call(unanswered, message.call_id)))
+            parts.append(Part(index, Kind.RESULT, take_call(unanswered, message.call_id)))
         elif start == 0:
             parts.append(Part(index, Kind.TASK))
         elif turn and parts[-1].kind is Kind.TURN and _is_observation(conversation, turn, message):
@@ -89,7 +89,7 @@ def request_in(conversation: Conversation, parts: Sequence[Part]) -> str:
     return "\n".join(filter(None, said))
 
 
-def _take_call(unanswered: list[Call], call_id: str) -> Call | None:
+def take_call(unanswered: list[Call], call_id: str) -> Call | None:
     if not unanswered:
         return None
     return unanswered.pop(next((place for place, call in enumerate(unanswered) if call.id == call_id), 0))

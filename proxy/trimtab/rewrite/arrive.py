@@ -14,8 +14,8 @@ from trimtab.rewrite.marks import ref_of
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState, Form, Slot
 
-POINTER_REACH_SLOTS = 80
-POINTER_TARGETS = 3
+POINTER_REACH_SLOTS = 300
+POINTER_TARGETS = 32
 
 
 def call_key(call: Call) -> int:

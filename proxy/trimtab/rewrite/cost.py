@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from trimtab.conversation.steps import Kind
 from trimtab.rewrite.habits import steps_left
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
@@ -54,3 +55,19 @@ def shared_tokens(before: FoldState, after: FoldState) -> int:
 def bill(tokens: int, cached: int, settings: Settings) -> float:
     cached = min(cached, tokens)
     return cached * settings.read_price + (tokens - cached) * settings.write_price
+
+
+def bills_of(before: FoldState, after: FoldState, settings: Settings, lost_cache: bool) -> tuple[float, float]:
+    """The newest step's prompt bill going direct, and through us."""
+    if after.step:
+        cached_direct, cached = before.received, 0 if lost_cache else shared_tokens(before, after)
+    elif after.habits.runs:
+        # A known agent's tools and system prompt are cached from its last run, unless we chose other tools this time.
+        system = sum(slot.tokens for slot in after.slots if slot.kind is Kind.SYSTEM)
+        cached_direct = after.received - sum(slot.original.tokens for slot in after.slots) + system
+        learned = {name for name, _ in after.habits.tools}
+        steady = not after.pruned or all(offer.source is None or offer.tool.name in learned for offer in after.offers)
+        cached = after.tool_tokens + system if steady else 0
+    else:
+        cached_direct = cached = 0
+    return bill(after.received, cached_direct, settings), bill(after.tokens, cached, settings)

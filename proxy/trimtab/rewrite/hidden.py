@@ -4,6 +4,7 @@ from trimtab.conversation.model import Call, Conversation, Entry, Message, Role
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite.choices import HiddenTurn, OwnCall
 from trimtab.rewrite.marks import resolve
+from trimtab.rewrite.own_tools import job_of
 from trimtab.rewrite.prune import find_tools
 from trimtab.rewrite.recall import arguments_of, recall, ref_in
 from trimtab.rewrite.settings import Settings
@@ -35,6 +36,6 @@ def _answer(state: FoldState, call: OwnCall, room: int, conversation: Conversati
     if call.answer is not None:
         return call.answer
     arguments = arguments_of(call.arguments)
-    if dict(state.own).get(call.name) == "find_tools":
+    if job_of(call.name) == "find_tools":
         return find_tools(state, str(arguments.get("query", "")), conversation, settings)
     return recall(arguments, conversation.messages[: state.end], room)

@@ -1,5 +1,6 @@
 """One request's way through the fold, resumed from the state that an earlier request left in the cache."""
 
+from bisect import bisect_right
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -37,6 +38,9 @@ class History:
 
     def end_of(self, step: int) -> int:
         return self._ends[step]
+
+    def step_of(self, index: int) -> int:
+        return bisect_right(self._ends, index)
 
     def request_at(self, step: int) -> str:
         start = self._ends[step - 1] if step else 0

@@ -44,9 +44,26 @@ _TOOLS = {
 _READERS = ("recall", "ask")
 
 
+def own_names(conversation: Conversation, settings: Settings) -> frozenset[str]:
+    """Every name that our tools may take in this conversation."""
+    return frozenset(_name_of(job, conversation) for job in _TOOLS if settings.may_offer(job, conversation))
+
+
+def job_of(name: str) -> str:
+    return name.removeprefix("context_").rstrip("_")
+
+
+def _name_of(job: str, conversation: Conversation) -> str:
+    """A client's tool keeps its name, and ours steps aside."""
+    name, taken = f"context_{job}", {tool.name for tool in conversation.toolset.tools}
+    while name in taken:
+        name += "_"
+    return name
+
+
 def offer_from_the_start(state: FoldState, conversation: Conversation, settings: Settings) -> None:
     """Joining later would break the whole cache, so an agent whose runs usually need cuts has them at once."""
-    jobs = ["remember"] if settings.policy.notes.enabled else []
+    jobs = ["remember"]
     if usually_cut(state.habits) or state.pruned:
         jobs += _READERS
     join(state, jobs, conversation, settings, "tools")
@@ -66,13 +83,11 @@ def join(
     state: FoldState, jobs: list[str], conversation: Conversation, settings: Settings, cause: str, hint: str = ""
 ) -> None:
     for job in _missing(state, jobs, conversation, settings):
-        name, taken = f"context_{job}", {tool.name for tool in conversation.toolset.tools}
-        while name in taken:
-            name += "_"
+        name = _name_of(job, conversation)
         description, parameters = _TOOLS[job]
         tool = Tool(name, description + hint, parameters)
         state.set_offers((*state.offers, Offer(tool)), cause)
-        state.own += ((name, job),)
+        state.own += (job,)
         state.record("own_tools", name, "offered from here on", -tool.tokens)
 
 
@@ -86,6 +101,5 @@ def withdraw_own_tools(state: FoldState, conversation: Conversation) -> None:
 
 
 def _missing(state: FoldState, jobs: list[str], conversation: Conversation, settings: Settings) -> list[str]:
-    offered = {job for _, job in state.own}
-    missing = [job for job in jobs if job not in offered and settings.may_offer(job, conversation)]
+    missing = [job for job in jobs if job not in state.own and settings.may_offer(job, conversation)]
     return missing if len(state.offers) > MAX_TOOLS else missing[: MAX_TOOLS - len(state.offers)]

@@ -24,6 +24,10 @@ _FINISHING = re.compile(
 )
 
 
+def is_finishing(name: str) -> bool:
+    return _FINISHING.fullmatch(name) is not None
+
+
 def open_tools(state: FoldState, request: str, conversation: Conversation, settings: Settings) -> None:
     catalogue, policy = _catalogue(conversation, settings), settings.policy.tools
     state.set_offers(catalogue.offers, "tools")
@@ -119,7 +123,7 @@ def _essential(state: FoldState, catalogue: Catalogue, settings: Settings) -> li
     return [
         place
         for place, tool in tools
-        if tool.fixed or tool.name in state.called or matches(tool.name, always) or _FINISHING.fullmatch(tool.name)
+        if tool.fixed or tool.name in state.called or matches(tool.name, always) or is_finishing(tool.name)
     ]
 
 

@@ -7,10 +7,12 @@ from typing import Any
 
 from trimtab.conversation.model import Message
 from trimtab.conversation.tokens import head_within
-from trimtab.rewrite.marks import ref_of, resolve
+from trimtab.rewrite.block import fair_share
+from trimtab.rewrite.marks import CUT_MARK_TOKENS, middle_cut, ref_of, resolve
 
 MATCH_CHARS = 400
 HINT_TOKENS = 40
+HEADING_TOKENS = 10
 UNKNOWN_REF = "Error: nothing in this conversation has that ref. Copy the ID from a ref=ID mark."
 _NUMBER = re.compile(r"\d{1,9}")
 
@@ -34,14 +36,19 @@ def text_behind(ref: str, messages: Sequence[Message]) -> str | None:
     return transcript(messages, span) if "-" in ref else messages[span.start].text
 
 
-def transcript(messages: Sequence[Message], span: range) -> str:
+def transcript(messages: Sequence[Message], span: range, tokens_each: int | None = None) -> str:
     lines = []
     for index in span:
-        message = messages[index]
-        lines.append(f"## {message.role} ref={ref_of(messages, index)}")
-        lines += [message.text] if message.text else []
-        lines += [f"{call.name}({call.arguments})" for call in message.calls]
+        message, ref = messages[index], ref_of(messages, index)
+        text = "\n".join(filter(None, [message.text, *(f"{call.name}({call.arguments})" for call in message.calls)]))
+        lines += [f"## {message.role} ref={ref}", text if tokens_each is None else middle_cut(text, tokens_each, ref)]
     return "\n".join(lines)
+
+
+def abridged_transcript(messages: Sequence[Message], span: range, tokens: int) -> str:
+    """The longest messages lose their middles, until the whole is about `tokens`."""
+    each = fair_share([messages[index].tokens for index in span], tokens - HEADING_TOKENS * len(span))
+    return transcript(messages, span, max(each, 2 * CUT_MARK_TOKENS))
 
 
 def recall(arguments: Mapping[str, Any], messages: Sequence[Message], tokens: int) -> str:

@@ -31,4 +31,6 @@ class Settings:
 
     def may_offer(self, own_tool: str, conversation: Conversation) -> bool:
         answerable = self.can_answer and conversation.choices == 1 and bool(conversation.toolset.tools)
-        return answerable and own_tool in self.policy.own_tools
+        return (
+            answerable and own_tool in self.policy.own_tools and (own_tool != "remember" or self.policy.notes.enabled)
+        )

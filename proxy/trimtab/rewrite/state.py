@@ -97,7 +97,7 @@ class FoldState:
     habits: Habits = field(default_factory=Habits)
     block: Block = field(default_factory=Block)
     called: frozenset[str] = frozenset()
-    own: tuple[tuple[str, str], ...] = ()  # our offered tools: the name on the wire, and the job
+    own: tuple[str, ...] = ()  # the jobs of our offered tools
     pruned: bool = False
     has_cut: bool = False
     cleared_calls: set[int] = field(default_factory=set)

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trimtab.conversation.episodes import TraceStep, looks_failed
 from trimtab.conversation.model import Conversation, Entry, Message, Role
 from trimtab.conversation.steps import Kind
+from trimtab.conversation.stretches import trace_step
 from trimtab.conversation.tokens import count_tokens, head_within
 from trimtab.rewrite.block import Block, Quote, fit_quotes
 from trimtab.rewrite.clear import mend_pointers
@@ -160,18 +160,12 @@ def _absorbed(block: Block, leaving: Sequence[Slot], conversation: Conversation,
         instructions_dropped=block.instructions_dropped + len(instructions) - len(remembered),
         kept_results=tuple(kept.values())[-64:],
         todo=todos[-1] if todos else block.todo,
-        episode=block.episode.extended([trace_step(slot) for slot in results]),
+        episode=block.episode.extended([trace_step(s.call, s.compacted, s.original.failed) for s in results]),
         findings=tuple(
             findings if len(findings) <= FINDINGS else findings[: FINDINGS // 3] + findings[-FINDINGS * 2 // 3 :]
         ),
         remark=_quote(remarks[-1], _shortened(remarks[-1].body.strip(), REMARK_TOKENS)) if remarks else block.remark,
     )
-
-
-def trace_step(slot: Slot) -> TraceStep:
-    name, arguments = (slot.call.name, slot.call.arguments) if slot.call else ("", "")
-    failed = slot.original.failed or looks_failed(slot.compacted)
-    return TraceStep(name or "action", arguments if name else "", slot.compacted, not failed)
 
 
 def _finding(slot: Slot) -> Quote | None:

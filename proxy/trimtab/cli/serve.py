@@ -1,0 +1,194 @@
+"""trimtab serve"""
+
+import argparse
+import asyncio
+import gc
+import os
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack
+
+import msgspec
+import uvicorn
+from uvicorn.supervisors import Multiprocess
+
+from trimtab import __version__
+from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream
+from trimtab.conversation.tokens import vocabulary
+from trimtab.memory.store import StoreError, StoreUnavailable, open_store
+from trimtab.policy.folder import PolicyFolder
+from trimtab.policy.problems import PolicyError
+from trimtab.policy.teams import Teams
+from trimtab.server.app import App
+from trimtab.server.config import Config
+from trimtab.server.door import is_loopback
+from trimtab.server.logs import configure_logging, logger
+from trimtab.upstream.client import Upstream
+from trimtab.upstream.models import ModelServer
+
+_HANDOVER = "_TRIMTAB_WORKER_SETUP"
+# A thread that counts a huge history hands the interpreter back this often, so that small requests barely wait.
+_SWITCH_SECONDS = 0.0002
+_GREETING_SECONDS = 1.0
+_KINDS = {"ollama": "Ollama", "llamacpp": "llama-server", "vllm": "vLLM", "other": "an API"}
+
+
+class _Setup(msgspec.Struct):
+    config: Config
+    json_logs: bool
+    log_level: str
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_upstream(parser)
+    add_flag(parser, "--host", "127.0.0.1", "the address to listen on (default: 127.0.0.1)")
+    add_flag(parser, "--port", 11435, "the port to listen on (default: 11435)", type=_port)
+    add_policies(parser)
+    add_store(parser)
+    add_flag(parser, "--workers", 1, "how many processes serve (default: 1)", type=_positive, metavar="N")
+    seconds = {"type": _seconds, "metavar": "SECONDS"}
+    add_flag(parser, "--read-timeout", 3600, "the upstream's longest silence (default: 3600)", **seconds)
+    add_flag(parser, "--drain-seconds", 60, "how long SIGTERM lets streams finish (default: 60)", **seconds)
+    add_flag(parser, "--allow-hosts", "", "more Host names to admit on loopback, with commas", metavar="GLOBS")
+    add_flag(parser, "--allow-origins", "", "more browser origins to admit, with commas", metavar="GLOBS")
+    add_flag(parser, "--log-format", "text", "text (the default) or json", choices=("text", "json"))
+    add_flag(parser, "--log-level", "info", "the least that is logged", choices=("debug", "info", "warning", "error"))
+
+
+def run(arguments: argparse.Namespace) -> int:
+    with ExitStack() as stack:
+        shared = stack.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-")) if arguments.workers > 1 else None
+        config = Config(
+            upstream=arguments.upstream,
+            host=arguments.host,
+            policies=arguments.policies and str(arguments.policies),
+            store=arguments.store,
+            read_timeout=arguments.read_timeout,
+            allow_hosts=_words(arguments.allow_hosts),
+            allow_origins=_words(arguments.allow_origins),
+            metrics_dir=shared,
+        )
+        setup = _Setup(config, arguments.log_format == "json", arguments.log_level)
+        configure_logging(setup.json_logs, setup.log_level)
+        greeting = asyncio.run(_preflight(config, arguments.port))
+        listener = stack.enter_context(_bound(arguments.host, arguments.port))
+        for line in greeting:
+            logger.info("%s", line)
+        # Workers are spawned, not forked, and uvicorn hands a factory no arguments.
+        os.environ[_HANDOVER] = msgspec.json.encode(setup).decode()
+        if shared:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
+        return _serve(listener, arguments.workers, arguments.drain_seconds)
+
+
+def worker_app() -> App:
+    setup = msgspec.json.decode(os.environ[_HANDOVER], type=_Setup)
+    configure_logging(setup.json_logs, setup.log_level)
+    app = App(setup.config)
+    vocabulary()
+    sys.setswitchinterval(_SWITCH_SECONDS)
+    gc.freeze()
+    return app
+
+
+def _serve(listener: socket.socket, workers: int, drain_seconds: float) -> int:
+    config = uvicorn.Config(
+        f"{__name__}:{worker_app.__name__}",
+        factory=True,
+        workers=workers,
+        lifespan="on",
+        ws="none",
+        log_config=None,
+        access_log=False,
+        proxy_headers=False,
+        # The upstream's own Server and Date pass through.
+        server_header=False,
+        date_header=False,
+        timeout_keep_alive=75,
+        timeout_graceful_shutdown=round(drain_seconds),
+    )
+    if workers > 1:
+        Multiprocess(config, sockets=[listener]).run()
+        return 0
+    server = uvicorn.Server(config)
+    server.run([listener])
+    return 0 if server.started else 1
+
+
+async def _preflight(config: Config, port: int) -> list[str]:
+    """Refuses a set-up that can never work, and words the greeting. What is only down may come up later."""
+    try:
+        teams = PolicyFolder(config.policy_folder).teams
+        upstream, store = Upstream(config.upstream), open_store(config.store)
+    except (PolicyError, StoreError, ValueError) as error:
+        raise CommandError(str(error)) from None
+    try:
+        await store.check()
+    except StoreError as error:
+        raise CommandError(str(error)) from None
+    except StoreUnavailable:
+        pass  # each worker says so
+    finally:
+        await store.close()
+    try:
+        kind = await asyncio.wait_for(ModelServer(upstream).kind(), _GREETING_SECONDS)
+    except TimeoutError:
+        kind = None
+    finally:
+        await upstream.close()
+    _warn_if_open(config, teams)
+    host = (
+        "127.0.0.1" if config.host in ("0.0.0.0", "::") else f"[{config.host}]" if ":" in config.host else config.host
+    )
+    state = f"answers ({_KINDS[kind]})" if kind else "does not answer yet: start it, or give --upstream URL"
+    return [
+        f"trimtab {__version__}: point OpenAI clients at http://{host}:{port}/v1, and others at http://{host}:{port}",
+        f"upstream {upstream.address} {state}",
+        f"store {store.address}; teams: {', '.join(teams.names)}",
+    ]
+
+
+def _warn_if_open(config: Config, teams: Teams) -> None:
+    keyless = [name for name in teams.names if (team := teams.get(name)) and not team.policy.api_keys_sha256]
+    if keyless and not is_loopback(config.host):
+        logger.warning(
+            "serving beyond loopback with the notes routes open: anyone who can connect may read and write the notes "
+            "of %s. Set api_keys_sha256 in their policies",
+            ", ".join(keyless),
+        )
+
+
+def _bound(host: str, port: int) -> socket.socket:
+    """Bound but not listening: connections are refused until a worker is ready for them."""
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP)
+    try:
+        listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise CommandError(f"cannot listen on {host}:{port}: {error.strerror}. Try another --port or --host") from None
+    listener.set_inheritable(True)
+    return listener
+
+
+def _words(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def _port(text: str) -> int:
+    if not text.isdecimal() or not 0 < int(text) < 65536:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a port from 1 to 65535")
+    return int(text)
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or not int(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number above 0")
+    return int(text)
+
+
+def _seconds(text: str) -> float:
+    if not text.replace(".", "", 1).isdecimal() or not float(text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a number of seconds above 0")
+    return float(text)

@@ -1,0 +1,57 @@
+"""Choices that a history alone cannot give again, kept so that every replica folds it to the same bytes.
+
+Many conversations open alike, so a request's own choice is only a draft, under the key of its newest step. The next
+request adopts it and pins it under its own, longer key, where the first writer wins.
+"""
+
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import msgspec
+
+from trimtab.memory.store import Store
+from trimtab.rewrite.choices import Choice
+
+StepKey = Callable[[int], str]
+
+_decoder = msgspec.msgpack.Decoder(Choice)
+
+
+class Found(NamedTuple):
+    choice: Choice
+    pinned: bool
+
+
+async def read_choices(store: Store, key: StepKey, steps: range) -> dict[int, Found]:
+    if not steps:
+        return {}
+    values = await store.read([name for step in steps for name in (_pin_key(key, step), _draft_key(key, step))])
+    found = {}
+    for step, pin, draft in zip(steps, values[::2], values[1::2], strict=True):
+        if (choice := _decoded(pin or draft)) is not None:
+            found[step] = Found(choice, pin is not None)
+    return found
+
+
+async def write_choices(
+    store: Store, key: StepKey, newest: int, draft: Choice, adopted: Mapping[int, Choice], also: Mapping[str, bytes]
+) -> bool:
+    """Says whether every adopted choice won. `also`: other drafts, which share the round trip."""
+    pins = {_pin_key(key, step): msgspec.msgpack.encode(choice) for step, choice in adopted.items()}
+    stored = await store.write({_draft_key(key, newest): msgspec.msgpack.encode(draft), **also}, pins)
+    return all(stored.get(name, value) == value for name, value in pins.items())
+
+
+def _pin_key(key: StepKey, step: int) -> str:
+    return f"pin:{key(step + 1)}"
+
+
+def _draft_key(key: StepKey, step: int) -> str:
+    return f"draft:{key(step)}"
+
+
+def _decoded(value: bytes | None) -> Choice | None:
+    try:
+        return None if value is None else _decoder.decode(value)
+    except (msgspec.DecodeError, UnicodeError):
+        return None

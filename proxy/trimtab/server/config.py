@@ -1,0 +1,20 @@
+"""How one proxy is set up."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+
+class Config(Struct, frozen=True, kw_only=True):
+    upstream: str
+    host: str = "127.0.0.1"
+    policies: str | None = None
+    store: str | None = None
+    read_timeout: float = 3600
+    allow_hosts: tuple[str, ...] = ()
+    allow_origins: tuple[str, ...] = ()
+    metrics_dir: str | None = None  # shared by the workers, if there are several
+
+    @property
+    def policy_folder(self) -> Path | None:
+        return Path(self.policies) if self.policies else None

@@ -1,0 +1,147 @@
+"""The routes under /api/context."""
+
+import asyncio
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import msgspec
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route
+
+from trimtab.conversation.episodes import Episode
+from trimtab.conversation.layers import LAYERS
+from trimtab.dialects import codec
+from trimtab.dialects.base import ProxyError
+from trimtab.memory.notes import Draft, NoteError, Scope, parse_draft, parse_kind
+from trimtab.memory.store import StoreUnavailable
+from trimtab.server.caller import Caller
+from trimtab.server.exchange import MAX_BODY_BYTES, Exchange
+from trimtab.server.inspection import inspect_request
+from trimtab.server.latest import read_latest
+from trimtab.server.services import Services
+from trimtab.server.traces import parse_trace
+
+PREFIX = "/api/context"
+MAX_NOTE_BODY_BYTES = 1 << 20
+SEARCH_RESULTS = 20
+
+Answer = tuple[int, Mapping[str, Any]]
+
+
+class ContextRoutes:
+    def __init__(self, services: Services) -> None:
+        self._services, self._notebook = services, services.notebook
+
+    def routes(self) -> list[Route]:
+        table = [
+            ("POST", "/inspect", self._inspect),
+            ("GET", "/budget", self._budget),
+            ("GET", "/summary", self._summary),
+            ("POST", "/trace/compress", self._compress),
+            ("POST", "/notes", self._add_note),
+            ("GET", "/notes", self._list_notes),
+            ("DELETE", "/notes/{id}", self._delete_note),
+        ]
+        return [Route(PREFIX + path, _endpoint(handler), methods=[method]) for method, path, handler in table]
+
+    async def _inspect(self, request: Request, caller: Caller) -> Answer:
+        body = await _body(request, MAX_BODY_BYTES)
+        return 200, await inspect_request(self._services, caller, body, request.query_params.get("dialect", ""))
+
+    async def _budget(self, request: Request, caller: Caller) -> Answer:
+        latest, policy = await read_latest(self._services.store, caller.team.name), caller.team.policy
+        configured = [size for size in (policy.budget.max_tokens, policy.guard.window) if isinstance(size, int)]
+        most, used = (latest.max_tokens, latest.used_tokens) if latest else (min(configured, default=None), 0)
+        return 200, {
+            "max_tokens": most,
+            "used_tokens": used,
+            "remaining_tokens": None if most is None else max(most - used, 0),
+            "layers": latest.layers if latest else dict.fromkeys(LAYERS, 0),
+        }
+
+    async def _summary(self, request: Request, caller: Caller) -> Answer:
+        scope = _scope(caller)
+        latest, given = await read_latest(self._services.store, caller.team.name), None
+        if latest:
+            # The latest request may be another user's, so its notes are shown only to those who can see them anyway.
+            visible = await self._notebook.list(scope) if latest.note_ids else []
+            given = {
+                "used_tokens": latest.used_tokens,
+                "layers": latest.layers,
+                "folded_steps": latest.folded_steps,
+                "notes": [note.as_json() for note in visible if note.id in latest.note_ids],
+            }
+        return 200, {"team": caller.team.name, "memory": await self._notebook.summary(scope), "latest": given}
+
+    async def _compress(self, request: Request, caller: Caller) -> Answer:
+        data = await _json(request, MAX_BODY_BYTES)
+        episode = await asyncio.to_thread(lambda: Episode().extended(parse_trace(data)))
+        contacts = caller.team.policy.notes.allow_contacts
+        draft, note, masked = Draft(episode.render(), kind="episode", source="trace"), None, tuple[str, ...]()
+        if not _is_shadow(caller):
+            saved = await self._notebook.add(_scope(caller, data), draft, allow_contacts=contacts)
+            note, masked = saved.note, saved.masked
+        stored = {"id": note.id, "text": note.text} if note else {"id": None, "text": draft.text}
+        return 200, {**episode.as_json(), **stored, "kind": "episode", "masked": masked}
+
+    async def _add_note(self, request: Request, caller: Caller) -> Answer:
+        data = await _json(request, MAX_NOTE_BODY_BYTES)
+        contacts = caller.team.policy.notes.allow_contacts
+        saved = await self._notebook.add(_scope(caller, data), parse_draft(data), allow_contacts=contacts)
+        return 201, {**saved.note.as_json(), "masked": saved.masked}
+
+    async def _list_notes(self, request: Request, caller: Caller) -> Answer:
+        scope, query = _scope(caller), request.query_params
+        kind = parse_kind(query["kind"]) if query.get("kind") else None
+        words = query.get("q")
+        notes = await (self._notebook.search(scope, words, SEARCH_RESULTS) if words else self._notebook.list(scope))
+        return 200, {"notes": await asyncio.to_thread(lambda: [n.as_json() for n in notes if kind in (None, n.kind)])}
+
+    async def _delete_note(self, request: Request, caller: Caller) -> Answer:
+        if not await self._notebook.delete(_scope(caller), request.path_params["id"]):
+            raise ProxyError(
+                404, "note_not_found", "No note that this team, user and conversation can see has that id."
+            )
+        return 200, {"deleted": request.path_params["id"]}
+
+
+def _endpoint(handler: Callable[[Request, Caller], Awaitable[Answer]]) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        try:
+            status, answer = await handler(request, request.scope["trimtab.caller"])
+        except NoteError as error:
+            raise ProxyError(error.status, "invalid_note", error.message) from None
+        except StoreUnavailable as error:
+            raise ProxyError(503, "store_unavailable", f"The store cannot be used now: {error}") from None
+        members = {
+            name: bytes(value) if isinstance(value, msgspec.Raw) else codec.dumps(value)
+            for name, value in answer.items()
+        }
+        return Response(codec.join_members(members), status, media_type="application/json")
+
+    return endpoint
+
+
+async def _body(request: Request, limit: int) -> bytes:
+    exchange: Exchange = request.scope["trimtab.exchange"]
+    return (await exchange.body(limit))[1]
+
+
+async def _json(request: Request, limit: int) -> dict[str, Any]:
+    data = await asyncio.to_thread(codec.object_in, await _body(request, limit))
+    if data is None:
+        raise ProxyError(400, "invalid_request", "The body must be one JSON object.")
+    plain: dict[str, Any] = codec.plain(data)
+    return plain
+
+
+def _scope(caller: Caller, body: Mapping[str, Any] | None = None) -> Scope:
+    named = (body or {}).get("user")
+    if named is not None and not isinstance(named, str):
+        raise ProxyError(400, "invalid_request", "`user` must be a string.")
+    return Scope(caller.team.name, caller.user or named or "", caller.conversation)
+
+
+def _is_shadow(caller: Caller) -> bool:
+    return caller.asks_for_shadow and caller.team.policy.allow_shadow_header

@@ -1,0 +1,165 @@
+"""Gathers what the fold takes from outside a request, runs it, and pins what was chosen."""
+
+from collections.abc import Mapping
+from functools import lru_cache
+
+from msgspec import structs
+
+from trimtab.conversation.model import digest_of
+from trimtab.memory.pins import Found, read_choices, write_choices
+from trimtab.memory.sensitive import mask
+from trimtab.policy.schema import Policy
+from trimtab.rewrite.choices import Choice, Habits, HiddenTurn
+from trimtab.rewrite.habits import agent_of, habits_from
+from trimtab.rewrite.history import Checkpoint, History
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.state import FoldState
+from trimtab.server import recollection
+from trimtab.server.job import Job, computed
+from trimtab.server.summaries import summary_of
+
+HEAVY_CHARS = 24_000
+HEAVY_SLOTS = 1500
+
+
+class Decider:
+    def __init__(self, job: Job, history: History) -> None:
+        self._job, self.history = job, history
+        self.choice = Choice()
+        self.lost_cache = False  # a deleted note was taken out of earlier steps
+        self._adopted: dict[int, Choice] = {}
+        self._first_sight = False  # no earlier request of this history is known
+        self._summaries: dict[int, str] = {}
+
+    @classmethod
+    async def open(cls, job: Job, settings: Settings, window: int | None, heavy: bool) -> "Decider":
+        def walk() -> History:
+            labels = (job.caller.team.name, job.user, job.caller.conversation, job.request.model, job.dialect.name)
+            terms = repr((window, settings.local, settings.can_answer, conversation.choices, job.record.shadow))
+            seed = digest_of(*labels, terms, _fingerprint(job.policy), conversation.toolset.digest)
+            return History(conversation, settings, seed.hex(), job.services.checkpoints)
+
+        conversation = job.request.conversation
+        return cls(job, await computed(walk, heavy))
+
+    async def settle(self, limit: int | None) -> None:
+        """Brings the fold to where the previous request left it, and makes this request's own choice."""
+        job, history = self._job, self.history
+        start, checkpoint, found = await self._resume()
+        choices = {step: known.choice for step, known in found.items()}
+        unknown = [step for step in range(start + 1, history.newest) if step not in found]
+        self._first_sight = history.newest - 1 in unknown
+        choices |= dict.fromkeys(unknown, Choice(limit))
+        habits = await self._habits() if 0 in unknown or not history.newest else None
+        if 0 in unknown:
+            choices[0] = Choice(limit, habits=habits)
+        request = history.request_at(history.newest)
+        asked = None if request else next((step for step in reversed(unknown) if history.request_at(step)), None)
+        if asked is not None and self._first_sight:
+            notes = await recollection.notes_for(job, history, history.request_at(asked), FoldState(), limit)
+            choices[asked] = structs.replace(choices[asked], notes=notes)
+        self._adopted = {step: choice for step, choice in choices.items() if not (step in found and found[step].pinned)}
+        await computed(lambda: history.settle(checkpoint, choices), self._is_heavy(start, history.newest - 1))
+        self.choice = Choice(
+            limit,
+            tuple(sorted(history.conversation.chosen_tools)),
+            None if history.newest else habits,
+            await recollection.notes_for(job, history, request, history.settled, limit) if request else (),
+        )
+
+    async def decide(self, limit: int | None) -> FoldState:
+        """Once a turn is hidden, what came before it has been sent, and `limit` applies from that turn on."""
+        if hidden := self.choice.hidden:
+            self.choice = structs.replace(self.choice, hidden=(*hidden[:-1], structs.replace(hidden[-1], limit=limit)))
+            return await self._fold(heavy=True)
+        self.choice = structs.replace(self.choice, limit=limit, summary="", task_state=None)
+        state = await self._fold(self._is_heavy(self.history.newest - 1, self.history.newest))
+        if state.block.steps and (state.report.folded or self._first_sight):
+            task_state = await recollection.task_state(self._job, self.history, state)
+            summary = await self._summary(state, limit)
+            if summary or task_state is not None:
+                self.choice = structs.replace(self.choice, summary=summary, task_state=task_state)
+                state = await self._fold(heavy=True)
+        return state
+
+    def hide(self, turn: HiddenTurn) -> None:
+        self.choice = structs.replace(self.choice, hidden=(*self.choice.hidden, turn))
+
+    async def keep(self, state: FoldState, also: Mapping[str, bytes]) -> bool:
+        """Stores this request's choices. False if another request had settled an earlier step otherwise."""
+        job, history, won = self._job, self.history, True
+        history.keep(self.choice, state)
+        if not job.dry:
+            with job.failing_open("pins"):
+                draft = structs.replace(self.choice, hidden=tuple(filter(self._is_safe_to_store, self.choice.hidden)))
+                won = await write_choices(job.services.store, history.key, history.newest, draft, self._adopted, also)
+                self._adopted = {}
+        return won
+
+    async def _resume(self) -> tuple[int, Checkpoint | None, dict[int, Found]]:
+        """The latest cached state that the store agrees with, and the choices from its step on."""
+        job, history = self._job, self.history
+        step, found, gone = history.newest, dict[int, Found](), frozenset[str]()
+        while True:
+            until = step
+            step, checkpoint = (-1, None) if gone else history.checkpoint_before(step)
+            with job.failing_open("pins"):
+                found |= await read_choices(job.services.store, history.key, range(max(step, 0), until))
+            shown = {note.id for note in checkpoint.state.notes} if checkpoint else set()
+            gone |= await recollection.withdrawn(job, shown, [known.choice for known in found.values()])
+            if gone:
+                found = {
+                    at: Found(recollection.without(known.choice, gone), known.pinned) for at, known in found.items()
+                }
+            if checkpoint is None:
+                return step, None, found
+            if shown & gone:
+                self.lost_cache = True
+            elif found.setdefault(step, Found(checkpoint.choice, pinned=False)).choice == checkpoint.choice:
+                return step, checkpoint, found
+
+    async def _habits(self) -> Habits:
+        with self._job.failing_open("habits"):
+            return habits_from(await self._job.services.store.counters(agent_key(self._job)))
+        return Habits()
+
+    async def _summary(self, state: FoldState, limit: int | None) -> str:
+        end = state.block.span.stop
+        if self._job.policy.history.summary != "model" or self._job.dry or end <= state.block.summarised_until:
+            return ""
+        if end not in self._summaries:
+            self._summaries[end] = await summary_of(self._job, self.history, state.block, limit)
+        return self._summaries[end]
+
+    async def _fold(self, heavy: bool) -> FoldState:
+        state = await computed(lambda: self.history.decide(self.choice), heavy)
+        while self.history.failures:
+            self._job.failed(*self.history.failures.pop())
+        return state
+
+    def _is_heavy(self, after: int, until: int) -> bool:
+        history, conversation = self.history, self.history.conversation
+        if until <= after:
+            return False
+        new = conversation.messages[history.end_of(after) if after >= 0 else 0 : history.end_of(until)]
+        chars = sum(len(message.text) + 200 + sum(len(call.arguments) for call in message.calls) for message in new)
+        chars += 0 if after >= 0 else 500 * len(conversation.toolset.tools)
+        return chars > HEAVY_CHARS or len(history.settled.slots) > HEAVY_SLOTS
+
+    def _is_safe_to_store(self, turn: HiddenTurn) -> bool:
+        """A hidden turn ends the prompt, so leaving one out of later requests costs no cache."""
+        said = [turn.text, turn.wire.decode(errors="replace"), *(f"{c.arguments}\n{c.answer}" for c in turn.calls)]
+        text = "\n".join(said).replace('\\"', '"').replace("\\n", "\n")
+        return not mask(text, allow_contacts=self._job.policy.notes.allow_contacts)[1]
+
+
+def agent_key(job: Job) -> str:
+    return f"agent:{digest_of(job.caller.team.name, agent_of(job.request.conversation)).hex()}"
+
+
+@lru_cache(maxsize=256)
+def _fingerprint(policy: Policy) -> str:
+    """Of the keys that shape a prompt: changing a team's API keys must not cost its conversations their pins."""
+    return repr(
+        (policy.cache, policy.budget, policy.tools, policy.results, policy.history, policy.guard, policy.own_tools)
+    )

@@ -1,0 +1,54 @@
+"""Which Host and Origin may come in. A page in the user's browser must not reach through us what Ollama keeps shut."""
+
+import ipaddress
+import socket
+from urllib.parse import urlsplit
+
+from trimtab.policy.globs import matches
+from trimtab.server.config import Config
+
+_LOCAL_SUFFIXES = (".localhost", ".local", ".internal")
+_LOCAL_ORIGIN_HOSTS = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
+_APP_SCHEMES = ("app", "file", "tauri", "vscode-webview", "vscode-file")
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
+class Door:
+    def __init__(self, config: Config) -> None:
+        self._loopback = is_loopback(config.host)
+        self._hosts = ("", "localhost", socket.gethostname().lower(), *(host.lower() for host in config.allow_hosts))
+        self._origins = config.allow_origins
+
+    def refusal(self, host: str, origin: str, own_route: bool) -> str:
+        """Why not; empty if the request may come in. Beyond loopback, the upstream judges its own routes."""
+        if self._loopback and not self._is_local_host(host):
+            return (
+                "This Host header is not allowed on a loopback address. Start trimtab with --allow-hosts to admit it."
+            )
+        if origin and (self._loopback or own_route) and not self._is_local_origin(origin):
+            return "This Origin is not allowed. Start trimtab with --allow-origins to admit it."
+        return ""
+
+    def _is_local_host(self, host: str) -> bool:
+        if host.startswith("127.0.0.1:") and host[10:].isdecimal():
+            return True
+        name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
+        try:
+            address = ipaddress.ip_address(name)
+        except ValueError:
+            return name.endswith(_LOCAL_SUFFIXES) or name in self._hosts or matches(name, self._hosts)
+        return address.is_private or matches(name, self._hosts)
+
+    def _is_local_origin(self, origin: str) -> bool:
+        try:
+            parts = urlsplit(origin)
+        except ValueError:
+            return False
+        on_this_machine = parts.scheme in ("http", "https") and parts.hostname in _LOCAL_ORIGIN_HOSTS
+        return on_this_machine or parts.scheme in _APP_SCHEMES or matches(origin, self._origins)

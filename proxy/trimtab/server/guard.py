@@ -1,0 +1,71 @@
+"""How much of the window a prompt may take, and how a refusal is worded."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from trimtab.dialects.base import ProxyError
+from trimtab.policy.schema import GuardPolicy
+from trimtab.upstream.profile import ModelProfile
+
+LARGEST_DEFAULT_RESERVE = 4096
+SMALLEST_RESERVE = 128
+SMALLEST_GROWN_WINDOW = 8192
+
+
+@dataclass(frozen=True, slots=True)
+class Room:
+    """In the model's own tokens."""
+
+    window: int
+    reserve: int  # what we keep free for the reply
+    least_reserve: int  # what must be free, or we refuse
+
+    @property
+    def wanted(self) -> int:
+        return self.window - self.reserve
+
+    @property
+    def most(self) -> int:
+        return self.window - self.least_reserve
+
+
+def window_of(guard: GuardPolicy, profile: ModelProfile, growing: bool) -> int | None:
+    """A configured window never exceeds the server's: the server would cut what we let through."""
+    if guard.window == "off":
+        return None
+    real = max(profile.maximum or 0, profile.window or 0) if growing else profile.window
+    return min(filter(None, (real, None if guard.window == "auto" else guard.window)), default=None)
+
+
+def room_in(window: int, guard: GuardPolicy, allowance: int | None) -> Room:
+    if isinstance(guard.reserve, int):
+        reserve = min(guard.reserve, window // 2) if guard.reserve >= window else guard.reserve
+        return Room(window, reserve, reserve)
+    reserve = min(window // 8, LARGEST_DEFAULT_RESERVE)
+    if allowance and allowance > 0:
+        # An allowance over half the window is a client's way of saying "no limit".
+        reserve = allowance if allowance <= window // 2 else window // 4
+    least = min(reserve, window // 8, SMALLEST_RESERVE)
+    return Room(window, reserve, min(reserve, window // 8) if guard.on_overflow == "refuse" else least)
+
+
+def grown_window(current: int, ceiling: int, tokens: int, guard: GuardPolicy, allowance: int | None) -> int:
+    """Each change reloads the model, so the window doubles, and never shrinks."""
+    window = current
+    while window < ceiling and room_in(window, guard, allowance).wanted < tokens:
+        window = min(max(1 << window.bit_length(), SMALLEST_GROWN_WINDOW), ceiling)
+    return window
+
+
+def refusal(room: Room, tokens: int, layers: Mapping[str, int], name: str = "window") -> ProxyError:
+    """Clients read the words, not the code. Told of an overflow, some summarise and retry without end."""
+    sizes = ", ".join(f"{layer} {size}" for layer, size in layers.items() if size)
+    figures = f"The prompt has {tokens} tokens ({sizes}), and {room.least_reserve} are kept for the reply."
+    if layers.get("system", 0) + layers.get("tools", 0) > room.most:
+        advice = f"Raise the {name}, or shorten the system prompt or the tool list."
+        cause = f"The system prompt and tools alone do not fit in the {name} of {room.window} tokens."
+        return ProxyError(400, "window_too_small", f"window_too_small: {cause} {figures} {advice}")
+    standard = f"context_length_exceeded: This model's maximum context length is {room.window} tokens."
+    return ProxyError(
+        400, "context_length_exceeded", f"{standard} {figures} Shorten the messages, or raise the {name}."
+    )

@@ -1,0 +1,181 @@
+"""One request's window: what the upstream and the policy say of it, in the model's tokens and in ours."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from trimtab.conversation.model import Prompt, digest_of
+from trimtab.dialects.base import Overrides, ProxyError, Usage
+from trimtab.dialects.overflow import Overflow
+from trimtab.server.guard import Room, grown_window, refusal, room_in, window_of
+from trimtab.server.job import Job
+from trimtab.upstream.profile import ModelProfile
+
+# An upstream that reported an overflow proved our count low, by how much we cannot always tell.
+RETRY_SHARE = 0.75
+# A rerun with more room is worth its time only past this.
+WORTH_A_RERUN = 1.05
+
+
+class Sizing:
+    def __init__(self, job: Job, profile: ModelProfile) -> None:
+        self._job, self.profile = job, profile
+        self._guard, self._model, self._calibration = job.policy.guard, job.request.model, job.backend.calibration
+        self._growing = self._guard.on_overflow == "grow" and job.dialect.sets_window and profile.truncates
+        self.declared_window = window_of(self._guard, profile, self._growing)
+        told = None if self._guard.window == "off" else job.backend.told_windows.get(self._model)
+        self._room = self._room_in(self.declared_window or told)
+        self._grown = 0
+        self._ceiling: int | None = None  # by our count, after an overflow
+        self.grew = False
+
+    @classmethod
+    async def of(cls, job: Job) -> "Sizing":
+        profile = ModelProfile()
+        with job.failing_open("window"):
+            server = job.backend.server
+            if job.policy.guard.window != "off":
+                profile = await server.profile(job.request, job.dialect.sets_window, job.caller.auth)
+            else:
+                profile = ModelProfile(local=await server.kind(job.caller.auth) not in ("other", None))
+        sizing = cls(job, profile)
+        if sizing._growing and not job.dry:
+            await sizing._recall_growth()
+        return sizing
+
+    @property
+    def window(self) -> int | None:
+        """In force now; under `grow`, the room is that of the largest window that we may ask for."""
+        if self._room is None:
+            return None
+        return (
+            min(max(self._grown, self.profile.window or 0), self._room.window) if self._growing else self._room.window
+        )
+
+    @property
+    def ratio(self) -> float:
+        return self.expected(100_000) / 100_000
+
+    def expected(self, estimated: int) -> int:
+        return self._calibration.expected(self._model, estimated)
+
+    def limit(self) -> int | None:
+        """What the fold must fit in, by our count."""
+        if self._guard.on_overflow == "refuse":
+            return None
+        limits = [self._ceiling, self._room and self._capacity(self._room.wanted)]
+        return min((limit for limit in limits if isinstance(limit, int)), default=None)
+
+    def better_limit(self, limit: int | None, estimated: int, tokens: int, exact: bool, was_cut: bool) -> int | None:
+        """A limit to fold with again, now that the upstream has counted; None if this prompt will do."""
+        if limit is None or self._room is None or (estimated > limit and not exact):
+            return None
+        if tokens > self._room.wanted and estimated <= limit:
+            return int(min(estimated * self._room.wanted / tokens * 0.97, self.limit() or limit))
+        now = self.limit() or limit
+        return now if was_cut and exact and now > limit * WORTH_A_RERUN and tokens <= self._room.wanted else None
+
+    def admits(self, estimated: int, tokens: int, exact: bool) -> bool:
+        budget = self._job.policy.budget.max_tokens
+        if self._guard.on_overflow == "refuse" and budget is not None and estimated > budget:
+            return False
+        if self._room is None:
+            return True
+        # Only a server that cuts in silence needs the margin: any other says so itself if we were wrong.
+        if exact or not self.profile.truncates:
+            return tokens <= self._room.most
+        return max(tokens, self._safe(estimated)) <= self._room.window and tokens <= self._room.most
+
+    def refusal(self, estimated: int, tokens: int, layers: Mapping[str, int]) -> ProxyError:
+        budget = self._job.policy.budget.max_tokens
+        if budget is not None and estimated > budget and (self._room is None or tokens <= self._room.most):
+            return refusal(Room(budget, 0, 0), estimated, layers, "budget")
+        assert self._room
+        if tokens <= self._room.most:
+            tokens = self._safe(estimated)
+        scaled = {layer: round(size * tokens / max(estimated, 1)) for layer, size in layers.items()}
+        return refusal(self._room, tokens, scaled)
+
+    async def count(self, prompt: Prompt, body: bytes, estimated: int, num_ctx: int | None) -> tuple[int, bool]:
+        """The model's count, and whether it is exact. Far from the limit, only a silent server is worth asking."""
+        job, room = self._job, self._room
+        if room and self.profile.local and not job.dry and (self.profile.truncates or 3 * estimated > room.window):
+            with job.failing_open("count"):
+                server = job.backend.server
+                if count := await server.count(job.request, prompt, body, job.dialect.name, num_ctx, job.caller.auth):
+                    self._calibration.observe(self._model, estimated, count.tokens, trusted=True)
+                    return count.tokens, count.exact
+        return self.expected(estimated), False
+
+    def would_grow(self, estimated: int) -> bool:
+        return self._growing and self._needed(self._safe(estimated)) > (self.window or 0)
+
+    async def overrides(self, estimated: int, tokens: int, exact: bool, changed: bool, forbid_calls: bool) -> Overrides:
+        overrides = Overrides(final_round=forbid_calls)
+        if self._room is None or self._job.dry:
+            return overrides
+        needed = tokens if exact else max(tokens, self._safe(estimated))
+        if self._growing:
+            if self.admits(estimated, tokens, exact):
+                await self._grow_to(self._needed(needed))
+            if (self.window or 0) > (self.profile.window or 0):
+                overrides = replace(overrides, num_ctx=self.window)
+        allowance, left = self._job.request.reply_allowance, max((self.window or 0) - needed, self._room.least_reserve)
+        # Some servers refuse an allowance that the window cannot hold, and Ollama drops the prompt's start to meet it.
+        if allowance and allowance > left and (changed or self.profile.reply_counts or self._ceiling is not None):
+            overrides = replace(overrides, reply_allowance=left)
+        return overrides
+
+    def learn_from_usage(self, estimated: int, usage: Usage, rendered: bool) -> None:
+        if usage.prompt:
+            forbade_cuts = rendered and self._job.dialect.sets_window
+            far_from_window = 2 * max(estimated, usage.prompt) <= (self.window or 0)
+            trusted = not self.profile.truncates or forbade_cuts or far_from_window
+            self._calibration.observe(self._model, estimated, usage.prompt, trusted)
+
+    def learn_from_overflow(self, estimated: int, overflow: Overflow) -> None:
+        self._job.backend.server.forget(self._model)
+        if overflow.prompt_tokens:
+            self._calibration.observe(self._model, estimated, overflow.prompt_tokens, trusted=True)
+        if overflow.window:
+            self._job.backend.told_windows.put(self._model, overflow.window, len(self._model))
+            self._room = self._room_in(min(overflow.window, self._room.window) if self._room else overflow.window)
+        allowance = self._job.request.reply_allowance or 0
+        reply_is_to_blame = (
+            not self.profile.truncates and self._room and self.expected(estimated) + allowance > self._room.window
+        )
+        self._ceiling = max(estimated, self.limit() or 0) if reply_is_to_blame else int(estimated * RETRY_SHARE)
+
+    def _room_in(self, window: int | None) -> Room | None:
+        return room_in(window, self._guard, self._job.request.reply_allowance) if window else None
+
+    def _capacity(self, tokens: int) -> int:
+        return self._calibration.capacity(self._model, tokens)
+
+    def _safe(self, estimated: int) -> int:
+        """The most that the model may count for this estimate."""
+        assert self._room
+        return math.ceil(estimated * self._room.window / max(self._capacity(self._room.window), 1))
+
+    def _needed(self, tokens: int) -> int:
+        assert self._room
+        return grown_window(self.window or 0, self._room.window, tokens, self._guard, self._job.request.reply_allowance)
+
+    async def _recall_growth(self) -> None:
+        """Replicas share a grown window: each that asked for another would reload the model."""
+        self._grown = self._job.backend.grown_windows.get(self._model) or 0
+        with self._job.failing_open("pins"):
+            self._grown = max(self._grown, int((await self._job.services.store.read([self._growth_key()]))[0] or 0))
+        if self._grown:
+            self._job.backend.server.grew(self._model, self._grown)
+
+    async def _grow_to(self, window: int) -> None:
+        if window > (self.window or 0):
+            self._grown, self.grew = window, True
+            self._job.backend.grown_windows.put(self._model, window, len(self._model))
+            self._job.backend.server.grew(self._model, window)
+            with self._job.failing_open("pins"):
+                await self._job.services.store.write({self._growth_key(): b"%d" % window}, {})
+
+    def _growth_key(self) -> str:
+        return f"grown:{digest_of(self._job.backend.upstream.address, self._model).hex()}"
