@@ -68,7 +68,8 @@ def test_policies_allow_contacts_and_catch_a_mistyped_team(notes, tmp_path):
         (b'{"text": "x", "user": ["ann"]}', "'user' must be a string"),
         (b"[" * 100_000, "cannot be read"),
         ('{"text": "привет"}'.encode("cp1251"), "--encoding"),
-        (b"\0\1", "binary"),
+        (b"\0\1\0\0", "binary"),
+        (b'{"text": "x", "user_id": "ann"}', "did you mean 'user'"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -89,6 +90,8 @@ LINES = '{"text": "café one"}\n{"text": "two"}\n'
         *(LINES.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
         *(LINES.replace("\n", ending).encode() for ending in ("\r\n", "\r", "\n\n  ")),
         json.dumps([{"text": "café one"}, {"text": "two"}], indent=2).encode(),
+        f"# exported\n```json\n{LINES}```\n".encode(),
+        LINES.replace("}", ', "remarks": 1}').encode(),
         json.dumps({"notes": [{"text": "café one"}, {"text": "two"}]}).encode(),
     ],
     ids=lambda data: "",

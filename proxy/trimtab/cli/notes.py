@@ -13,14 +13,14 @@ from pathlib import Path
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store
 from trimtab.memory.note_files import ImportFailed, Reading
 from trimtab.memory.notebook import Notebook
-from trimtab.memory.notes import KINDS, Note, NoteError, Saved, Scope, parse_draft
+from trimtab.memory.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Saved, Scope, parse_draft
 from trimtab.memory.store import StoreError, StoreUnavailable, open_store
+from trimtab.memory.text_files import FileMistake, decode
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import PolicyError
 
 NOTES_A_WRITE = 200
 PREVIEW_CHARS = 100
-DRAFT_FLAGS = ("kind", "confidence", "source", "tags", "key", "status", "evidence", "created")
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ def run(arguments: argparse.Namespace) -> int:
     logging.getLogger("trimtab.store").addHandler(logging.NullHandler())
     try:
         asyncio.run(_perform(arguments, _allows_contacts(arguments.policies, arguments.team)))
-    except (NoteError, StoreError, StoreUnavailable, PolicyError) as error:
+    except (NoteError, FileMistake, StoreError, StoreUnavailable, PolicyError) as error:
         raise CommandError(str(error)) from None
     return 0
 
@@ -110,10 +110,10 @@ async def _perform(arguments: argparse.Namespace, allow_contacts: bool) -> None:
 
 
 async def _add(desk: Desk, arguments: argparse.Namespace) -> None:
-    text = sys.stdin.read() if arguments.text == "-" else arguments.text
-    draft = parse_draft({"text": text} | {name: getattr(arguments, name) for name in DRAFT_FLAGS})
+    text = decode(sys.stdin.buffer.read(), None)[0] if arguments.text == "-" else arguments.text
+    draft = parse_draft({name: getattr(arguments, name) for name in DRAFT_FIELDS} | {"text": text})
     saved = await desk.notebook.add(desk.scope, draft, allow_contacts=desk.allow_contacts)
-    print(_json_line(saved.note) if arguments.json else saved.note.id)
+    _print(_json_line(saved.note) if arguments.json else saved.note.id)
     _report_masked([saved])
 
 
@@ -212,7 +212,12 @@ def _replace_file(path: Path, data: bytes) -> None:
 
 def _show(notes: Sequence[Note], as_json: bool) -> None:
     for note in notes:
-        print(_json_line(note) if as_json else _row(note))
+        _print(_json_line(note) if as_json else _row(note))
+
+
+def _print(line: str) -> None:
+    """Notes come in any script, whatever the locale can encode."""
+    sys.stdout.buffer.write(f"{line}\n".encode())
 
 
 def _row(note: Note) -> str:

@@ -7,7 +7,7 @@ from datetime import datetime
 
 import yaml
 
-from trimtab.memory.notes import Draft, NoteError, parse_draft
+from trimtab.memory.notes import DRAFT_FIELDS, Draft, NoteError, parse_draft
 from trimtab.memory.passages import PASSAGE_CHARS, passages
 from trimtab.memory.sensitive import mask
 from trimtab.memory.text_files import FileMistake
@@ -15,8 +15,8 @@ from trimtab.memory.text_files import FileMistake
 HEADING_CHARS = 120
 
 _FRONT_MATTER = re.compile(r"\s*+---[ \t]*\n(.*?)\n(?:---|\.\.\.)[ \t]*+(?:\n|\Z)", re.DOTALL)
-_OUR_SETTING = re.compile(r"^(?:kind|confidence|source|tags|key|status|evidence|created)[ \t]*:", re.I | re.M)
-_SETTINGS = ("kind", "confidence", "source", "tags", "key", "status", "evidence", "created")
+_SETTINGS = [name for name in DRAFT_FIELDS if name != "text"]
+_OUR_SETTING = re.compile(rf"^(?:{'|'.join(_SETTINGS)})[ \t]*:", re.IGNORECASE | re.MULTILINE)
 _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]")
 
 

@@ -5,11 +5,23 @@ import re
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
 from trimtab.memory.documents import document_drafts, numbered
-from trimtab.memory.notes import MAX_TEXT_CHARS, NOTE_ID, Draft, Note, NoteError, Saved, Scope, parse_date, parse_draft
+from trimtab.memory.notes import (
+    DRAFT_FIELDS,
+    MAX_TEXT_CHARS,
+    NOTE_ID,
+    Draft,
+    Note,
+    NoteError,
+    Saved,
+    Scope,
+    parse_date,
+    parse_draft,
+)
 from trimtab.memory.passages import passages
 from trimtab.memory.records import filtered, fingerprint
 from trimtab.memory.sensitive import mask
@@ -19,7 +31,8 @@ TEXT_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 MAX_FILE_BYTES = 256 << 20
 
-_BETWEEN_VALUES = re.compile(r"[\s,\ufeff]*")
+_STORED_FIELDS = ("id", "user", "conversation", "automatic", "first_created")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|(?:#|//|```).*)*+")
 _OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
 
 
@@ -36,6 +49,7 @@ class Reading:
     encoding: str | None = None
     notes: dict[str, Saved] = field(default_factory=dict)
     document_keys: set[str] = field(default_factory=set)
+    ignored_fields: set[str] = field(default_factory=set)
     remarks: list[str] = field(default_factory=list)
 
     def read_path(self, path: Path) -> None:
@@ -90,6 +104,8 @@ class Reading:
 
     def _decode(self, data: bytes, name: str) -> str:
         text, guessed = decode(data, self.encoding)
+        if not text.strip():
+            self.remarks.append(f"{name}: empty")
         if guessed:
             self.remarks.append(f"{name}: not UTF-8, so read as Windows-1252; --encoding names another")
         return text
@@ -105,6 +121,7 @@ class Reading:
         if not isinstance(record, dict):
             raise NoteError(400, 'a note is a JSON object, such as {"text": "Deploys run on Tuesdays."}')
         stored = _stored_fields(record)
+        self._drop_foreign_fields(record)
         text = record.get("text")
         if not isinstance(text, str) or len(text) <= MAX_TEXT_CHARS:
             self._keep(parse_draft(record), stored, [])
@@ -113,6 +130,16 @@ class Reading:
         stored.pop("id", None)
         for draft in numbered(parse_draft({"kind": "document", **record, "text": "-"}), list(passages(text))):
             self._keep(draft, stored, masked)
+
+    def _drop_foreign_fields(self, record: dict[str, Any]) -> None:
+        """A misspelled field is an error, since a lost "user" would show the note to the whole team."""
+        for name in [name for name in record if name not in DRAFT_FIELDS]:
+            if name not in self.ignored_fields:
+                if close := get_close_matches(name[:40].lower(), DRAFT_FIELDS + _STORED_FIELDS, n=1, cutoff=0.7):
+                    raise NoteError(400, f"a note has no field {name[:40]!r}: did you mean {close[0]!r}?")
+                self.ignored_fields.add(name)
+                self.remarks.append(f"a note has no field {name[:40]!r}, so it was left out")
+            del record[name]
 
     def _keep(self, draft: Draft, stored: dict[str, Any], masked: list[str]) -> None:
         fields: dict[str, Any] = {"id": "", "user": self.scope.user, "conversation": self.scope.conversation}
@@ -131,8 +158,7 @@ def _content(note: Note) -> str:
 
 def _stored_fields(record: dict[str, Any]) -> dict[str, Any]:
     """Takes from `record` the fields that an export has and a draft has not."""
-    names = ("id", "user", "conversation", "automatic", "first_created")
-    found = {name: value for name in names if (value := record.pop(name, None)) not in (None, "")}
+    found = {name: value for name in _STORED_FIELDS if (value := record.pop(name, None)) not in (None, "")}
     for name in found.keys() & {"id", "user", "conversation"}:
         if type(found[name]) not in (str, int):
             raise NoteError(400, f"{name!r} must be a string")

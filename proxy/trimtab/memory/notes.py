@@ -16,7 +16,7 @@ MAX_LABEL_CHARS = 500
 MAX_TAGS = 32
 NOTE_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
-_FIELDS = ("text", "kind", "confidence", "source", "tags", "key", "status", "evidence", "created")
+DRAFT_FIELDS = ("text", "kind", "confidence", "source", "tags", "key", "status", "evidence", "created")
 _KIND_SPELLINGS = {kind: kind for kind in KINDS} | {
     "planstep": "plan",
     "step": "plan",
@@ -130,9 +130,9 @@ def parse_draft(data: object) -> Draft:
         raise NoteError(400, 'a note is a JSON object, such as {"text": "Deploys run on Tuesdays."}')
     fields = {name: value for name, value in data.items() if value is not None and name != "user"}
     for name in fields:
-        if name not in _FIELDS:
-            close = get_close_matches(str(name)[:40].lower(), _FIELDS, n=1)
-            hint = f"did you mean {close[0]!r}?" if close else f"the fields are {', '.join(_FIELDS)}"
+        if name not in DRAFT_FIELDS:
+            close = get_close_matches(str(name)[:40].lower(), DRAFT_FIELDS, n=1)
+            hint = f"did you mean {close[0]!r}?" if close else f"the fields are {', '.join(DRAFT_FIELDS)}"
             raise NoteError(400, f"a note has no field {str(name)[:40]!r}: {hint}")
     draft = Draft(
         text=_string(fields, "text"),

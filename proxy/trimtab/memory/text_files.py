@@ -31,6 +31,6 @@ def decode(data: bytes, fallback: str | None) -> tuple[str, bool]:
                 f"this is not {codecs.lookup(encoding).name} text: name its encoding, as in --encoding cp1251",
             ) from None
     text = _LINE_END.sub("\n", text).rstrip("\x1a")
-    if "\0" in text:
+    if text.count("\0") > 1 + len(text) // 100:
         raise FileMistake(text[: text.index("\0")].count("\n") + 1, "this is a binary file, and not text")
     return text, guessed
