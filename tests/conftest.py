@@ -1,8 +1,17 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.proxy import Proxies
 
 SLOW_IS_FINE = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=60, derandomize=True, **SLOW_IS_FINE)
 settings.register_profile("long", max_examples=3000, **SLOW_IS_FINE)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+@pytest.fixture
+async def start(tmp_path):
+    async with Proxies(tmp_path) as proxies:
+        yield proxies

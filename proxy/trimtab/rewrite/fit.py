@@ -51,6 +51,7 @@ def fit(state: FoldState, limit: int, conversation: Conversation, settings: Sett
     first_task = next((slot.entry.source for slot in state.slots if slot.kind is Kind.TASK), None)
     last_resorts: list[tuple[str, Callable[[], None]]] = [
         ("window", lambda: fold(state.step - 1)),
+        ("clear", lambda: _clear_all_read(state, conversation, settings)),
         ("cut", lambda: cut(is_result, USEFUL_CUT_TOKENS)),
         ("notes", lambda: _drop_notes(state)),
         ("prune", lambda: prune_to_fit(state, state.tool_tokens - (state.tokens - limit), conversation, settings)),
@@ -90,6 +91,14 @@ def _clear_refetched(state: FoldState, limit: int, conversation: Conversation, s
     older = [i for i, slot in fetches if i not in newest.values() and slot.step < state.step and not slot.never_clear]
     if older and state.tokens > limit:
         clear(state, older, conversation, settings, "overflow", REASON)
+
+
+def _clear_all_read(state: FoldState, conversation: Conversation, settings: Settings) -> None:
+    """After a hidden turn the step's own results have been read, and must not crowd out the answer to a recall."""
+    read = enumerate(state.slots[: len(state.slots) - state.report.unread])
+    batch = [i for i, s in read if s.kind is Kind.RESULT and s.form is not Form.CLEARED and s.ref and not s.never_clear]
+    if batch:
+        clear(state, batch, conversation, settings, "overflow", REASON)
 
 
 def _cut_middles(

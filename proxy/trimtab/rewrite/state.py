@@ -83,6 +83,7 @@ class StepReport:
     folded: bool = False
     first_cut: bool = False
     repeats: int = 0
+    unread: int = 0  # how many slots, at the end, the model has not seen yet
 
 
 @dataclass(slots=True)
@@ -125,6 +126,7 @@ class FoldState:
 
     def append(self, slot: Slot) -> None:
         self.slots.append(slot)
+        self.report.unread += 1
         self.tokens += slot.tokens
 
     def put(self, index: int, slot: Slot, cause: str) -> None:

@@ -67,11 +67,14 @@ class Services:
     async def close(self) -> None:
         if self._watcher:
             self._watcher.cancel()
-        if self._chores:
-            await asyncio.wait(self._chores, timeout=CHORE_DRAIN_SECONDS)
+        await self.finish_chores()
         for backend in self._backends.values():
             await backend.upstream.close()
         await self.store.close()
+
+    async def finish_chores(self) -> None:
+        if self._chores:
+            await asyncio.wait(self._chores, timeout=CHORE_DRAIN_SECONDS)
 
     def later(self, stage: str, chore: Coroutine[Any, Any, None]) -> None:
         """Runs work that no request waits for. It is dropped when too much has piled up."""
