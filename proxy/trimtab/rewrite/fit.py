@@ -7,7 +7,7 @@ from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.block import fair_share
 from trimtab.rewrite.clear import clear, clear_to_fit, mend_pointers
-from trimtab.rewrite.marks import CUT_MARK_TOKENS, middle_cut
+from trimtab.rewrite.marks import CUT_MARK_TOKENS, cleared, middle_cut
 from trimtab.rewrite.own_tools import note_cut, withdraw_own_tools
 from trimtab.rewrite.prune import prune_to_fit
 from trimtab.rewrite.settings import Settings
@@ -95,10 +95,17 @@ def _clear_refetched(state: FoldState, limit: int, conversation: Conversation, s
 
 def _clear_all_read(state: FoldState, conversation: Conversation, settings: Settings) -> None:
     """After a hidden turn the step's own results have been read, and must not crowd out the answer to a recall."""
-    read = enumerate(state.slots[: len(state.slots) - state.report.unread])
-    batch = [i for i, s in read if s.kind is Kind.RESULT and s.form is not Form.CLEARED and s.ref and not s.never_clear]
-    if batch:
-        clear(state, batch, conversation, settings, "overflow", REASON)
+    gone = set()
+    for index, slot in enumerate(state.slots[: len(state.slots) - state.report.unread]):
+        if slot.kind is Kind.RESULT and slot.ref and not slot.never_clear:
+            mark = cleared(slot.call.name if slot.call else "", slot.original.tokens, slot.ref, "")
+            if (bare := slot.shown_as(mark, Form.CLEARED)).tokens < slot.tokens:
+                state.put(index, bare, "overflow")
+                state.record("clear", slot.ref, REASON, slot.tokens - bare.tokens)
+                gone.add(slot.ref)
+    if gone:
+        mend_pointers(state, gone, 0, "overflow")
+        note_cut(state, conversation, settings, "overflow")
 
 
 def _cut_middles(

@@ -27,7 +27,7 @@ def add_hidden_turn(state: FoldState, turn: HiddenTurn, conversation: Conversati
         ref = ref_in(arguments_of(call.arguments))
         ref = ref if resolve(ref, conversation.messages[: state.end]) else ""
         state.append(
-            Slot(Entry(result), result, Kind.RESULT, state.step, answer, ref, call, compacted=answer, refetched=True)
+            Slot(Entry(result), result, Kind.RESULT, state.step, answer, ref, compacted=answer, refetched=True)
         )
     state.record("own_tools", ", ".join(call.name for call in calls), "answered here", before - state.tokens)
 
