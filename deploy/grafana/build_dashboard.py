@@ -11,7 +11,7 @@ SOURCE = {"type": "prometheus", "uid": "${datasource}"}
 TEAM = 'team=~"$team"'
 WHO = f'{TEAM},model=~"$model"'
 DIRECT, SENT, RECEIVED = 'side="direct"', 'side="sent"', 'side="received"'
-FAILED, REFUSED, RESCUED = 'outcome=~"upstream_error|broken"', 'outcome="refused"', 'action!="refuse"'
+FAILED, REFUSED = 'outcome=~"upstream_error|broken"', 'outcome="refused"'
 
 LOSS_IS_RED = [(None, "red"), (0, "green")]
 ANY_IS_BAD = [(None, "green"), (0.5, "orange")]
@@ -137,9 +137,9 @@ def glance() -> list[Json]:
             "percentunit",
         ),
         stat(
-            "Saved from truncation",
-            "Requests too large for the window that were made to fit, or given a larger one.",
-            events("team_overflows_total", RESCUED),
+            "Would have been truncated",
+            "Requests too large for the window as they came. trimtab fitted them, grew the window, or refused.",
+            events("oversized_requests_total"),
         ),
         stat(
             "Refused",
@@ -204,13 +204,13 @@ def truncation() -> list[Json]:
     return [
         bars(
             "Requests over the window",
-            "Sent direct, these would have been truncated or rejected. The last word is what trimtab did.",
-            events("team_overflows_total", by="team, model, action"),
-            f"{label('team')} {label('model')}: {label('action')}",
+            "Sent direct, these would have been truncated or rejected.",
+            events("oversized_requests_total", by="team, model"),
+            f"{label('team')} {label('model')}",
         ),
         graph(
-            "Requests over the window, a minute",
-            "By what trimtab did.",
+            "What the guard did, a minute",
+            "One fit leaves room for many steps, so there are fewer fits than requests over the window.",
             {"{{action}}": f"60 * {rate('team_overflows_total', by='action')}"},
             "short",
         ),
@@ -276,7 +276,8 @@ def shadow() -> list[Json]:
         "In fresh tokens": (saved("shadow_prompt_cost_total", DIRECT, who), "short"),
         "Tokens saved": (saved_share("shadow_prompt_tokens_total", RECEIVED, who), "percentunit"),
         "Cache breaks": (events("shadow_cache_breaks_total", by=who), "short"),
-        "Over the window": (events("shadow_overflows_total", by=who), "short"),
+        "Over the window": (events("shadow_oversized_requests_total", by=who), "short"),
+        "Guard actions": (events("shadow_overflows_total", by=who), "short"),
     }
     return [
         table("Would-be savings", "These requests went on unchanged, even those over the window.", columns, 16),

@@ -63,8 +63,8 @@ groups:
       - alert: TrimtabFailingOpen
         expr: |
           sum by (stage) (
-            (trimtab_fail_opens_total unless trimtab_fail_opens_total offset 10m)
-            or increase(trimtab_fail_opens_total[10m])
+            (trimtab_fail_opens_total{stage!="store"} unless trimtab_fail_opens_total offset 10m)
+            or increase(trimtab_fail_opens_total{stage!="store"}[10m])
           ) > 0
         labels: {severity: warning}
         annotations:

@@ -113,6 +113,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'trimtab_fail_opens_total{stage="clear"}', values: _x5 1x20 2x5}
+      - {series: 'trimtab_fail_opens_total{stage="store"}', values: 1+1x30}
     alert_rule_test:
       - {eval_time: 4m, alertname: TrimtabFailingOpen, exp_alerts: []}
       - eval_time: 6m

@@ -61,7 +61,7 @@ def test_a_request_is_one_readable_line_however_often_logging_is_configured(line
     configure_logging(False, "info")
     log_request(RECORD)
     assert [line.partition(" ")[2] for line in lines()] == [
-        "INFO 200 rewritten openai team=web model=qwen3:8b tokens=12000->6000 (-50%) window=8192"
+        "INFO 200 rewritten openai team=web model=qwen3:8b tokens=12000->5900+100 (-50%) window=8192"
         " removed=clear:6100 overflow=fit overhead=4.2ms first_byte=0.31s total=1.50s"
     ]
 
@@ -79,7 +79,7 @@ def test_shadow_and_refused_requests_do_not_read_as_savings(lines):
     log_request(replace(RECORD, shadow=True, outcome="shadow"))
     log_request(replace(RECORD, outcome="refused", sent=0))
     shadow, refused = lines()
-    assert " shadow_tokens=12000->6000 " in shadow
+    assert " shadow_tokens=12000->5900+100 " in shadow
     assert " tokens=12000 " in refused
 
 

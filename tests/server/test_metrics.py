@@ -97,6 +97,12 @@ def test_shadow_figures_never_count_as_real_savings():
     assert seen.by("action", "shadow_overflows_total", **WHO) == {"fit": 1}
 
 
+def test_steps_after_a_fit_still_count_as_oversized():
+    later = replace(REWRITTEN, overflow="", window=800)
+    seen = after(REWRITTEN, later, replace(later, window=1000), replace(later, window=None))
+    assert (seen.total("overflows_total"), seen.total("oversized_requests_total", **WHO)) == (1, 2)
+
+
 def test_a_refusal_is_not_a_saving():
     seen = after(RequestRecord("openai", "web", "m", "refused", 400, received=9000, cost_direct=9e3, overflow="refuse"))
     assert seen.total("prompt_tokens_total") == seen.total("prompt_cost_total") == 0

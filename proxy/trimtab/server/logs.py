@@ -53,12 +53,13 @@ def _request_line(record: RequestRecord) -> str:
         f"team={_quoted(record.team)} model={_quoted(record.model)}",
     ]
     if record.received:
-        sent = record.sent + record.extra
         if record.outcome == "refused" or record.overflow == "refuse":
             parts.append(f"tokens={record.received}")
         else:
             name = "shadow_tokens" if record.shadow else "tokens"
-            parts.append(f"{name}={record.received}->{sent} ({sent / record.received - 1:+.0%})")
+            sent = f"{record.sent}+{record.extra}" if record.extra else str(record.sent)
+            change = (record.sent + record.extra) / record.received - 1
+            parts.append(f"{name}={record.received}->{sent} ({change:+.0%})")
     details = {
         "window": record.window,
         "removed": ",".join(f"{policy}:{tokens}" for policy, tokens in record.removed.items() if tokens),

@@ -27,17 +27,18 @@ class _Savings:
     """What rewriting did or, in a set of its own, what it would have done in shadow mode."""
 
     def __init__(self, registry: CollectorRegistry, *, shadow: bool) -> None:
-        def counter(name: str, help: str, label: str) -> Counter:
+        def counter(name: str, help: str, *labels: str) -> Counter:
             if shadow:
                 name, help = "shadow_" + name.removeprefix("team_"), f"Had shadow requests been rewritten: {help}"
-            return Counter(f"trimtab_{name}_total", help, (*_WHO, label), registry=registry)
+            return Counter(f"trimtab_{name}_total", help, (*_WHO, *labels), registry=registry)
 
         self.tokens = counter("prompt_tokens", "Prompt tokens received, and sent with our own calls.", "side")
         self.cost = counter("prompt_cost", "Modelled prompt bill in fresh tokens: direct, and as sent.", "side")
         self.removed = counter("removed_tokens", "Prompt tokens removed, by policy.", "policy")
         self.layers = counter("layer_tokens", "Prompt tokens sent, by layer.", "layer")
         self.breaks = counter("team_cache_breaks", "Deliberate breaks of the upstream's cache.", "reason")
-        self.overflows = counter("team_overflows", "Requests too large for the window.", "action")
+        self.overflows = counter("team_overflows", "Times that the guard had to act.", "action")
+        self.oversized = counter("oversized_requests", "Requests that were too large for the window as they came.")
 
     def add_tokens(self, who: tuple[str, str], received: int, sent: int) -> None:
         _add(self.tokens, received, *who, "received")
@@ -50,6 +51,9 @@ class _Savings:
     def add(self, who: tuple[str, str], record: RequestRecord) -> None:
         if record.overflow:
             _add(self.overflows, 1, *who, record.overflow)
+        # One fit leaves room for many steps, each of which would have been truncated too.
+        if record.overflow or (record.window and record.received > record.window):
+            _add(self.oversized, 1, *who)
         if record.outcome in ("refused", "rejected") or record.overflow == "refuse":
             self.add_tokens(who, 0, record.extra)  # turning a prompt away is not a saving
             return
@@ -88,7 +92,7 @@ class Metrics:
         self._requests = counter("requests", "Chat requests.", *_WHO, "outcome")
         self._real = _Savings(registry, shadow=False)
         self._shadow = _Savings(registry, shadow=True)
-        self._overflows = counter("overflows", "Requests too large for the window, over all teams.", "action")
+        self._overflows = counter("overflows", "Times that the guard had to act, over all teams.", "action")
         self._breaks = counter("cache_breaks", "Deliberate breaks of the upstream's cache, over all teams.", "reason")
         self._reported = counter("upstream_tokens", "Tokens as the upstream reports them.", *_WHO, "kind")
         self._own_calls = counter("own_tool_calls", "Calls of our own tools, such as recalls.", *_WHO, "tool")
