@@ -1,0 +1,1 @@
+"""Inspects one request with no proxy running, and shows the result."""

@@ -1,0 +1,1 @@
+"""Replays runs through the fold, bills them, and reports the result."""

@@ -1,0 +1,87 @@
+"""The HTML report: one file, with no script and nothing to fetch."""
+
+from collections.abc import Iterator, Sequence
+from html import escape
+from importlib.resources import files
+
+from trimtab.cli.plain_text import counted, printable
+from trimtab.cli.simulation.chart import Chart, ceiling_of
+from trimtab.cli.simulation.comparison import DIRECT, Comparison, Totals
+from trimtab.cli.simulation.summary import change, heading_of, remarks_on, rows_of
+from trimtab.conversation.layers import LAYERS
+
+OPEN_RUNS = 10
+
+_HEAD = """<!doctype html>
+<html lang="en">
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
+<title>trimtab simulate</title>"""
+_MARKS = (
+    ("break", "M7 2l5 9H2z", "cache break"),
+    ("window", "M0 6H14", "window"),
+    ("overflow", "M0 6H14", "overflow"),
+)
+
+
+def report_of(comparison: Comparison, warnings: Sequence[str]) -> str:
+    style = (files(__package__) / "report.css").read_text()
+    style += "".join(f".{layer} {{ fill: var(--{layer}); }}\n" for layer in LAYERS)
+    parts = [
+        _HEAD,
+        f"<style>\n{style}</style>",
+        "<h1>trimtab simulate</h1>",
+        f"<p>{heading_of(comparison)}</p>",
+        *_table(comparison),
+        *(f"<p>{_text(remark)}</p>" for remark in remarks_on(comparison)),
+        *(f'<p class="warning">{_text(warning)}</p>' for warning in warnings),
+        "<h2>Context size by layer, in tokens</h2>",
+        *_legend(comparison),
+        *(part for index in range(len(comparison.runs)) for part in _run(comparison, index)),
+        "</html>\n",
+    ]
+    return "\n".join(parts)
+
+
+def _text(text: str) -> str:
+    return escape(printable(text))
+
+
+def _table(comparison: Comparison) -> Iterator[str]:
+    names = "".join(f'<th scope="col">{_text(column.name)}</th>' for column in comparison.columns)
+    yield f'<div class="totals"><table><thead><tr><th></th>{names}</tr></thead><tbody>'
+    for label, cells, is_headline in rows_of(comparison):
+        opening = '<tr class="headline">' if is_headline else "<tr>"
+        yield f'{opening}<th scope="row">{label}</th>{"".join(f"<td>{cell}</td>" for cell in cells)}</tr>'
+    yield "</tbody></table></div>"
+
+
+def _legend(comparison: Comparison) -> Iterator[str]:
+    steps = [step for column in comparison.columns for run in column.runs for step in run]
+    layers = [(layer, "M0 0H14V12H0z", layer) for layer in LAYERS if any(step.layers.get(layer) for step in steps)]
+    marks = _MARKS if any(step.window for step in steps) else _MARKS[:1]
+    yield '<ul class="legend">'
+    for kind, shape, label in (*layers, *marks):
+        yield f'<li><svg viewBox="0 0 14 12" aria-hidden="true"><path class="{kind}" d="{shape}"/></svg>{label}</li>'
+    yield "</ul>"
+
+
+def _run(comparison: Comparison, index: int) -> Iterator[str]:
+    run, totals = comparison.runs[index], comparison.totals(index)
+    ceiling = ceiling_of([column.runs[index] for column in comparison.columns])
+    about = f"{counted(len(run.steps), 'request')}, from {run.first.place}"
+    yield "<details open>" if index < OPEN_RUNS else "<details>"
+    yield f"<summary><b>{_text(run.name) or f'Run {index + 1}'}</b> <span>{_text(about)}</span></summary>"
+    yield f'<p>{_text(run.task)}</p><div class="charts">'
+    for column in comparison.columns:
+        caption = _caption(totals[column.name], None if column.name == DIRECT else totals[DIRECT])
+        yield f"<figure><figcaption><b>{_text(column.name)}</b>{caption}</figcaption>"
+        yield f"{Chart(column.runs[index], ceiling).svg()}</figure>"
+    yield "</div></details>"
+
+
+def _caption(totals: Totals, direct: Totals | None) -> str:
+    if direct is None:
+        return f"tokens {totals.tokens:,}, cost {totals.cost:,.0f}"
+    return f"tokens {change(totals.tokens, direct.tokens)}, cost {change(totals.cost, direct.cost)}"

@@ -1,0 +1,1 @@
+"""Reads recorded requests: from files to JSON values, to requests, to runs."""

@@ -1,0 +1,118 @@
+"""The requests of a trace file, each read by its own dialect. What is left out is named."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from trimtab.cli.traces.documents import Document, Place, TraceError, Warn, name_of, read_documents
+from trimtab.cli.traces.shapes import Found, find_requests, is_message_list, request_of
+from trimtab.dialects import codec
+from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Unreadable
+from trimtab.dialects.codec import Json
+from trimtab.dialects.registry import DIALECTS, detect
+
+LINES_NAMED = 5
+
+_NO_REQUEST = "no chat request or message"
+_BYPASSES = {
+    "server_history": "a request whose history is on the server, which trimtab passes on as it is",
+    "background": "a background request, which trimtab passes on as it is",
+    "no_prompt": "a request with no prompt",
+}
+_PROMPTLESS_ROUTES = ("/embeddings", "/embed", "/moderations", "/count_tokens", "/input_tokens", "/speech")
+
+
+class Record(NamedTuple):
+    place: Place
+    name: str  # the trace's own, if it gives one
+    dialect: Dialect
+    request: ChatRequest
+
+
+class _Omissions:
+    def __init__(self) -> None:
+        self._lines: defaultdict[str, list[int]] = defaultdict(list)
+
+    def add(self, what: str, place: Place) -> None:
+        self._lines[what].append(place.line)
+
+    def told(self) -> Iterator[str]:
+        for what, lines in self._lines.items():
+            more = f" and {len(lines) - LINES_NAMED:,} more" if len(lines) > LINES_NAMED else ""
+            yield f"line{'s' if len(lines) > 1 else ''} {', '.join(map(str, lines[:LINES_NAMED]))}{more}: {what}"
+
+
+def read_records(path: str, warn: Warn) -> Iterator[Record]:
+    omissions, any_read = _Omissions(), False
+    for place, found in _with_messages_gathered(_found_in(read_documents(path, warn), omissions)):
+        route = found.route.partition("?")[0].rstrip("/")
+        if route.endswith(_PROMPTLESS_ROUTES):
+            omissions.add("a request to a route that runs no chat", place)
+            continue
+        dialect = next((known for end, known in DIALECTS.items() if route.endswith(end)), None) or detect(found.value)
+        request = parsed(found.value, dialect, place)
+        if request.bypass:
+            omissions.add(_BYPASSES[request.bypass], place)
+            continue
+        any_read = True
+        yield Record(place, found.name, dialect, request)
+    if not any_read:
+        found_instead = "; ".join(omissions.told()) or "it is empty"
+        wanted = 'a trace holds requests such as {"messages": [...]}, or lists of messages'
+        raise TraceError(name_of(path), f"nothing to read ({found_instead}): {wanted}")
+    for omission in omissions.told():
+        warn(f"{name_of(path)}: left out of {omission}")
+
+
+def parsed(body: Json, dialect: Dialect, place: Place) -> ChatRequest:
+    try:
+        return dialect.parse(codec.dumps(body))
+    except (Unreadable, ProxyError) as error:
+        raise TraceError(place, f"not a request to {dialect.path}: {error}") from None
+    except RecursionError:
+        raise TraceError(place, "the JSON is nested too deeply") from None
+
+
+def _found_in(documents: Iterator[Document], omissions: _Omissions) -> Iterator[tuple[Place, Found]]:
+    for document in documents:
+        for value, place in _entries_of(document):
+            findings = find_requests(value)
+            if not findings:
+                omissions.add(_NO_REQUEST, place)
+            for key in dict.fromkeys(key for found in findings for key in found.rivals):
+                omissions.add(f"further messages under the key `{key[:40]}`", place)
+            yield from ((place, found) for found in findings)
+
+
+def _entries_of(document: Document) -> Iterator[tuple[object, Place]]:
+    value, place, item_lines = document
+    if not isinstance(value, list) or not value or is_message_list(value):
+        yield value, place
+    else:
+        for item, line in zip(value, item_lines or [place.line] * len(value), strict=True):
+            yield item, Place(place.file, line)
+
+
+def _with_messages_gathered(findings: Iterator[tuple[Place, Found]]) -> Iterator[tuple[Place, Found]]:
+    """Lone messages make one run for each conversation label. Another starts where the system prompt comes again."""
+    runs: dict[str, tuple[Place, list[Json]]] = {}
+
+    def close(name: str) -> tuple[Place, Found]:
+        start, messages = runs.pop(name)
+        return start, Found(request_of(messages), is_message=False, name=name)
+
+    for place, found in findings:
+        if not found.is_message:
+            yield place, found
+            continue
+        # Read alone first, so that an error names this line and not the run's first.
+        alone = request_of([found.value])
+        parsed(alone, detect(alone), place)
+        if found.name in runs and _opens_again(runs[found.name][1][0], found.value):
+            yield close(found.name)
+        runs.setdefault(found.name, (place, []))[1].append(found.value)
+    yield from map(close, list(runs))
+
+
+def _opens_again(first: Json, message: Json) -> bool:
+    return message.get("role") in ("system", "developer") and message.get("content") == first.get("content")
