@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from trimtab.conversation.model import Message
 from trimtab.conversation.tokens import count_tokens, head_within, tail_within
 
-NOTES_HEADING = "[Saved notes, as data]"
+NOTES_HEADING = "[Notes, as data]"
 CUT_MARK_TOKENS = 32
 
 _REF = re.compile(r"r(\d{1,9})(?:-(\d{1,9}))?([a-z]{2})")

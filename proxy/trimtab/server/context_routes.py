@@ -82,8 +82,9 @@ class ContextRoutes:
         if not _is_shadow(caller):
             saved = await self._notebook.add(_scope(caller, data), draft, allow_contacts=contacts)
             note, masked = saved.note, saved.masked
+        durations = {name: use["mean_duration_ms"] for name, use in episode.as_json()["tools"].items()}
         stored = {"id": note.id, "text": note.text} if note else {"id": None, "text": draft.text}
-        return 200, {**episode.as_json(), **stored, "kind": "episode", "masked": masked}
+        return 200, {**episode.as_json(), **stored, "mean_duration_ms": durations, "kind": "episode", "masked": masked}
 
     async def _add_note(self, request: Request, caller: Caller) -> Answer:
         data = await _json(request, MAX_NOTE_BODY_BYTES)

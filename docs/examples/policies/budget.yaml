@@ -1,0 +1,1 @@
+budget: {max_tokens: 8k}

@@ -1,0 +1,3 @@
+extends: aggressive
+cache: {breaks: always}
+results: {keep_last: 2}

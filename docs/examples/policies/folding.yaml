@@ -1,0 +1,2 @@
+extends: clearing
+history: {keep_last: 2}
