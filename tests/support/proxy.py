@@ -17,6 +17,7 @@ from trimtab.conversation.model import Role
 from trimtab.dialects.registry import DIALECTS
 from trimtab.server.app import App
 from trimtab.server.config import Config
+from trimtab.server.protocol import Protocol
 
 _DIALECT_AT = {path: name for name, path in wire.PATHS.items()}
 
@@ -122,8 +123,23 @@ class FakeUpstream:
 
 
 class _Server(uvicorn.Server):
+    """Stops without uvicorn's pauses, which would take longer than most tests."""
+
     def capture_signals(self):
         return nullcontext()
+
+    async def main_loop(self):
+        while not self.should_exit:
+            await asyncio.sleep(0.01)
+
+    async def shutdown(self, sockets=None):
+        for server in self.servers:
+            server.close()
+        for connection in list(self.server_state.connections):
+            connection.transport.abort()
+        if self.server_state.tasks:
+            await asyncio.wait(self.server_state.tasks)
+        await self.lifespan.shutdown()
 
 
 class Proxy:
@@ -153,7 +169,8 @@ class Proxy:
 @asynccontextmanager
 async def serving(config, upstream=None, store=None):
     app = App(config, store)
-    server = _Server(uvicorn.Config(app, log_config=None, lifespan="on", server_header=False, date_header=False))
+    options = {"log_config": None, "lifespan": "on", "server_header": False, "date_header": False}
+    server = _Server(uvicorn.Config(app, http=Protocol, **options))
     with socket.socket(proto=socket.IPPROTO_TCP) as listener:
         listener.bind(("127.0.0.1", 0))
         url = f"http://127.0.0.1:{listener.getsockname()[1]}"

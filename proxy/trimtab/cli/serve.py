@@ -3,14 +3,19 @@
 import argparse
 import asyncio
 import gc
+import math
 import os
+import signal
 import socket
 import sys
 import tempfile
 from contextlib import ExitStack
+from typing import Any
+from urllib.parse import urlsplit
 
 import msgspec
 import uvicorn
+from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from trimtab import __version__
@@ -24,13 +29,17 @@ from trimtab.server.app import App
 from trimtab.server.config import Config
 from trimtab.server.door import is_loopback
 from trimtab.server.logs import configure_logging, logger
+from trimtab.server.protocol import Protocol
 from trimtab.upstream.client import Upstream
 from trimtab.upstream.models import ModelServer
 
 _HANDOVER = "_TRIMTAB_WORKER_SETUP"
 # A thread that counts a huge history hands the interpreter back this often, so that small requests barely wait.
 _SWITCH_SECONDS = 0.0002
-_GREETING_SECONDS = 1.0
+_GREETING_SECONDS = 2.0
+# A worker that is slow to start on a busy machine must not be taken for hung.
+_HUNG_WORKER_SECONDS = 60
+_THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "::")
 _KINDS = {"ollama": "Ollama", "llamacpp": "llama-server", "vllm": "vLLM", "other": "an API"}
 
 
@@ -40,9 +49,17 @@ class _Setup(msgspec.Struct):
     log_level: str
 
 
+class _Workers(Multiprocess):
+    def terminate_all(self) -> None:
+        # While we hold the socket, new connections would queue for workers that no longer accept any.
+        for listener in self.sockets:
+            listener.close()
+        super().terminate_all()
+
+
 def configure(parser: argparse.ArgumentParser) -> None:
     add_upstream(parser)
-    add_flag(parser, "--host", "127.0.0.1", "the address to listen on (default: 127.0.0.1)")
+    add_flag(parser, "--host", "127.0.0.1", "the address to listen on (default: 127.0.0.1)", type=_host)
     add_flag(parser, "--port", 11435, "the port to listen on (default: 11435)", type=_port)
     add_policies(parser)
     add_store(parser)
@@ -52,8 +69,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, "--drain-seconds", 60, "how long SIGTERM lets streams finish (default: 60)", **seconds)
     add_flag(parser, "--allow-hosts", "", "more Host names to admit on loopback, with commas", metavar="GLOBS")
     add_flag(parser, "--allow-origins", "", "more browser origins to admit, with commas", metavar="GLOBS")
-    add_flag(parser, "--log-format", "text", "text (the default) or json", choices=("text", "json"))
-    add_flag(parser, "--log-level", "info", "the least that is logged", choices=("debug", "info", "warning", "error"))
+    add_flag(parser, "--log-format", "text", "text (the default) or json", **_one_of("text", "json"))
+    add_flag(parser, "--log-level", "info", "the least that is logged", **_one_of("debug", "info", "warning", "error"))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -98,6 +115,7 @@ def _serve(listener: socket.socket, workers: int, drain_seconds: float) -> int:
         factory=True,
         workers=workers,
         lifespan="on",
+        http=Protocol,
         ws="none",
         log_config=None,
         access_log=False,
@@ -106,12 +124,16 @@ def _serve(listener: socket.socket, workers: int, drain_seconds: float) -> int:
         server_header=False,
         date_header=False,
         timeout_keep_alive=75,
-        timeout_graceful_shutdown=round(drain_seconds),
+        timeout_graceful_shutdown=math.ceil(drain_seconds),
+        timeout_worker_healthcheck=_HUNG_WORKER_SECONDS,
     )
     if workers > 1:
-        Multiprocess(config, sockets=[listener]).run()
-        return 0
+        supervisor = _Workers(config, sockets=[listener])
+        supervisor.run()
+        return int(any(worker.exitcode == STARTUP_FAILURE for worker in supervisor.processes))
     server = uvicorn.Server(config)
+    # uvicorn raises the signal again after the drain, and a service manager reads death by signal as a failure.
+    signal.signal(signal.SIGTERM, server.handle_exit)
     server.run([listener])
     return 0 if server.started else 1
 
@@ -123,6 +145,7 @@ async def _preflight(config: Config, port: int) -> list[str]:
         upstream, store = Upstream(config.upstream), open_store(config.store)
     except (PolicyError, StoreError, ValueError) as error:
         raise CommandError(str(error)) from None
+    _refuse_loop(upstream.address, config.host, port)
     try:
         await store.check()
     except StoreError as error:
@@ -147,6 +170,14 @@ async def _preflight(config: Config, port: int) -> list[str]:
         f"upstream {upstream.address} {state}",
         f"store {store.address}; teams: {', '.join(teams.names)}",
     ]
+
+
+def _refuse_loop(upstream: str, host: str, port: int) -> None:
+    address = urlsplit(upstream)
+    target = address.hostname or ""
+    reaches_us = target == host or (target in _THIS_MACHINE and host in _THIS_MACHINE)
+    if reaches_us and (address.port or (443 if address.scheme == "https" else 80)) == port:
+        raise CommandError(f"the upstream {upstream} is trimtab's own address. Give another --upstream or --port")
 
 
 def _warn_if_open(config: Config, teams: Teams) -> None:
@@ -174,6 +205,23 @@ def _bound(host: str, port: int) -> socket.socket:
 
 def _words(text: str) -> tuple[str, ...]:
     return tuple(filter(None, map(str.strip, text.split(","))))
+
+
+def _one_of(*choices: str) -> dict[str, Any]:
+    """argparse checks `choices` on the command line alone, and `type` for a variable too."""
+
+    def chosen(text: str) -> str:
+        if text.lower() not in choices:
+            raise argparse.ArgumentTypeError(f"{text!r} is not one of: {', '.join(choices)}")
+        return text.lower()
+
+    return {"type": chosen, "choices": choices}
+
+
+def _host(text: str) -> str:
+    if not text.isascii() or not text.strip("[]"):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an address or a host name")
+    return text.strip("[]")
 
 
 def _port(text: str) -> int:

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from starlette.types import Scope
 
 from trimtab.dialects.base import ProxyError
+from trimtab.policy.schema import Policy
 from trimtab.policy.teams import Team, TeamError, Teams
 
 _OURS = b"x-trimtab-"
@@ -30,6 +31,9 @@ class Caller:
     headers: Sequence[tuple[bytes, bytes]]  # all but ours
     auth: Sequence[tuple[bytes, bytes]]
 
+    def is_shadowed(self, policy: Policy) -> bool:
+        return policy.mode == "shadow" or (self.asks_for_shadow and policy.allow_shadow_header)
+
 
 def route_of(scope: Scope) -> Route:
     raw, named = scope["raw_path"].decode("latin-1"), None
@@ -46,6 +50,8 @@ def header_text(headers: dict[bytes, bytes], name: bytes) -> str:
 
 def identify(scope: Scope, route: Route, headers: dict[bytes, bytes], teams: Teams) -> Caller:
     in_header = header_text(headers, b"x-trimtab-team")
+    if route.named_team == "":  # an unset variable in a base URL must not lead to the default team's notes
+        raise ProxyError(404, "team_not_found", "The path has no team's name after /t/.")
     if route.named_team and in_header and in_header != route.named_team:
         raise ProxyError(400, "team_conflict", "The path and X-Trimtab-Team name different teams.")
     mode = header_text(headers, b"x-trimtab-mode").lower()

@@ -4,7 +4,9 @@ import ipaddress
 import socket
 from urllib.parse import urlsplit
 
+from trimtab.dialects.base import ProxyError
 from trimtab.policy.globs import matches
+from trimtab.server.caller import header_text
 from trimtab.server.config import Config
 
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal")
@@ -25,15 +27,15 @@ class Door:
         self._hosts = ("", "localhost", socket.gethostname().lower(), *(host.lower() for host in config.allow_hosts))
         self._origins = config.allow_origins
 
-    def refusal(self, host: str, origin: str, own_route: bool) -> str:
-        """Why not; empty if the request may come in. Beyond loopback, the upstream judges its own routes."""
-        if self._loopback and not self._is_local_host(host):
-            return (
-                "This Host header is not allowed on a loopback address. Start trimtab with --allow-hosts to admit it."
-            )
+    def admit(self, headers: dict[bytes, bytes], own_route: bool) -> None:
+        """Raises a 403 if the request may not come in. Beyond loopback, the upstream judges its own routes."""
+        if self._loopback and not self._is_local_host(header_text(headers, b"host")):
+            fix = "Start trimtab with --allow-hosts to admit it."
+            raise ProxyError(403, "forbidden_host", f"This Host header is not allowed on a loopback address. {fix}")
+        origin = header_text(headers, b"origin")
         if origin and (self._loopback or own_route) and not self._is_local_origin(origin):
-            return "This Origin is not allowed. Start trimtab with --allow-origins to admit it."
-        return ""
+            fix = "Start trimtab with --allow-origins to admit it."
+            raise ProxyError(403, "forbidden_origin", f"This Origin is not allowed. {fix}")
 
     def _is_local_host(self, host: str) -> bool:
         if host.startswith("127.0.0.1:") and host[10:].isdecimal():

@@ -41,6 +41,17 @@ def log_request(record: RequestRecord) -> None:
         logger.log(level, "%s", _request_line(record), extra={"fields": _request_fields(record)})
 
 
+def log_other(status: int, method: str, route: str, team: str, error: str, seconds: float) -> None:
+    """A request that is no prompt, or that was turned away before its team was known."""
+    level = logging.WARNING if error else logging.INFO
+    if logger.isEnabledFor(level):
+        named = "".join(f" {name}={_quoted(text)}" for name, text in (("team", team), ("route", route)) if text)
+        line = f"{status or '-'} {method}{named} total={seconds:.2f}s{_told(error)}"
+        fields = {"event": "other_request", "status": status, "method": method, "route": _bounded(route)}
+        fields |= {"team": _bounded(team) or None, "error": error or None, "total_seconds": round(seconds, 6)}
+        logger.log(level, "%s", line, extra={"fields": fields})
+
+
 def log_failure(stage: str, error: BaseException) -> None:
     """Says what was raised and where. The message and the locals may hold a prompt, so they stay out."""
     fields = {"event": "failure", "stage": stage, **_error_fields(error)}
@@ -74,7 +85,11 @@ def _request_line(record: RequestRecord) -> str:
     if record.first_byte_seconds is not None:
         parts.append(f"first_byte={record.first_byte_seconds:.2f}s")
     parts.append(f"total={record.total_seconds:.2f}s")
-    return " ".join(parts)
+    return " ".join(parts) + _told(record.error)
+
+
+def _told(error: str) -> str:
+    return f" error={json.dumps(error)}" if error else ""
 
 
 def _request_fields(record: RequestRecord) -> dict[str, Any]:
@@ -85,6 +100,7 @@ def _request_fields(record: RequestRecord) -> dict[str, Any]:
         "model": _bounded(record.model),
         "status": record.status,
         "outcome": record.outcome,
+        "error": record.error or None,
         "shadow": record.shadow,
         "window": record.window,
         "received": record.received,

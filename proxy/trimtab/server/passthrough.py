@@ -3,11 +3,10 @@
 import re
 from collections.abc import AsyncIterator
 
-from trimtab.dialects.base import ProxyError
 from trimtab.server.caller import Caller
 from trimtab.server.exchange import Exchange, Headers
 from trimtab.server.logs import logger
-from trimtab.server.services import Services
+from trimtab.server.services import Backend, Services
 from trimtab.upstream.client import UpstreamError, UpstreamResponse
 
 _PROMPT_ROUTE = re.compile(r"/(chat/completions|completions?|responses|messages|chat|generate)/?\Z")
@@ -15,18 +14,18 @@ _FIXES = {
     "completions": "call /v1/chat/completions instead",
     "misplaced": "end the base URL with /v1 for an OpenAI client, and with the port or the team for any other",
     "unreadable": "send a JSON object in this route's format",
+    "encoding": "send the body plain, or with Content-Encoding: gzip",
+    "rejected": "keep it within the limits of docs/failures.md: outside shadow mode it would be rejected",
     "server_history": "send the whole history in `input`, without previous_response_id or conversation",
     "background": "leave out `background`",
 }
-
-
-def upstream_failure(error: UpstreamError) -> ProxyError:
-    status, code = (504, "upstream_timeout") if error.timed_out else (502, "upstream_unavailable")
-    return ProxyError(status, code, f"trimtab: {error.message}.")
+_BAD_HEADER_NAME = re.compile(rb"[^!#$%&'*+.^_`|~0-9A-Za-z-]|\A\Z")
+_BAD_HEADER_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
 def note_unguarded(services: Services, team: str, route: str, cause: str) -> None:
-    services.metrics.passed_through(team, route)
+    with services.counting():
+        services.metrics.passed_through(team, route)
     if (route, cause) not in services.warned:
         services.warned.add((route, cause))
         logger.warning("a prompt went on unguarded (%s, %s). To guard it, %s", route, cause, _FIXES[cause])
@@ -37,31 +36,36 @@ async def pass_through(services: Services, exchange: Exchange, caller: Caller) -
         cause = "completions" if match[1].startswith("completion") else "misplaced"
         note_unguarded(services, caller.team.name, f"/{match[1]}", cause)
     async with exchange.until_hung_up():
-        await forward(services, exchange, caller, caller.team.policy.upstream, exchange.chunks())
+        await forward(services, exchange, caller, caller.team.policy.upstream)
 
 
 async def forward(
-    services: Services, exchange: Exchange, caller: Caller, upstream: str | None, body: bytes | AsyncIterator[bytes]
-) -> bool:
-    """Says whether the whole reply got through."""
-    try:
-        backend = services.backend(upstream)
-        response = await backend.upstream.open(exchange.method, caller.route.target, caller.headers, body)
-    except UpstreamError as error:
-        raise upstream_failure(error) from None
-    return await relay_raw(exchange, response)
+    services: Services, exchange: Exchange, caller: Caller, upstream: str | None, extra: Headers = ()
+) -> None:
+    """Raises `UpstreamError`, before the reply or in the middle of it."""
+    backend = services.backend(upstream)
+    response = await open_upstream(backend, exchange.method, caller.route.target, caller.headers, exchange.chunks())
+    await relay_raw(exchange, response, extra)
 
 
-async def relay_raw(exchange: Exchange, response: UpstreamResponse, extra: Headers = ()) -> bool:
+async def open_upstream(
+    backend: Backend, method: str, target: str, headers: Headers, body: bytes | AsyncIterator[bytes]
+) -> UpstreamResponse:
+    """Gives only a reply whose head we can send on: the client library accepts more than the server would write."""
+    response = await backend.upstream.open(method, target, headers, body)
+    if 200 <= response.status < 600 and not any(
+        _BAD_HEADER_NAME.search(name) or _BAD_HEADER_VALUE.search(value) for name, value in response.headers
+    ):
+        return response
+    await response.close()
+    raise UpstreamError(f"the upstream at {backend.upstream.address} did not answer in valid HTTP")
+
+
+async def relay_raw(exchange: Exchange, response: UpstreamResponse, extra: Headers = ()) -> None:
     try:
         await exchange.start(response.status, [*response.headers, *extra])
         async for chunk in response.raw():
             await exchange.write(chunk)
-    except UpstreamError as error:
-        # With no last chunk the server drops the connection, so the client sees what we saw.
-        logger.warning("%s", error.message)
-        return False
     finally:
         await response.close()
     await exchange.write(b"", more=False)
-    return True

@@ -17,6 +17,7 @@ class RequestRecord:
     model: str = ""  # the client's text
     outcome: Outcome = "unchanged"
     status: int = 0
+    error: str = ""  # what the client was told, in words of our own
     shadow: bool = False  # the figures below are what would have happened
     window: int | None = None
     received: int = 0  # prompt tokens, counted like `sent`
@@ -36,3 +37,8 @@ class RequestRecord:
     overhead_seconds: float = 0.0  # from the whole body to the first upstream call
     first_byte_seconds: float | None = None
     total_seconds: float = 0.0
+
+    def forget_plan(self) -> None:
+        """For a plan that was partly booked, and then not sent."""
+        self.received, self.sent, self.cost_direct, self.cost_sent = 0, 0, 0.0, 0.0
+        self.removed, self.layers, self.breaks, self.overflow = {}, {}, [], ""

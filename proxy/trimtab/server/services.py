@@ -1,7 +1,8 @@
 """What all requests of one proxy share. Nothing here is global, so two proxies can live in one process."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Coroutine, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -41,7 +42,7 @@ class Services:
         self.config = config
         self.metrics = Metrics(Path(config.metrics_dir) if config.metrics_dir else None)
         self.policies = PolicyFolder(config.policy_folder)
-        self.store = store or open_store(config.store, self.metrics.store_error)
+        self.store = store or open_store(config.store, self._store_failed)
         self.notebook = Notebook(self.store)
         self.checkpoints: Checkpoints = BoundedCache(CHECKPOINT_BYTES)
         self.warned: set[tuple[str, str]] = set()
@@ -55,6 +56,19 @@ class Services:
             upstream = Upstream(url, self.config.read_timeout)
             self._backends[url] = Backend(upstream, ModelServer(upstream))
         return self._backends[url]
+
+    @contextmanager
+    def counting(self) -> Iterator[None]:
+        """Metrics never fail a request. Several workers keep theirs in files, and a disk can be full."""
+        try:
+            yield
+        except Exception as error:
+            log_failure("metrics", error)
+            self.failed_open("metrics")
+
+    def failed_open(self, stage: str) -> None:
+        with suppress(Exception):
+            self.metrics.failed_open(stage)
 
     async def start(self) -> None:
         try:
@@ -71,6 +85,9 @@ class Services:
         for backend in self._backends.values():
             await backend.upstream.close()
         await self.store.close()
+        # A worker ends by its signal, which runs no exit handlers.
+        for handler in logger.handlers:
+            await asyncio.to_thread(handler.flush)
 
     async def finish_chores(self) -> None:
         if self._chores:
@@ -80,7 +97,7 @@ class Services:
         """Runs work that no request waits for. It is dropped when too much has piled up."""
         if len(self._chores) >= MAX_CHORES:
             chore.close()
-            self.metrics.failed_open(stage)
+            self.failed_open(stage)
             return
         task = asyncio.create_task(self._run_chore(stage, chore))
         self._chores.add(task)
@@ -93,7 +110,11 @@ class Services:
             pass  # the store has counted it
         except Exception as error:
             log_failure(stage, error)
-            self.metrics.failed_open(stage)
+            self.failed_open(stage)
+
+    def _store_failed(self, operation: str) -> None:
+        with self.counting():
+            self.metrics.store_error(operation)
 
     async def _watch_policies(self) -> None:
         while True:

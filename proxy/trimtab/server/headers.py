@@ -1,0 +1,33 @@
+"""The few headers that change on a prompt's way up and its reply's way back."""
+
+from trimtab.server.exchange import JSON_TYPE, Headers
+
+# These describe the bytes, and are wrong for any others.
+_OF_THE_BYTES = (b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"digest")
+_READABLE = (b"gzip", b"deflate", b"identity")
+_STREAM_TYPES = (b"text/event-stream", b"application/x-ndjson")
+
+
+def for_upstream(headers: Headers, rendered: bool, shadow: bool) -> Headers:
+    kept = [
+        (name, _readable(value) if name == b"accept-encoding" else value)
+        for name, value in headers
+        if not rendered or name not in _OF_THE_BYTES
+    ]
+    # Some servers read a body as JSON only when told to.
+    return kept if shadow or any(name == b"content-type" for name, _ in kept) else [*kept, JSON_TYPE]
+
+
+def for_client(headers: Headers, decoded: bool = True) -> Headers:
+    dropped = _OF_THE_BYTES if decoded else (b"content-length",)
+    return [(name, value) for name, value in headers if name.lower() not in dropped]
+
+
+def is_stream(headers: Headers) -> bool:
+    return any(name.lower() == b"content-type" and value.lower().startswith(_STREAM_TYPES) for name, value in headers)
+
+
+def _readable(encodings: bytes) -> bytes:
+    """We read the reply, so the upstream may use only encodings that we can undo."""
+    offered = [word for word in encodings.split(b",") if word.strip().lower().startswith(_READABLE)]
+    return b",".join(offered).strip() or b"identity"
