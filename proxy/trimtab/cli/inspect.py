@@ -54,14 +54,14 @@ def run(arguments: argparse.Namespace) -> int:
         print(json.dumps(json.loads(codec.dumps(inspection)), indent=2))
         return 0
     last_step = len(request_ends(record.request.conversation.messages)) - 1
+    origin = f"{record.place}" + (f" (the last of {count:,} records)" if count > 1 else "")
     about = [
-        f"{record.place}" + (f" (the last of {count:,} records)" if count > 1 else ""),
         f"step {last_step}",
         record.dialect.path,
         excerpt(record.request.model, MODEL_CHARS),
         f"preset {arguments.preset}" if arguments.preset else f"team {team.name}",
     ]
-    show(report_console(), ", ".join(filter(None, about)), inspection)
+    show(report_console(), [origin, ", ".join(filter(None, about))], inspection, record.request.conversation)
     return 0
 
 

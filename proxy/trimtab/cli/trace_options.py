@@ -19,7 +19,7 @@ EXAMPLE = Path(__file__).parent / "traces" / "example.jsonl"
 
 
 def add_trace_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--example", action="store_true", help="use the example trace that ships with trimtab")
+    parser.add_argument("--example", action="store_true", help="use the made-up trace that ships with trimtab")
     parser.add_argument("--window", type=typed_as(Size), metavar="N", help="the model's window, as in 32768 or 32k")
     parser.add_argument("--local", action="store_true", help="a self-hosted server, where cached tokens are free")
     add_policies(parser)

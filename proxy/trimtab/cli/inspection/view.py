@@ -1,6 +1,6 @@
 """An inspection on the terminal: the layers as bars, the decisions, and the refusal."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from rich import box
@@ -10,19 +10,23 @@ from rich.text import Text
 
 from trimtab.cli.plain_text import excerpt, printable
 from trimtab.conversation.layers import LAYERS
+from trimtab.conversation.model import Conversation
+from trimtab.conversation.steps import parts_of, step_ends
+from trimtab.rewrite.marks import ref_of
 
 LONGEST_BAR = 50
 BESIDE_THE_BAR = 38
 SUBJECT_CHARS = 60
 
 
-def show(console: Console, title: str, inspection: Mapping[str, Any]) -> None:
+def show(console: Console, titles: Sequence[str], inspection: Mapping[str, Any], conversation: Conversation) -> None:
     received, sent, window = inspection["tokens_received"], inspection["tokens_sent"], inspection["window"]
     room = f"window {window:,}" if window else "no window known: add --window N or --upstream URL"
-    console.print(printable(title), style="bold")
+    console.print("\n".join(map(printable, titles)), style="bold")
     console.print(f"{received:,} tokens before, {sent:,} after ({sent / received - 1:+.1%}); {room}")
     console.print(_layers(console, inspection["layers_received"], inspection["layers"]))
-    console.print(_decisions(inspection["decisions"]) if inspection["decisions"] else "No policy changes anything.")
+    decisions = inspection["decisions"]
+    console.print(_decisions(decisions, _subjects_in(conversation)) if decisions else "No policy changes anything.")
     if inspection["refusal"]:
         console.print(Text.assemble(("Refused: ", "bold red"), printable(inspection["refusal"])))
 
@@ -45,11 +49,20 @@ def _layers(console: Console, before: Mapping[str, int], after: Mapping[str, int
     return table
 
 
-def _decisions(decisions: list[Mapping[str, Any]]) -> Table:
+def _subjects_in(conversation: Conversation) -> dict[str, str]:
+    """Each message's reference, with the tool that produced it or the part that it plays."""
+    ends = step_ends(conversation.messages)
+    parts = [part for start, end in zip([0, *ends], ends, strict=False) for part in parts_of(conversation, start, end)]
+    refs = ((ref_of(conversation.messages, part.index), part) for part in parts)
+    return {ref: f"{ref} {(part.call and part.call.name) or part.kind}" for ref, part in refs}
+
+
+def _decisions(decisions: Sequence[Mapping[str, Any]], subjects: Mapping[str, str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
     for heading in ("step", "stage", "subject", "tokens", "reason"):
         table.add_column(heading, justify="right" if heading in ("step", "tokens") else "left", overflow="fold")
     for decision in decisions:
-        subject, reason = excerpt(decision["subject"], SUBJECT_CHARS), printable(decision["reason"])
+        subject = excerpt(subjects.get(decision["subject"], decision["subject"]), SUBJECT_CHARS)
+        reason = printable(decision["reason"])
         table.add_row(str(decision["step"]), decision["stage"], subject, f"{-decision['tokens']:+,}", reason)
     return table

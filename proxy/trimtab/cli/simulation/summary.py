@@ -48,7 +48,8 @@ def remarks_on(comparison: Comparison) -> list[str]:
     read, write = comparison.prices
     remarks = [f"Cost is in prompt tokens: a cached one counts {read:g}, a fresh one {write:g}."]
     if any(totals.overflows for totals in comparison.totals().values()):
-        remarks.append("The server cuts or rejects an overflow, and trimtab refuses it. Here it is billed in full.")
+        remarks.append("Direct, an overflow is a prompt over the window, which the server cuts or rejects.")
+        remarks.append("trimtab also keeps room for the reply, and refuses what it cannot fit. All are billed in full.")
     if not any(step.window for column in comparison.columns for run in column.runs for step in run):
         remarks.append("No window is set. Add --window N to see what would overflow.")
     remarks.append("Replies are recorded: a live model may fetch back what was cut, and that is not billed here.")

@@ -1,0 +1,214 @@
+import contextlib
+import gzip
+import io
+import json
+import os
+import subprocess
+import sys
+from html.parser import HTMLParser
+from pathlib import Path
+
+import pytest
+
+from tests.support import wire
+from tests.support.example_trace import example_runs
+from tests.support.traces import calls_run, json_lines, requests_of, written
+from trimtab.cli.main import main
+from trimtab.cli.trace_options import EXAMPLE
+from trimtab.dialects.registry import DIALECTS
+
+RUNS = [run | {"model": "m"} for run in example_runs()]
+MANY_TOOLS = [
+    {"type": "function", "function": {"name": f"ledger_{number}", "description": f"Opens ledger {number}. " * 30}}
+    for number in range(50)
+]
+
+
+@pytest.fixture
+def simulate(tmp_path, capsys):
+    def run(lines, *flags):
+        assert main(["simulate", written(tmp_path, lines), "--json", *flags]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+def test_the_example_shows_a_saving_and_stores_nothing(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    assert main(["simulate", "--example"]) == 0
+    out, err = capsys.readouterr()
+    assert "3 runs, 85 requests" in out
+    assert ["direct", "off", "lossless", "balanced", "aggressive"] in [line.split() for line in out.splitlines()]
+    for changes in [line.split()[2:] for line in out.splitlines() if "against direct" in line]:
+        assert changes[0] == "0%" and all(change.startswith("-") for change in changes[1:])
+    assert err == "" and not list(tmp_path.iterdir())
+
+
+def test_the_shipped_example_is_the_one_that_its_script_writes():
+    assert [json.loads(line) for line in EXAMPLE.read_text().splitlines()] == example_runs()
+
+
+@pytest.mark.parametrize(
+    ("dialect", "preset", "window", "tools"),
+    [
+        ("openai", "balanced", None, []),
+        ("openai", "balanced", None, MANY_TOOLS),
+        ("ollama", "lossless", 4096, []),
+        ("responses", "balanced", None, MANY_TOOLS),
+        ("messages", "aggressive", None, []),
+    ],
+    ids=["openai", "pruned", "ollama in a small window", "responses", "messages"],
+)
+async def test_tokens_are_those_that_a_real_proxy_sends(start, simulate, dialect, preset, window, tools):
+    runs = [run | {"tools": run["tools"] + tools, "messages": run["messages"][:31]} for run in RUNS]
+    proxy = await start(f"extends: {preset}\nnotes: {{enabled: false}}", window=window)
+    sent = []
+    for run in runs:
+        for request in requests_of(run):
+            reply = run["messages"][len(request["messages"])]
+            calls = [(call["function"]["name"], call["function"]["arguments"]) for call in reply["tool_calls"]]
+            proxy.upstream.script.append({"text": reply["content"], "calls": calls})
+            sent.append((await proxy.sent(request["messages"], dialect, tools=run["tools"])).conversation.tokens)
+            await proxy.idle()
+    flags = ["--window", str(window), "--local"] if window else []
+    totals = simulate([wire.convert(dialect, run) for run in runs], *flags)["totals"]
+    assert totals[preset]["tokens"] == sum(sent) < totals["direct"]["tokens"]
+    assert totals[preset]["largest_prompt"] == max(sent)
+
+
+def test_every_dialect_saves_alike(simulate):
+    totals = [simulate([wire.convert(dialect, RUNS[0])])["totals"]["balanced"] for dialect in wire.CHAT_DIALECTS]
+    for figure in ("tokens_ratio", "cost_ratio"):
+        assert [each[figure] for each in totals] == pytest.approx([totals[0][figure]] * 4, abs=0.03)
+
+
+def test_a_flat_prompt_is_only_guarded(simulate):
+    result = simulate([{"model": "m", "prompt": "word " * size} for size in (10, 3000)], "--window", "2k")
+    assert result["requests"] == 2
+    assert {(each["tokens_ratio"], each["overflows"]) for each in result["totals"].values()} == {(1, 1)}
+
+
+def test_a_log_costs_what_its_whole_run_costs(simulate):
+    assert simulate(requests_of(RUNS[0]))["totals"] == simulate(RUNS[:1])["totals"]
+
+
+def test_the_bill_goes_by_the_prices_and_the_cache_outlives_a_run(simulate):
+    run = calls_run()
+    sizes = [
+        DIALECTS["/v1/chat/completions"].parse(json.dumps(request).encode()).conversation.tokens
+        for request in requests_of(run)
+    ]
+    direct = simulate([run], "--read-price", "0.5", "--write-price", "1.25")["totals"]["direct"]
+    assert (direct["tokens"], direct["cached_tokens"]) == (sum(sizes), sum(sizes[:-1]))
+    assert direct["cost"] == 0.5 * sum(sizes[:-1]) + 1.25 * sizes[-1]
+    assert simulate([run], "--local")["totals"]["direct"]["cost"] == sizes[-1]
+    again, other_model = simulate([run, run, run | {"model": "other"}])["runs"][1:]
+    assert again["totals"]["direct"]["cached_tokens"] > sum(sizes[:-1])
+    assert other_model["totals"]["direct"]["cached_tokens"] == sum(sizes[:-1])
+
+
+def test_a_local_cache_is_not_broken_to_save_tokens(simulate):
+    assert simulate(RUNS[:1])["totals"]["aggressive"]["breaks"] > 0
+    assert simulate(RUNS[:1], "--local")["totals"]["balanced"]["breaks"] == 0
+
+
+def test_a_small_window_overflows_direct_and_a_refusal_is_no_saving(simulate):
+    totals = simulate(RUNS[:1], "--window", "4,096")["totals"]
+    assert totals["off"]["overflows"] >= totals["direct"]["overflows"] > 0
+    assert totals["off"]["cost"] == totals["direct"]["cost"]
+    assert totals["lossless"]["fitted"] > 0
+    for name in ("lossless", "balanced", "aggressive"):
+        assert totals[name]["overflows"] == 0 and totals[name]["largest_prompt"] < 4096
+
+
+def test_a_team_adds_a_column_and_brings_its_prices(simulate, tmp_path):
+    (tmp_path / "ops.yaml").write_text("cache: {read_price: 0.5}\nmodels:\n  m: {budget: {max_tokens: 2500}}")
+    result = simulate(RUNS[:1], "--policies", str(tmp_path), "--team", "ops")
+    assert result["read_price"] == 0.5
+    assert result["totals"]["team ops"]["largest_prompt"] <= 2500 < result["totals"]["balanced"]["largest_prompt"]
+
+
+def test_a_stage_that_fails_is_reported(simulate, monkeypatch):
+    monkeypatch.setattr("trimtab.rewrite.fold.compact_arrivals", lambda *_: 1 / 0)
+    assert "balanced: the compact stage failed on 4 requests" in simulate([calls_run()])["warnings"]
+
+
+def test_standard_input_may_be_gzipped(monkeypatch, capsys):
+    packed = gzip.compress(json_lines([calls_run()]).encode())
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(packed)))
+    assert main(["simulate", "-"]) == 0
+    assert "1 run, 4 requests" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    ("words", "error"),
+    [
+        ([], "trimtab simulate --example"),
+        (["missing.json"], "missing.json: No such file"),
+        (["."], "this is a folder"),
+        (["trace.jsonl", "--team", "ops"], "no team is named ops"),
+        (["trace.jsonl", "--html", "nowhere/report.html"], "a folder that exists"),
+        (["--example", "--html", "trace.jsonl"], "would write over a trace"),
+    ],
+)
+def test_a_mistake_gets_one_line(tmp_path, monkeypatch, capsys, words, error):
+    monkeypatch.chdir(tmp_path)
+    trace = Path(written(tmp_path, [calls_run()]))
+    assert main(["simulate", *words]) == 1
+    [line] = capsys.readouterr().err.splitlines()
+    assert error in line and trace.read_text() == json_lines([calls_run()])
+
+
+@pytest.mark.parametrize("flag", ["--window=0", "--window=big", "--read-price=-1", "--write-price=nan"])
+def test_a_bad_number_is_refused(capsys, flag):
+    with pytest.raises(SystemExit):
+        main(["simulate", "--example", flag])
+    assert f"argument {flag.partition('=')[0]}: expected" in capsys.readouterr().err
+
+
+def test_progress_shows_on_a_terminal_and_stays_out_of_the_output(tmp_path):
+    ours, theirs = os.openpty()
+    command = [sys.executable, "-m", "trimtab", "simulate", written(tmp_path, [calls_run()]), "--json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=theirs, env=os.environ | {"TERM": "xterm"}) as child:
+        os.close(theirs)
+        shown = b""
+        with os.fdopen(ours, "rb", buffering=0) as terminal, contextlib.suppress(OSError):
+            while chunk := terminal.read(4096):
+                shown += chunk
+        assert json.loads(child.stdout.read())["requests"] == 4
+    assert b"replaying" in shown and b"20/20" in shown
+
+
+class Page(HTMLParser):
+    def __init__(self, path):
+        super().__init__()
+        self.tags, self.text = [], ""
+        self.feed(path.read_text(encoding="utf-8"))
+
+    def handle_starttag(self, tag, attributes):
+        self.tags.append((tag, dict(attributes)))
+
+    def handle_data(self, data):
+        self.text += data
+
+
+def test_the_report_plots_each_run_in_each_column(simulate, tmp_path):
+    result = simulate(RUNS[:2], "--window", "4k", "--html", str(tmp_path / "report.html"))
+    page = Page(tmp_path / "report.html")
+    drawn = [attributes["class"] for tag, attributes in page.tags if tag == "path"]
+    in_legend = 1
+    assert drawn.count("observations") == drawn.count("window") == 2 * 5 + in_legend
+    assert drawn.count("break") == sum(each["breaks"] for each in result["totals"].values()) + in_legend
+    assert drawn.count("overflow") == sum(each["overflows"] for each in result["totals"].values()) + in_legend
+    assert f"{result['totals']['balanced']['tokens']:,}" in page.text
+
+
+def test_text_from_a_trace_stays_text_in_the_report(tmp_path):
+    markup = '</summary><script src="//x"></script><img src=x onerror=alert(1)>'
+    run = calls_run(f"{markup}\x00\ud800") | {"id": markup}
+    lines = [run, {"a": run["messages"], "<b><img src=x>": run["messages"]}]
+    assert main(["simulate", written(tmp_path, lines, "<img src=x>"), "--html", str(tmp_path / "report.html")]) == 0
+    page = Page(tmp_path / "report.html")
+    assert not {tag for tag, _ in page.tags} & {"script", "img", "link"}
+    assert not any({"src", "href", "onerror"} & set(attributes) for _, attributes in page.tags)
+    assert markup + r"\x00\ud800" in page.text and "<img src=x>:1" in page.text and "`<b><img src=x>`" in page.text
