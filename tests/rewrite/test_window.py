@@ -138,3 +138,9 @@ def test_a_persons_long_reply_to_a_code_sample_is_no_observation():
 def test_a_later_user_message_loses_its_middle_before_we_refuse():
     shown = texts(folded([*opening(), assistant("Send it."), user(f"Start.\n{prose(1, 900)}\nEnd?")], limit=1500))[-1]
     assert shown.startswith("Start.") and "End?" in shown and "ref=" in shown
+
+
+def test_the_models_own_turn_goes_before_a_word_of_the_users_request():
+    request = "Write this down: " + prose(1, 50)
+    history = [*opening(), assistant("Ready."), user(request), *step(0, "ok", arguments={"content": prose(2, 40)})]
+    assert texts(folded(history, limit=1300, tools=TOOLS))[-1].startswith(request)

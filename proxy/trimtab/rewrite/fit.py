@@ -143,9 +143,12 @@ def _cut_middles(
 
 
 def _turn_is_too_large(state: FoldState, limit: int) -> bool:
-    """The model's own text takes no mark, so a turn that leaves its results no room can only go whole."""
+    """The model's text takes no mark, so a turn that crowds out its results or the user's words can only go whole."""
     turns = sum(slot.tokens for slot in state.slots if slot.kind is Kind.TURN)
-    return state.slots[-1].kind is not Kind.TURN and state.fixed_tokens + turns + 2 * CUT_MARK_TOKENS > limit
+    requests = sum(slot.original.tokens for slot in state.slots if slot.kind is Kind.REQUEST)
+    marks = CUT_MARK_TOKENS * (1 + sum(slot.kind is Kind.RESULT for slot in state.slots))
+    room = limit - state.fixed_tokens - marks
+    return state.slots[-1].kind is not Kind.TURN and turns + (requests if requests <= room else 0) > room
 
 
 def _drop_notes(state: FoldState) -> None:
