@@ -19,7 +19,7 @@ GAPS = lines(42, lambda n, region, product: f"order {7300 + n * 61}: {region} {p
 BY_PRODUCT = lines(
     24,
     lambda n, region, product: (
-        f"{region} {product}: units {900 + n * 37}, revenue {14000 + n * 811}.00, cart {21 + n % 6}.50"
+        f"{region} {product}: sold {900 + n * 37}, revenue {14000 + n * 811}.00, cart {21 + n % 6}.50"
     ),
 )
 OUTLIERS = lines(
