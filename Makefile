@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint fuzz bench
+.PHONY: run test clients lint fuzz bench
 
 run: $(VENV)/.run
 	$(BIN)/trimtab serve $(ARGS)
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --dist loadgroup $(ARGS)
+
+clients: $(VENV)/.dev
+	$(INSTALL) --no-compile -e '.[clients]'
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
