@@ -10,6 +10,8 @@ class Habits(Struct, frozen=True, omit_defaults=True):
     reached: tuple[int, ...] = ()  # how many runs came as far as each milestone of habits.py
     tools: tuple[tuple[str, int], ...] = ()  # how many runs called each tool
     runs_cut: int = 0
+    rare_calls: int = 0  # the counts of the tools that `tools` has no room for
+    missed_calls: int = 0  # the counts where the tool had been pruned
 
 
 class Attachment(Struct, frozen=True):

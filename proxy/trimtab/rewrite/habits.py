@@ -10,6 +10,8 @@ from trimtab.rewrite.state import FoldState
 
 MILESTONES = (0, 2, 4, 6, 9, 12, 16, 20, 25, 30, 40, 50, 65, 80, 100, 130, 170, 220, 300, 400)
 BRIEFING_CHARS = 400
+# Habits are pinned with every conversation, so they name only the most called tools.
+LEARNED_TOOLS = 96
 _NUMBER = re.compile(r"\d+")
 
 
@@ -25,6 +27,9 @@ def lessons_of(state: FoldState, conversation: Conversation, called: Iterable[st
     counts = {}
     if new := set(called) - state.called:
         counts = {f"tool:{tool.name}": 1 for tool in conversation.toolset.tools if tool.name in new}
+        foreseen = {offer.tool.name for offer in state.offers}.difference(state.pruning.found)
+        if missed := sum(f"tool:{name}" in counts for name in new - foreseen):
+            counts["missed"] = missed
     if state.step in MILESTONES:
         counts[f"step:{state.step}"] = 1
     if state.report.first_cut:
@@ -36,8 +41,16 @@ def habits_from(counters: Mapping[str, int]) -> Habits:
     reached = [counters.get(f"step:{milestone}", 0) for milestone in MILESTONES]
     while reached and not reached[-1]:
         reached.pop()
-    tools = sorted((name.removeprefix("tool:"), runs) for name, runs in counters.items() if name.startswith("tool:"))
-    return Habits(max(reached, default=0), tuple(reached), tuple(tools), counters.get("cut", 0))
+    tools = [(name.removeprefix("tool:"), runs) for name, runs in counters.items() if name.startswith("tool:")]
+    tools.sort(key=lambda tool: (-tool[1], tool[0]))
+    return Habits(
+        runs=max(reached, default=0),
+        reached=tuple(reached),
+        tools=tuple(tools[:LEARNED_TOOLS]),
+        runs_cut=counters.get("cut", 0),
+        rare_calls=sum(runs for _, runs in tools[LEARNED_TOOLS:]),
+        missed_calls=counters.get("missed", 0),
+    )
 
 
 def steps_left(habits: Habits, step: int) -> float:

@@ -41,6 +41,7 @@ _TOOLS = {
         _schema(["ref", "question"], ref=_TEXT, question=_TEXT),
     ),
 }
+MAX_CLIENT_TOOLS = MAX_TOOLS - len(_TOOLS)
 _READERS = ("recall", "ask")
 
 
@@ -102,4 +103,9 @@ def withdraw_own_tools(state: FoldState, conversation: Conversation) -> None:
 
 def _missing(state: FoldState, jobs: list[str], conversation: Conversation, settings: Settings) -> list[str]:
     missing = [job for job in jobs if job not in state.own and settings.may_offer(job, conversation)]
-    return missing if len(state.offers) > MAX_TOOLS else missing[: MAX_TOOLS - len(state.offers)]
+    if len(state.offers) > MAX_TOOLS:
+        return missing
+    # `tool_choice` can still bring back a tool that the policy hides, so its place stays free.
+    listed = len(conversation.toolset.tools)
+    taken = len(state.offers) if state.pruned or listed > MAX_TOOLS else listed + len(state.own)
+    return missing[: max(MAX_TOOLS - taken, 0)]

@@ -1,156 +1,180 @@
-"""Which of the client's tools are offered. The list only grows, at its end: any other change loses the whole cache."""
+"""Which of the client's tools are offered. The list only grows, at its end: any other change loses the whole cache.
+
+The exception is a list that is full: by `tools.max`, by the upstream's limit or by the window.
+"""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection
 
-from trimtab.conversation.model import Conversation, Offer
+from trimtab.conversation.model import Conversation
 from trimtab.conversation.steps import Kind
-from trimtab.policy.globs import matches
-from trimtab.rewrite.catalogue import Catalogue, catalogue_of
-from trimtab.rewrite.own_tools import MAX_TOOLS, join
+from trimtab.rewrite.catalogue import QUERY_CHARS
+from trimtab.rewrite.finishing import is_finishing
+from trimtab.rewrite.forecast import LEADING
+from trimtab.rewrite.habits import steps_left
+from trimtab.rewrite.own_tools import MAX_CLIENT_TOOLS
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tool_list import ToolList
+
+__all__ = ["find_tools", "grow_tools", "is_finishing", "open_tools", "prune_to_fit"]
 
 # Under this, a set of related tools costs more in breaks and searches than pruning saves.
 WORTH_PRUNING_TOKENS = 8000
-TOP = 20
+WORTH_HIDING_TOKENS = 4000
+# Hedges leave the rest of the list to later requests' matches.
+HEDGED_TOOLS = 90
 FOUND = 5
-LEAST_SHARE_OF_BEST = 0.35
-SETTLED_RUNS = 3
-_FINISHING = re.compile(
-    r"(?:final|finish|done|submit|terminate|stop|attempt_completion|task_?(?:done|complete)|complete_?task|respond)"
-    r"(?:_?(?:answer|result|response|output|task)\w*)?",
-    re.IGNORECASE,
-)
-
-
-def is_finishing(name: str) -> bool:
-    return _FINISHING.fullmatch(name) is not None
+MOST_FOUND = 20
+LISTED_NAMES = 300
+# In a full window, mere guesses leave this much of the room, so that the next tools to join force no other cut.
+SPARE_SHARE = 0.2
+_BETWEEN_NAMES = re.compile(r"[\s,`'\"]+")
 
 
 def open_tools(state: FoldState, request: str, conversation: Conversation, settings: Settings) -> None:
-    catalogue, policy = _catalogue(conversation, settings), settings.policy.tools
+    tools = ToolList(state, conversation, settings)
+    catalogue, limit = tools.catalogue, settings.policy.tools.max
     state.set_offers(catalogue.offers, "tools")
     if slimmed := conversation.toolset.tokens - catalogue.tokens:
         state.record("compact", "tools", "titles and blank space removed", slimmed)
-    allowed = _allowed(catalogue, settings)
-    if isinstance(policy.max, int):
-        state.pruned = len(allowed) > policy.max
-    elif policy.max == "auto" and settings.may_offer("find_tools", conversation):
-        state.pruned = catalogue.tokens > WORTH_PRUNING_TOKENS and (settings.read_price > 0 or settings.breaks_always)
-    if not state.pruned:
-        _offer(state, [catalogue.offers[place] for place in allowed], "tools", "the policy never offers them")
+    # A request that demands a call is refused if it has no tools.
+    allowed = catalogue.allowed or ([0] if conversation.must_call and not conversation.chosen_tools else [])
+    tools.keep(allowed, "tools", "the policy never offers them")
+    capped = isinstance(limit, int) and len(allowed) > limit
+    if not capped and not (limit == "auto" and _may_pay(tools, settings)):
         return
-    places = _essential(state, catalogue, settings)
-    learned = {name for name, _ in state.habits.tools}
-    places += [place for place in allowed if catalogue.offers[place].tool.name in learned]
-    if state.habits.runs < SETTLED_RUNS or isinstance(policy.max, int):
-        places += _matching(catalogue, request or _briefing(state), settings, TOP)
-    places = _within_max(places, len(_essential(state, catalogue, settings)), settings)
-    if not places and not settings.may_offer("find_tools", conversation):
-        places = _within_max(allowed, 0, settings) or allowed[:1]
-    _offer(state, [catalogue.offers[place] for place in places], "tools", "they do not match the task")
-    join(state, ["find_tools"], conversation, settings, "tools")
+    forecast, needed = tools.forecast(), sorted(tools.indispensable())
+    usual = {*catalogue.essential, *forecast.usual}
+    if capped:
+        wanted = [*needed, *forecast.by_need(request, fill=not tools.searchable)]
+    else:
+        guessed = [] if forecast.settled else forecast.matching(request)
+        wanted = [*needed, *forecast.asked_for(request, usual), *guessed, *forecast.usual]
+        if not _pays(state, tools, set(wanted), forecast.settled, settings):
+            return
+        wanted += [] if forecast.settled else forecast.hedges(request)
+    wanted = list(dict.fromkeys(wanted))[: max(tools.cap, len(needed), not tools.searchable)]
+    state.pruned, state.pruning = True, state.pruning._replace(forced=capped, varies=not usual.issuperset(wanted))
+    # What every run shares comes first, in the client's order, and stays in the cache from one run to the next.
+    tools.keep(usual.intersection(wanted), "tools", "they do not match the task")
+    tools.offer_search("tools")
+    tools.append(wanted, "they match the task")
 
 
 def grow_tools(
-    state: FoldState, request: str, chosen: Sequence[str], conversation: Conversation, settings: Settings
+    state: FoldState, request: str, chosen: Collection[str], conversation: Conversation, settings: Settings
 ) -> None:
+    if chosen or state.pruning.chosen:
+        state.pruning = state.pruning._replace(chosen=tuple(chosen))
     if not state.pruned and not (chosen and settings.policy.tools.never):
         return
-    catalogue = _catalogue(conversation, settings)
-    places = [place for place, offer in enumerate(catalogue.offers) if offer.tool.name in chosen]
+    tools = ToolList(state, conversation, settings)
+    needed = tools.hidden([*tools.chosen(), *tools.just_called()])
+    guessed = _guess(state, tools, request, bool(needed)) if request and state.step and state.pruned else []
+    if not needed and not guessed:
+        return
+    if _has_lost_money(state, tools, settings):
+        tools.append([*needed, *tools.catalogue.allowed], "hiding them has cost more than it saved")
+        return
+    # Where the model cannot search, a full list has to make way for a new subject.
+    taken = tools.offered() if tools.searchable else tools.indispensable()
+    guessed = guessed[: max(tools.cap - len(taken.union(needed)), 0)]
     if state.pruned:
-        places += _essential(state, catalogue, settings)
-        limit = settings.policy.tools.max
-        room = limit - sum(offer.source is not None for offer in state.offers) if isinstance(limit, int) else TOP
-        if request and state.step and state.habits.runs < SETTLED_RUNS:
-            offered = {offer.source for offer in state.offers}
-            places += [p for p in _matching(catalogue, request, settings, TOP) if p not in offered][: max(room, 0)]
-    _append(state, catalogue, places, "the conversation now needs them")
+        tools.make_room([*needed, *guessed], tools.cap if guessed or not state.step else MAX_CLIENT_TOOLS)
+    tools.append([*needed, *guessed], "the conversation now needs them")
 
 
 def find_tools(state: FoldState, query: str, conversation: Conversation, settings: Settings) -> str:
     """Adds the pruned tools that match, and words the answer for the model."""
-    catalogue = _catalogue(conversation, settings)
-    offered = {offer.source for offer in state.offers}
-    hidden = [place for place in _allowed(catalogue, settings) if place not in offered]
-    named = [place for place in hidden if catalogue.offers[place].tool.name in query.replace(",", " ").split()]
-    ranked = [place for place, _ in catalogue.ranked(query) if place in set(hidden)]
-    found = list(dict.fromkeys(named + ranked))[: max(FOUND, len(named))]
-    _append(state, catalogue, found, "the model searched for them")
-    if found:
-        return "Now available: " + ", ".join(catalogue.offers[place].tool.name for place in found)
+    tools = ToolList(state, conversation, settings)
+    hidden = tools.hidden(tools.catalogue.allowed)
     if not hidden:
         return "Every tool is already listed."
-    return "No match. Ask for one of these by name: " + ", ".join(catalogue.offers[p].tool.name for p in hidden[:300])
+    named = tools.catalogue.places_of(_BETWEEN_NAMES.split(query[:QUERY_CHARS]))
+    ranked = [place for place, _ in tools.forecast().ranked(query)]
+    listed = sorted(tools.offered().intersection([*named, *ranked[:1]]))
+    found = tools.hidden([*named, *ranked])[: min(max(FOUND, len(named)), MOST_FOUND)]
+    answer = [f"Already listed: {', '.join(tools.names(listed))}"] if listed else []
+    if not found:
+        others = ", ".join(tools.names(hidden[:LISTED_NAMES]))
+        return "\n".join([*answer, f"No match among the other tools. Ask for them by name: {others}"])
+    tools.make_room([*found, *listed], MAX_CLIENT_TOOLS)
+    tools.append(found, "the model searched for them")
+    state.pruning = state.pruning._replace(found=(*state.pruning.found, *tools.names(found)))
+    return "\n".join([f"Now available: {', '.join(tools.names(found))}", *answer])
 
 
 def prune_to_fit(state: FoldState, allowance: int, conversation: Conversation, settings: Settings) -> None:
-    catalogue = _catalogue(conversation, settings)
-    requests = [slot.body for slot in state.slots if slot.kind in (Kind.TASK, Kind.REQUEST)]
-    essential = _essential(state, catalogue, settings)
-    essential += [p for p, offer in enumerate(catalogue.offers) if offer.tool.name in conversation.chosen_tools]
-    learned = {name for name, _ in state.habits.tools}
-    offered = [offer.source for offer in state.offers if offer.source is not None]
-    ranked = [place for place, _ in catalogue.ranked("\n".join(requests[-1:] + requests[:1]) or _briefing(state))]
-    liked = [*ranked[:3], *(p for p in offered if catalogue.offers[p].tool.name in learned), *ranked, *offered]
-    kept = set(essential)
-    # Well under the allowance, so that the next tool to be found does not force another break.
-    room = allowance * 0.8 - sum(o.tool.tokens for o in state.offers if o.source is None or o.source in kept)
-    for place in dict.fromkeys(place for place in liked if place in set(offered) - kept):
-        if catalogue.offers[place].tool.tokens <= room or not kept:
+    tools = ToolList(state, conversation, settings)
+    catalogue, offered = tools.catalogue, tools.offered()
+    said = (slot.body if slot.kind in (Kind.TASK, Kind.REQUEST) else slot.follow_up for slot in reversed(state.slots))
+    # A catalogue is cut to what the run is likely to call. A small set is all the agent's own, and keeps what fits.
+    fill = catalogue.allowed_tokens <= WORTH_PRUNING_TOKENS or not tools.searchable
+    wanted = [place for name in reversed(state.pruning.found) for place in catalogue.places_of([name])]
+    wanted += tools.forecast().by_need(next(filter(None, said), ""), fill)
+    kept = tools.indispensable() & offered
+    room = allowance - state.tool_tokens + catalogue.tokens_of(offered - kept)
+    if room < 0 and _only_tools_can_go(state):
+        for place in tools.long_uncalled():
+            if room < SPARE_SHARE * allowance and place in kept:
+                kept.remove(place)
+                room += catalogue.tools[place].tokens
+    learned = set(catalogue.places_of(name for name, _ in state.habits.tools))
+    for place in wanted:
+        spare = 0 if place in learned else SPARE_SHARE * allowance
+        fits = catalogue.tools[place].tokens + spare <= room and len(kept) < tools.cap
+        if place in offered and place not in kept and (fits or not kept):
             kept.add(place)
-            room -= catalogue.offers[place].tool.tokens
-    if len(offers := [o for o in state.offers if o.source is None or o.source in kept]) < len(state.offers):
-        state.pruned = True
-        _offer(state, offers, "overflow", "the prompt would not fit")
-        join(state, ["find_tools"], conversation, settings, "overflow")
+            room -= catalogue.tools[place].tokens
+    if kept < offered:
+        state.pruned, state.pruning = True, state.pruning._replace(forced=True)
+        tools.keep(kept, "overflow", "the prompt would not fit")
+        tools.offer_search("overflow")
 
 
-def _catalogue(conversation: Conversation, settings: Settings) -> Catalogue:
-    return catalogue_of(conversation.toolset, settings.policy.tools.slim)
+def _only_tools_can_go(state: FoldState) -> bool:
+    """Earlier steps are folded, and the tools outweigh what is left: the alternative is a refusal."""
+    unfolded = any(slot.kind is Kind.RESULT and slot.step < state.step for slot in state.slots)
+    return bool(state.block.steps) and not unfolded and state.tool_tokens > state.tokens - state.fixed_tokens
 
 
-def _allowed(catalogue: Catalogue, settings: Settings) -> list[int]:
-    never = settings.policy.tools.never
-    return [place for place, (tool, _, _) in enumerate(catalogue.offers) if tool.fixed or not matches(tool.name, never)]
+def _may_pay(tools: ToolList, settings: Settings) -> bool:
+    cached_is_free = not (settings.read_price or settings.breaks_always)
+    return tools.searchable and not cached_is_free and tools.catalogue.allowed_tokens > WORTH_PRUNING_TOKENS
 
 
-def _essential(state: FoldState, catalogue: Catalogue, settings: Settings) -> list[int]:
-    always = settings.policy.tools.always
-    tools = [(place, catalogue.offers[place].tool) for place in _allowed(catalogue, settings)]
-    return [
-        place
-        for place, tool in tools
-        if tool.fixed or tool.name in state.called or matches(tool.name, always) or is_finishing(tool.name)
-    ]
+def _pays(state: FoldState, tools: ToolList, wanted: set[int], settled: bool, settings: Settings) -> bool:
+    catalogue = tools.catalogue
+    hidden = catalogue.allowed_tokens - catalogue.tokens_of(wanted)
+    clueless = wanted.issubset(catalogue.essential) and not state.habits.tools
+    if hidden < WORTH_HIDING_TOKENS or clueless or len(catalogue.essential) > MAX_CLIENT_TOOLS:
+        return False
+    if settled or settings.breaks_always or not state.habits.runs:
+        return True
+    # A list of its own costs each run the system prompt, which the last run would have left in the cache.
+    briefing = sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM)
+    saved = hidden * settings.read_price * max(steps_left(state.habits, 0), 1)
+    return saved > briefing * (settings.write_price - settings.read_price)
 
 
-def _matching(catalogue: Catalogue, query: str, settings: Settings, top: int) -> list[int]:
-    allowed = set(_allowed(catalogue, settings))
-    ranked = [(place, score) for place, score in catalogue.ranked(query) if place in allowed][:top]
-    return [place for place, score in ranked if score >= LEAST_SHARE_OF_BEST * ranked[0][1]]
+def _guess(state: FoldState, tools: ToolList, request: str, breaking_anyway: bool) -> list[int]:
+    """The hidden tools for whose sake a later message is worth a break."""
+    forecast, offered = tools.forecast(), tools.offered()
+    asked = forecast.asked_for(request, offered)
+    if forecast.settled or (forecast.new and forecast.usual and tools.searchable and not asked):
+        return asked
+    matching = forecast.matching(request)
+    if state.pruning.forced:
+        worth = asked or breaking_anyway or tools.hidden(matching[:LEADING])
+        return tools.hidden([*asked, *matching]) if worth else []
+    if not matching or not (asked or breaking_anyway or tools.balance() >= tools.break_cost()):
+        return []
+    guessed = tools.hidden([*asked, *matching, *forecast.hedges(request)])
+    return guessed[: max(len(tools.hidden([*asked, *matching])), HEDGED_TOOLS - len(offered))]
 
 
-def _within_max(places: Iterable[int], essential: int, settings: Settings) -> list[int]:
-    limit = settings.policy.tools.max
-    return list(dict.fromkeys(places))[: max(limit if isinstance(limit, int) else MAX_TOOLS - 8, essential)]
-
-
-def _briefing(state: FoldState) -> str:
-    return "\n".join(slot.body for slot in state.slots if slot.kind is Kind.SYSTEM)
-
-
-def _append(state: FoldState, catalogue: Catalogue, places: Iterable[int], reason: str) -> None:
-    offered = {offer.source for offer in state.offers}
-    new = [catalogue.offers[place] for place in dict.fromkeys(places) if place not in offered]
-    _offer(state, [*state.offers, *new], "tools", reason)
-
-
-def _offer(state: FoldState, offers: Sequence[Offer], cause: str, reason: str) -> None:
-    change, before = len(offers) - len(state.offers), state.tokens
-    if change:
-        state.set_offers(tuple(offers), cause)
-        subject = f"{abs(change)} tools {'added' if change > 0 else 'pruned'}"
-        state.record("prune", subject, reason, before - state.tokens)
+def _has_lost_money(state: FoldState, tools: ToolList, settings: Settings) -> bool:
+    """Once breaks have cost more than hiding tools has saved, the next one had better be the last."""
+    optional = state.pruned and not state.pruning.forced and not settings.breaks_always
+    return optional and len(tools.catalogue.allowed) <= MAX_CLIENT_TOOLS and tools.balance() < 0

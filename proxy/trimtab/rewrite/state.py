@@ -74,6 +74,14 @@ class Slot:
         return replace(self, entry=Entry(self.original.with_text(text), self.entry.source, edited=True))
 
 
+class Pruning(NamedTuple):
+    forced: bool = False  # by the window or `tools.max`, and not because it pays
+    varies: bool = False  # the opening list has tools picked for this run alone
+    spent: float = 0.0  # what the breaks from growing the list have cost, in fresh tokens
+    chosen: tuple[str, ...] = ()  # by the newest step's `tool_choice`
+    found: tuple[str, ...] = ()  # by the model's searches
+
+
 @dataclass(slots=True)
 class StepReport:
     """What happened at the newest step alone."""
@@ -100,6 +108,7 @@ class FoldState:
     called: frozenset[str] = frozenset()
     own: tuple[str, ...] = ()  # the jobs of our offered tools
     pruned: bool = False
+    pruning: Pruning = field(default_factory=Pruning)
     has_cut: bool = False
     cleared_calls: set[int] = field(default_factory=set)
     # Identifiers in text that clearing never removes, gathered from the slots before `named_until`.
