@@ -100,7 +100,12 @@ def test_whatever_is_left_out_is_named_with_its_line(tmp_path):
     records, warnings = read(tmp_path, lines)
     assert [record.place.line for record in records] == [1, 5]
     told = "\n".join(warnings)
-    for expected in ("lines 2, 6: no chat", "line 3: a request whose history", "line 4: ", "line 5: further"):
+    for expected in (
+        "lines 2, 6: JSON that holds no chat",
+        "line 3: a request whose history",
+        "line 4: ",
+        "line 5: further",
+    ):
         assert expected in told
 
 
@@ -110,13 +115,13 @@ BAD_FILES = {
     "a line without its brace": (LINES + '{"messages": []\n' + LINES, r"trace:4: .*starts on line 3"),
     "a file cut short": (LINES + LINES[:14], r"trace:3: not valid JSON: the file ends"),
     "a fault in an indented file": ('{\n "messages": [\n  oops\n ]\n}', r"trace:3: not valid JSON"),
-    "an unknown role": ([RUNS[0], {"messages": [ROBOT]}], r"trace:2: .*unknown role"),
+    "an unknown role": ([RUNS[0], [MESSAGES[0], ROBOT]], r'trace:2: .*unknown role \(message 2, role "robot"'),
     "an unknown role in an array": (f"[\n{json.dumps(RUNS[0])},\n\n{json.dumps([ROBOT])}]", r"trace:4: .*unknown role"),
     "an unknown role on its own line": ([*MESSAGES[:2], ROBOT], r"trace:3: .*unknown role"),
     "messages that are no list": ([RUNS[0], {"messages": 5}], r"trace:2: not a request"),
     "deep nesting": ("\n" + "[" * 100_000, r"trace:2: .*nested too deeply"),
     "empty": ("\n", r"trace: nothing to read \(it is empty\)"),
-    "other JSON": ([{"name": "x"}], r"trace: nothing to read \(line 1: no chat request"),
+    "other JSON": ([{"name": "x"}], r"trace: nothing to read \(line 1: JSON that holds no chat"),
     "damaged gzip": (gzip.compress(LINES.encode())[:-20], r"trace: the gzip data is damaged"),
     "damaged utf-16": (LINES.encode("utf-16")[:-1], r"trace:\d: the utf-16 text is damaged"),
     "zip": (b"PK\x03\x04" + bytes(40), r"trace: .*unpack it"),

@@ -2,6 +2,8 @@
 
 from collections import deque
 from collections.abc import Sequence
+from itertools import compress, count
+from operator import is_not
 
 from trimtab.conversation.model import Message, Prompt, Tool
 from trimtab.conversation.tokens import count_tokens
@@ -19,7 +21,11 @@ class PrefixCache:
 
     def read(self, blocks: Sequence[Block]) -> int:
         """How many of this prompt's tokens were cached. It is cached from here on."""
-        cached = max((_shared_tokens(blocks, earlier) for earlier in self._recent), default=0)
+        lengths = [_shared_length(blocks, earlier) for earlier in self._recent]
+        whole = max(lengths, default=0)
+        nearest = [earlier for earlier, length in zip(self._recent, lengths, strict=True) if length == whole]
+        partial = (_shared_start(blocks[whole], old[whole]) for old in nearest if whole < min(len(blocks), len(old)))
+        cached = sum(block.tokens for block in blocks[:whole]) + max(partial, default=0)
         self._recent.append(blocks)
         return cached
 
@@ -30,22 +36,19 @@ def blocks_of(prompt: Prompt) -> list[Block]:
 
 
 def extends(blocks: Sequence[Block], earlier: Sequence[Block]) -> bool:
-    return len(blocks) >= len(earlier) and all(map(_is_same, blocks, earlier))
+    return _shared_length(blocks, earlier) == len(earlier)
 
 
-def _shared_tokens(blocks: Sequence[Block], earlier: Sequence[Block]) -> int:
-    shared = 0
-    for new, old in zip(blocks, earlier, strict=False):
-        if not _is_same(new, old):
-            return shared + _shared_start(new, old)
-        shared += new.tokens
-    return shared
+def _shared_length(blocks: Sequence[Block], earlier: Sequence[Block]) -> int:
+    # Nearly all are the same objects, which are passed over at the speed of C.
+    unlike = compress(count(), map(is_not, blocks, earlier))
+    return next((at for at in unlike if not _is_same(blocks[at], earlier[at])), min(len(blocks), len(earlier)))
 
 
 def _is_same(new: Block, old: Block) -> bool:
     if isinstance(new, Message) and isinstance(old, Message):
         return new.digest == old.digest
-    return new is old or new == old
+    return new == old
 
 
 def _shared_start(new: Block, old: Block) -> int:

@@ -77,7 +77,7 @@ def billed_columns(runs: Sequence[Run], senders: Mapping[str, Sender], advance: 
                 blocks = blocks_of(sent.prompt)
                 cached = caches[column.name, step.source.model].read(blocks)
                 broke, before = not extends(blocks, before), blocks
-                billed.append(Billed(sent.layers, sent.prompt.tokens, cached, broke, sent.fit, sent.window))
+                billed.append(Billed(sent.layers, sum(sent.layers.values()), cached, broke, sent.fit, sent.window))
                 column.failures.update(set(sent.failed_stages))
                 advance()
             column.runs.append(billed)

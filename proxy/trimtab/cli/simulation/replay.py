@@ -82,7 +82,7 @@ class Proxied:
             except BrokenPromise:
                 state, failed = None, [*failed, "rewrite"]
         prompt = state.prompt() if state else Prompt.unchanged(conversation)
-        tokens = prompt.tokens
+        tokens = state.tokens if state else conversation.tokens
         if _is_too_large(tokens, policy, room.most if room else real_window):
             fit = Fit.OVERFLOWS
         else:

@@ -22,7 +22,7 @@ def rows_of(comparison: Comparison) -> list[Row]:
     direct, *others = totals = list(comparison.totals().values())
 
     def row(label: str, figure: Callable[[Totals], float]) -> Row:
-        return Row(label, [f"{figure(column):,.0f}" for column in totals])
+        return Row(label, [_amount(figure(column)) for column in totals])
 
     def changes(figure: Callable[[Totals], float]) -> list[str]:
         return ["", *(change(figure(column), figure(direct)) for column in others)]
@@ -39,6 +39,11 @@ def rows_of(comparison: Comparison) -> list[Row]:
     ]
 
 
+def _amount(figure: float) -> str:
+    """Short enough for six columns on a narrow terminal."""
+    return f"{figure / 1e6:,.2f}M" if figure >= 1e6 else f"{figure:,.0f}"
+
+
 def change(figure: float, direct: float) -> str:
     percent = round(100 * (ratio(figure, direct) - 1), 1)
     return f"{percent:+.1f}%" if percent else "0%"
@@ -49,7 +54,8 @@ def remarks_on(comparison: Comparison) -> list[str]:
     remarks = [f"Cost is in prompt tokens: a cached one counts {read:g}, a fresh one {write:g}."]
     if any(totals.overflows for totals in comparison.totals().values()):
         remarks.append("Direct, an overflow is a prompt over the window, which the server cuts or rejects.")
-        remarks.append("trimtab also keeps room for the reply, and refuses what it cannot fit. All are billed in full.")
+        remarks.append("trimtab also keeps room for the reply, and refuses what it cannot fit.")
+        remarks.append("Overflows are billed as if they had fitted, so a policy that makes them fit can cost more.")
     if not any(step.window for column in comparison.columns for run in column.runs for step in run):
         remarks.append("No window is set. Add --window N to see what would overflow.")
     remarks.append("Replies are recorded: a live model may fetch back what was cut, and that is not billed here.")

@@ -13,7 +13,7 @@ from trimtab.dialects.registry import DIALECTS, detect
 
 LINES_NAMED = 5
 
-_NO_REQUEST = "no chat request or message"
+_NO_REQUEST = "JSON that holds no chat request or message"
 _BYPASSES = {
     "server_history": "a request whose history is on the server, which trimtab passes on as it is",
     "background": "a background request, which trimtab passes on as it is",
@@ -61,16 +61,30 @@ def read_records(path: str, warn: Warn) -> Iterator[Record]:
         wanted = 'a trace holds requests such as {"messages": [...]}, or lists of messages'
         raise TraceError(name_of(path), f"nothing to read ({found_instead}): {wanted}")
     for omission in omissions.told():
-        warn(f"{name_of(path)}: left out of {omission}")
+        warn(f"{name_of(path)}: skipped on {omission}")
 
 
 def parsed(body: Json, dialect: Dialect, place: Place) -> ChatRequest:
     try:
         return dialect.parse(codec.dumps(body))
-    except (Unreadable, ProxyError) as error:
-        raise TraceError(place, f"not a request to {dialect.path}: {error}") from None
+    except Unreadable as error:
+        raise TraceError(place, f"not a request to {dialect.path}: {error}{_culprit_in(body, dialect)}") from None
+    except ProxyError as error:
+        raise TraceError(place, error.message) from None
     except RecursionError:
         raise TraceError(place, "the JSON is nested too deeply") from None
+
+
+def _culprit_in(body: Json, dialect: Dialect) -> str:
+    """A dialect's error quotes nothing, and one line can hold hundreds of messages."""
+    key = "messages" if "messages" in body else "input"
+    for number, message in enumerate(body[key] if isinstance(body.get(key), list) else [], 1):
+        try:
+            dialect.parse(codec.dumps({key: [message]}))
+        except (Unreadable, ProxyError):
+            role = codec.as_text(codec.as_object(message).get("role"))
+            return f' (message {number}, role "{role[:40]}")'
+    return ""
 
 
 def _found_in(documents: Iterator[Document], omissions: _Omissions) -> Iterator[tuple[Place, Found]]:
