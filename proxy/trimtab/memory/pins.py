@@ -4,6 +4,7 @@ Many conversations open alike, so a request's own choice is only a draft, under 
 request adopts it and pins it under its own, longer key, where the first writer wins.
 """
 
+import json
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
 
@@ -15,6 +16,8 @@ from trimtab.rewrite.choices import Choice
 StepKey = Callable[[int], str]
 
 _decoder = msgspec.msgpack.Decoder(Choice)
+# MessagePack cannot hold a lone surrogate, as in a tool's name. Such a choice is JSON, after a byte that it never uses.
+_AS_JSON = b"\xc1"
 
 
 class Found(NamedTuple):
@@ -37,8 +40,8 @@ async def write_choices(
     store: Store, key: StepKey, newest: int, draft: Choice, adopted: Mapping[int, Choice], also: Mapping[str, bytes]
 ) -> bool:
     """Says whether every adopted choice won. `also`: other drafts, which share the round trip."""
-    pins = {_pin_key(key, step): msgspec.msgpack.encode(choice) for step, choice in adopted.items()}
-    stored = await store.write({_draft_key(key, newest): msgspec.msgpack.encode(draft), **also}, pins)
+    pins = {_pin_key(key, step): _encoded(choice) for step, choice in adopted.items()}
+    stored = await store.write({_draft_key(key, newest): _encoded(draft), **also}, pins)
     return all(stored.get(name, value) == value for name, value in pins.items())
 
 
@@ -50,8 +53,17 @@ def _draft_key(key: StepKey, step: int) -> str:
     return f"draft:{key(step)}"
 
 
+def _encoded(choice: Choice) -> bytes:
+    try:
+        return msgspec.msgpack.encode(choice)
+    except UnicodeEncodeError:
+        return _AS_JSON + json.dumps(msgspec.to_builtins(choice)).encode()
+
+
 def _decoded(value: bytes | None) -> Choice | None:
     try:
+        if value and value.startswith(_AS_JSON):
+            return msgspec.convert(json.loads(value[1:]), Choice)
         return None if value is None else _decoder.decode(value)
-    except (msgspec.DecodeError, UnicodeError):
+    except (msgspec.DecodeError, ValueError):
         return None
