@@ -9,7 +9,7 @@ import signal
 import socket
 import sys
 import tempfile
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -39,6 +39,7 @@ _SWITCH_SECONDS = 0.0002
 _GREETING_SECONDS = 2.0
 # A worker that is slow to start on a busy machine must not be taken for hung.
 _HUNG_WORKER_SECONDS = 60
+_OPEN_FILES = 65_536
 _THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "::")
 _KINDS = {"ollama": "Ollama", "llamacpp": "llama-server", "vllm": "vLLM", "other": "an API"}
 
@@ -96,6 +97,7 @@ def run(arguments: argparse.Namespace) -> int:
         os.environ[_HANDOVER] = msgspec.json.encode(setup).decode()
         if shared:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = shared
+        _allow_more_connections()
         return _serve(listener, arguments.workers, arguments.drain_seconds)
 
 
@@ -201,6 +203,17 @@ def _bound(host: str, port: int) -> socket.socket:
         raise CommandError(f"cannot listen on {host}:{port}: {error.strerror}. Try another --port or --host") from None
     listener.set_inheritable(True)
     return listener
+
+
+def _allow_more_connections() -> None:
+    """A stream takes two descriptors, and shells often allow only 256 or 1,024."""
+    with suppress(ImportError, ValueError, OSError):
+        import resource  # not on Windows
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(hard, _OPEN_FILES)
+        if 0 <= soft < wanted:
+            resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _words(text: str) -> tuple[str, ...]:

@@ -24,7 +24,7 @@ def is_loopback(host: str) -> bool:
 class Door:
     def __init__(self, config: Config) -> None:
         self._loopback = is_loopback(config.host)
-        self._hosts = ("", "localhost", socket.gethostname().lower(), *(host.lower() for host in config.allow_hosts))
+        self._hosts = ("localhost", socket.gethostname().lower(), *(host.lower() for host in config.allow_hosts))
         self._origins = config.allow_origins
 
     def admit(self, headers: dict[bytes, bytes], own_route: bool) -> None:
@@ -38,7 +38,7 @@ class Door:
             raise ProxyError(403, "forbidden_origin", f"This Origin is not allowed. {fix}")
 
     def _is_local_host(self, host: str) -> bool:
-        if host.startswith("127.0.0.1:") and host[10:].isdecimal():
+        if not host or (host.startswith("127.0.0.1:") and host[10:].isdecimal()):
             return True
         name = (host[1:].partition("]")[0] if host.startswith("[") else host.partition(":")[0]).lower()
         try:

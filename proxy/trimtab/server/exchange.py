@@ -29,6 +29,7 @@ class Exchange:
         self._receive, self._send = receive, send
         self._body_read = asyncio.Event()
         self._taken: list[bytes] = []
+        self._left_midway = False
 
     @property
     def encoding(self) -> bytes:
@@ -51,6 +52,7 @@ class Exchange:
             if message["type"] == "http.disconnect" or not message.get("more_body"):
                 self._body_read.set()
             if message["type"] == "http.disconnect":
+                self._left_midway = True
                 raise HungUp
             yield message.get("body", b"")
 
@@ -111,8 +113,9 @@ class Exchange:
                     yield
                 finally:
                     watcher.cancel()
-        except TimeoutError:
-            if deadline.expired():
+        except Exception:
+            # An upload that broke off comes back from the HTTP client as the upstream's fault.
+            if deadline.expired() or self._left_midway:
                 raise HungUp from None
             raise
 

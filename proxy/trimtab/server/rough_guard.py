@@ -16,7 +16,7 @@ from trimtab.server.services import Services
 from trimtab.server.sizing import Sizing
 
 _PROMPT_KEYS = ("system", "instructions", "messages", "input", "prompt", "suffix", "tools", "functions")
-_NOT_TEXT = ("images", "image_url", "data", "file_data", "signature", "encrypted_content")
+_NOT_TEXT = ("images", "image_url", "url", "data", "file_data", "signature", "encrypted_content")
 
 
 async def guard_roughly(

@@ -1,0 +1,3 @@
+from tests.support.edge import log
+
+__all__ = ["log"]
