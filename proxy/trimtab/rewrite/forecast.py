@@ -1,5 +1,6 @@
 """Which tools a run is likely to call: those that the agent usually does, and those that a request points at."""
 
+import math
 from collections.abc import Collection, Iterable
 from functools import cached_property
 
@@ -42,6 +43,8 @@ class Forecast:
         habitual = sum(runs for runs in self._callers.values() if runs >= max(HABIT_SHARE * habits.runs, 2))
         self._miss_rate = max(habits.missed_calls - FORGIVEN_MISSES, 0) / max(calls, 1)
         self.settled = habitual > SETTLED_SHARE * calls and self._miss_rate <= SETTLED_MISS_RATE
+        # At most this share of runs is likely to need another list than the one before.
+        self.restlessness = (calls - habitual + len(self._callers)) / max(habits.runs, 1) if self.settled else math.inf
         self.new = not self.settled and habits.runs < NEW_AGENT_RUNS
 
     @cached_property
@@ -57,7 +60,10 @@ class Forecast:
             return []
         scores = self._catalogue.kinship(self._briefing, own)
         others = sorted(set(self._catalogue.allowed) - set(own), key=lambda place: (-scores[place], place))
-        kin = self._within(KIN_TOKENS, (place for place in others if scores[place] >= CLOSE_KIN))
+        kin = [place for place in others if scores[place] >= CLOSE_KIN]
+        # Where most tools are kin, nothing was attached: only the agent's calls can tell which it does without.
+        if self.settled or 2 * len(own + kin) < len(self._catalogue.allowed):
+            kin = self._within(KIN_TOKENS, kin)
         return own + max(kin, self._within(NEW_AGENT_TOKENS, others) if self.new else [], key=len)
 
     def ranked(self, query: str) -> list[tuple[int, float]]:
@@ -78,11 +84,11 @@ class Forecast:
         catalogue, tools = self._catalogue, self._catalogue.tools
         sure = max(catalogue.scores(request).values(), default=0) >= SURE_WORDS * rarity(1, len(tools))
         often_wrong = self._miss_rate > UNSURE_MISS_RATE
-        if (sure and not often_wrong) or (self.new and self.usual):
+        if (sure and not often_wrong) or not self._callers or (self.new and self.usual):
             return []
         further = [place for place, _ in self.ranked(request)[: 2 * TOP]] if often_wrong else []
         cheap = sorted(catalogue.allowed, key=lambda p: tools[p].tokens / self._callers.get(p, UNSEEN_RUNS))
-        return self._within(UNSURE_TOKENS, cheap)[: 2 * TOP] + further
+        return self._within(min(UNSURE_TOKENS, catalogue.allowed_tokens // 8), cheap)[: 2 * TOP] + further
 
     def by_need(self, request: str, fill: bool) -> list[int]:
         """For a list that may be cut short anywhere. With `fill`, it goes on to the unlikely tools."""

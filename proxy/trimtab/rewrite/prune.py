@@ -10,7 +10,7 @@ from trimtab.conversation.model import Conversation
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite.catalogue import QUERY_CHARS
 from trimtab.rewrite.finishing import is_finishing
-from trimtab.rewrite.forecast import LEADING
+from trimtab.rewrite.forecast import LEADING, Forecast
 from trimtab.rewrite.habits import steps_left
 from trimtab.rewrite.own_tools import MAX_CLIENT_TOOLS
 from trimtab.rewrite.settings import Settings
@@ -22,6 +22,9 @@ __all__ = ["find_tools", "grow_tools", "is_finishing", "open_tools", "prune_to_f
 # Under this, a set of related tools costs more in breaks and searches than pruning saves.
 WORTH_PRUNING_TOKENS = 8000
 WORTH_HIDING_TOKENS = 4000
+TYPICAL_GUESSES = 8
+# Near break-even, an agent would keep switching between a short list and the whole one.
+CLEAR_GAIN = 3
 # Hedges leave the rest of the list to later requests' matches.
 HEDGED_TOOLS = 90
 FOUND = 5
@@ -48,11 +51,13 @@ def open_tools(state: FoldState, request: str, conversation: Conversation, setti
     usual = {*catalogue.essential, *forecast.usual}
     if capped:
         wanted = [*needed, *forecast.by_need(request, fill=not tools.searchable)]
+    elif not _pays(state, tools, forecast, settings):
+        return
     else:
         guessed = [] if forecast.settled else forecast.matching(request)
         wanted = [*needed, *forecast.asked_for(request, usual), *guessed, *forecast.usual]
-        if not _pays(state, tools, set(wanted), forecast.settled, settings):
-            return
+        if not state.habits.tools and set(wanted).issubset(catalogue.essential):
+            return  # Nothing tells which tools matter.
         wanted += [] if forecast.settled else forecast.hedges(request)
     wanted = list(dict.fromkeys(wanted))[: max(tools.cap, len(needed), not tools.searchable)]
     state.pruned, state.pruning = True, state.pruning._replace(forced=capped, varies=not usual.issuperset(wanted))
@@ -144,18 +149,23 @@ def _may_pay(tools: ToolList, settings: Settings) -> bool:
     return tools.searchable and not cached_is_free and tools.catalogue.allowed_tokens > WORTH_PRUNING_TOKENS
 
 
-def _pays(state: FoldState, tools: ToolList, wanted: set[int], settled: bool, settings: Settings) -> bool:
-    catalogue = tools.catalogue
-    hidden = catalogue.allowed_tokens - catalogue.tokens_of(wanted)
-    clueless = wanted.issubset(catalogue.essential) and not state.habits.tools
-    if hidden < WORTH_HIDING_TOKENS or clueless or len(catalogue.essential) > MAX_CLIENT_TOOLS:
+def _pays(state: FoldState, tools: ToolList, forecast: Forecast, settings: Settings) -> bool:
+    """Asked of the agent, not of the request: runs that took turns with the whole list would never find it cached."""
+    catalogue, runs = tools.catalogue, state.habits.runs
+    usual = catalogue.tokens_of({*catalogue.essential, *forecast.usual})
+    if catalogue.allowed_tokens - usual < WORTH_HIDING_TOKENS or len(catalogue.essential) > MAX_CLIENT_TOOLS:
         return False
-    if settled or settings.breaks_always or not state.habits.runs:
+    if settings.breaks_always or not runs:
         return True
-    # A list of its own costs each run the system prompt, which the last run would have left in the cache.
+    rent = settings.read_price * max(steps_left(state.habits, 0) * (runs + 1) / runs, 1)
+    surcharge = settings.write_price - settings.read_price
+    # A run with a list of its own reads that and the system prompt afresh, where the whole list would be cached.
     briefing = sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM)
-    saved = hidden * settings.read_price * max(steps_left(state.habits, 0), 1)
-    return saved > briefing * (settings.write_price - settings.read_price)
+    guesses = catalogue.allowed_tokens * min(TYPICAL_GUESSES / len(catalogue.allowed), 1 / 4)
+    if (catalogue.allowed_tokens - guesses) * rent > (briefing + guesses) * surcharge:
+        return True
+    changes = forecast.restlessness * (briefing + usual) * surcharge
+    return (catalogue.allowed_tokens - usual) * rent > CLEAR_GAIN * changes
 
 
 def _guess(state: FoldState, tools: ToolList, request: str, breaking_anyway: bool) -> list[int]:
