@@ -227,3 +227,10 @@ def test_a_client_may_continue_from_a_stored_reply_until_it_resends_a_result():
     assert flags() == (True, True)
     assert flags(store=False) == (False, False)
     assert flags(input=[{"type": "function_call_output", "call_id": "a", "output": ""}]) == (True, False)
+
+
+def test_a_role_joined_from_the_chunks_of_a_stream_is_the_assistants_and_keeps_its_spelling():
+    turn = {"role": "assistant" * 3, "content": "Looking."}
+    request = parse("openai", {"messages": [{"role": "user", "content": "a"}, turn]})
+    assert request.conversation.messages[1].role is Role.ASSISTANT
+    assert render(request, edits={0: "a+"})["messages"][1] == turn

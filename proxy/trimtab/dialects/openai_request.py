@@ -28,9 +28,7 @@ _ROLES = {
 
 def read_chat_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
     """Reads Ollama's messages too, which differ only by `images` and by arguments that are objects."""
-    role = _ROLES.get(as_text(wire.get("role")).lower())
-    if role is None:
-        raise Unreadable("a message has an unknown role")
+    role = _role_named(as_text(wire.get("role")).lower())
     content = wire.get("content")
     if isinstance(images := wire.get("images"), list) and isinstance(content, str | None):
         content = [{"type": "text", "text": content or ""}, *({"type": "image", "data": image} for image in images)]
@@ -43,6 +41,15 @@ def read_chat_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
         thought=next(filter(None, (as_text(wire.get(key)) for key in _REASONING_KEYS)), ""),
     )
     return (Piece(message, encoded, last_mark(wire)),)
+
+
+def _role_named(name: str) -> Role:
+    if name in _ROLES:
+        return _ROLES[name]
+    # Ollama repeats the role in every chunk, and the `openai` SDK's stream helper joins them as it does text.
+    if name and not name.replace("assistant", ""):
+        return Role.ASSISTANT
+    raise Unreadable("a message has an unknown role")
 
 
 def _calls_in(wire: Json) -> list[Call]:
