@@ -28,7 +28,7 @@ OUTLIERS = lines(
 MESSAGES = [
     {"role": "system", "content": "You are a data analyst."},
     {"role": "user", "content": "Analyse the first quarter's sales. Give the final answer as a Markdown table."},
-    *call(1, "analyse", {"step": "load sales.csv"}, f"Loaded 48,213 rows\nid,date,region,product,units,price\n{SAMPLE}"),
+    *call(1, "analyse", {"step": "load sales"}, f"Loaded 48,213 rows\nid,date,region,product,units,price\n{SAMPLE}"),
     *call(2, "analyse", {"step": "find gaps"}, GAPS),
     *call(3, "analyse", {"step": "group by product"}, BY_PRODUCT),
     *call(4, "analyse", {"step": "find outliers"}, OUTLIERS),
