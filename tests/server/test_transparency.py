@@ -179,6 +179,16 @@ async def test_gzip_bodies_and_a_missing_content_type_work(start, dialect):
         assert [name in proxy.upstream.last.headers for name in headers] == [expected.body == body] * 2
 
 
+async def test_a_local_server_gets_a_gzip_body_inflated_except_in_shadow_mode(start):
+    proxy = await start(window=4096)
+    for dialect, path in PATHS.items():
+        for mode, encoding in (("enforce", None), ("shadow", "gzip")):
+            headers = {"content-encoding": "gzip", "x-trimtab-mode": mode}
+            await proxy.client.post(path, content=gzip.compress(body_of(dialect)), headers=headers)
+            seen = proxy.upstream.last
+            assert (seen.body, seen.headers.get("content-encoding")) == (body_of(dialect), encoding)
+
+
 async def test_an_offer_to_upgrade_is_ignored_and_the_body_kept(start):
     proxy, body = await start(), body_of("openai")
     offer = ("Connection: Upgrade, HTTP2-Settings", "Upgrade: h2c", "HTTP2-Settings: AAEAAEAA")

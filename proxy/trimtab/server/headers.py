@@ -8,11 +8,11 @@ _READABLE = (b"gzip", b"deflate", b"identity")
 _STREAM_TYPES = (b"text/event-stream", b"application/x-ndjson")
 
 
-def for_upstream(headers: Headers, rendered: bool, shadow: bool) -> Headers:
+def for_upstream(headers: Headers, new_body: bool, shadow: bool) -> Headers:
     kept = [
         (name, _readable(value) if name == b"accept-encoding" else value)
         for name, value in headers
-        if not rendered or name not in _OF_THE_BYTES
+        if not new_body or name not in _OF_THE_BYTES
     ]
     # Some servers read a body as JSON only when told to.
     return kept if shadow or any(name == b"content-type" for name, _ in kept) else [*kept, JSON_TYPE]

@@ -88,10 +88,13 @@ class Relay:
         return self._plan.rendered and not self._record.shadow
 
     async def _open(self, sent_by_client: bytes) -> UpstreamResponse:
-        job = self._job
+        job, shadow = self._job, self._record.shadow
+        # Ollama takes a compressed body for broken JSON.
+        inflated = bool(self._exchange.encoding) and self._planner.sizing.profile.local and not shadow
         while True:
-            headers = for_upstream(job.caller.headers, self._rendered, self._record.shadow)
-            body = self._plan.body if self._rendered else sent_by_client
+            replaced = self._rendered or inflated
+            headers = for_upstream(job.caller.headers, replaced, shadow)
+            body = self._plan.body if replaced else sent_by_client
             response = await open_upstream(job.backend, "POST", job.caller.route.target, headers, body)
             if response.status < 300:
                 return response
