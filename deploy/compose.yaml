@@ -13,6 +13,7 @@ services:
       TRIMTAB_POLICIES: /etc/trimtab/policies
       TRIMTAB_WORKERS: ${TRIMTAB_WORKERS:-2}
       TRIMTAB_LOG_FORMAT: ${TRIMTAB_LOG_FORMAT:-text}
+      TRIMTAB_ALLOW_HOSTS: trimtab,${TRIMTAB_ALLOW_HOSTS:-}
       TRIMTAB_DRAIN_SECONDS: "60"
     stop_grace_period: 70s
     ports:

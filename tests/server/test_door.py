@@ -61,3 +61,8 @@ async def test_beyond_loopback_the_upstream_judges_its_routes_and_we_judge_ours(
     assert proxy.upstream.others[-1].headers["origin"] == "https://site.example"
     assert await status(proxy, "/api/context/notes", host="llm.example") == 200
     assert await status(proxy, "/api/context/notes", origin="https://site.example") == 403
+
+
+async def test_naming_hosts_turns_the_check_on_beyond_loopback(start):
+    proxy = await start(host="0.0.0.0", allow_hosts=("trimtab",))
+    assert [await status(proxy, "/metrics", host=host) for host in ("trimtab:11435", "evil.example")] == [200, 403]

@@ -249,3 +249,11 @@ async def test_moving_cache_marks_and_respelled_content_keep_the_pinned_prefix(s
         assert seen.body.count(b"cache_control") == 1 and "disk is full" in seen.text
         assert before is None or seen.extends(before)
         before = seen
+
+
+async def test_a_shadow_request_changes_no_note(start):
+    proxy, shadow = await start(), {"X-Trimtab-Mode": "shadow"}
+    note = await add(proxy, DEPLOYS)
+    assert (await proxy.client.post(NOTES, json={"text": "More."}, headers=shadow)).status_code == 400
+    assert (await proxy.client.delete(f"{NOTES}/{note['id']}", headers=shadow)).status_code == 400
+    assert await listed(proxy) == [DEPLOYS]

@@ -68,7 +68,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     seconds = {"type": _seconds, "metavar": "SECONDS"}
     add_flag(parser, "--read-timeout", 3600, "the upstream's longest silence (default: 3600)", **seconds)
     add_flag(parser, "--drain-seconds", 60, "how long SIGTERM lets streams finish (default: 60)", **seconds)
-    add_flag(parser, "--allow-hosts", "", "more Host names to admit on loopback, with commas", metavar="GLOBS")
+    add_flag(parser, "--allow-hosts", "", "Host names to admit beside local ones, with commas", metavar="GLOBS")
     add_flag(parser, "--allow-origins", "", "more browser origins to admit, with commas", metavar="GLOBS")
     add_flag(parser, "--log-format", "text", "text (the default) or json", **_one_of("text", "json"))
     add_flag(parser, "--log-level", "info", "the least that is logged", **_one_of("debug", "info", "warning", "error"))

@@ -2,6 +2,7 @@
 
 import binascii
 import gzip
+import re
 import threading
 from importlib.resources import files
 
@@ -24,6 +25,7 @@ O200K_PATTERN = "|".join(
     ]
 )
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
 _loading = threading.Lock()
 _loaded: list[tiktoken.Encoding] = []
 
@@ -45,6 +47,8 @@ def vocabulary() -> tiktoken.Encoding:
 def count_tokens(text: str) -> int:
     """Special-token strings count as plain text."""
     encode = vocabulary().encode_ordinary
+    if not text.isascii():
+        text = _SURROGATE.sub("\ufffd", text)  # tiktoken mends these too, but ten times slower
     if len(text) <= SLICE_CHARS:
         return len(encode(text))
     return sum(len(encode(text[start : start + SLICE_CHARS])) for start in range(0, len(text), SLICE_CHARS))

@@ -87,6 +87,7 @@ class ContextRoutes:
         return 200, {**episode.as_json(), **stored, "mean_duration_ms": durations, "kind": "episode", "masked": masked}
 
     async def _add_note(self, request: Request, caller: Caller) -> Answer:
+        _forbid_shadow(caller)
         data = await _json(request, MAX_NOTE_BODY_BYTES)
         contacts = caller.team.policy.notes.allow_contacts
         saved = await self._notebook.add(_scope(caller, data), parse_draft(data), allow_contacts=contacts)
@@ -100,6 +101,7 @@ class ContextRoutes:
         return 200, {"notes": await asyncio.to_thread(lambda: [n.as_json() for n in notes if kind in (None, n.kind)])}
 
     async def _delete_note(self, request: Request, caller: Caller) -> Answer:
+        _forbid_shadow(caller)
         if not await self._notebook.delete(_scope(caller), request.path_params["id"]):
             raise ProxyError(
                 404, "note_not_found", "No note that this team, user and conversation can see has that id."
@@ -146,3 +148,10 @@ def _scope(caller: Caller, body: Mapping[str, Any] | None = None) -> Scope:
 
 def _is_shadow(caller: Caller) -> bool:
     return caller.asks_for_shadow and caller.team.policy.allow_shadow_header
+
+
+def _forbid_shadow(caller: Caller) -> None:
+    if _is_shadow(caller):
+        raise ProxyError(
+            400, "shadow_mode", "A shadow request stores nothing. Leave out X-Trimtab-Mode to change notes."
+        )

@@ -24,14 +24,16 @@ def is_loopback(host: str) -> bool:
 class Door:
     def __init__(self, config: Config) -> None:
         self._loopback = is_loopback(config.host)
+        # A container listens everywhere even when its port is published on loopback, so it asks for the check.
+        self._checks_host = self._loopback or bool(config.allow_hosts)
         self._hosts = ("localhost", socket.gethostname().lower(), *(host.lower() for host in config.allow_hosts))
         self._origins = config.allow_origins
 
     def admit(self, headers: dict[bytes, bytes], own_route: bool) -> None:
         """Raises a 403 if the request may not come in. Beyond loopback, the upstream judges its own routes."""
-        if self._loopback and not self._is_local_host(header_text(headers, b"host")):
+        if self._checks_host and not self._is_local_host(header_text(headers, b"host")):
             fix = "Start trimtab with --allow-hosts to admit it."
-            raise ProxyError(403, "forbidden_host", f"This Host header is not allowed on a loopback address. {fix}")
+            raise ProxyError(403, "forbidden_host", f"This Host header is not allowed. {fix}")
         origin = header_text(headers, b"origin")
         if origin and (self._loopback or own_route) and not self._is_local_origin(origin):
             fix = "Start trimtab with --allow-origins to admit it."
