@@ -3,6 +3,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.lab import llama_server_running, ollama_running
+from tests.support.small_ollama import small_ollama_running
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -22,4 +23,10 @@ def ollama(tmp_path_factory):
 @pytest.fixture(scope="session")
 def llama_server(tmp_path_factory):
     with llama_server_running(tmp_path_factory.mktemp("llama")) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def small_ollama(tmp_path_factory):
+    with small_ollama_running(tmp_path_factory.mktemp("small-ollama")) as server:
         yield server
