@@ -150,13 +150,17 @@ class TestWhatAnAgentIsOffered:
         assert len(theirs(state)) < 15
         assert state.pruning.varies
 
+    def test_an_agent_that_calls_nothing_settles_too(self):
+        messages = chat("Hello!", "subject7, subject8 and subject9", "Run sync_item4.")
+        assert [theirs(state) for state in walk(messages, catalogue(), known=habits())] == [[], [], ["sync_item4"]]
+
     def test_an_agent_that_keeps_missing_tools_is_not_settled(self):
         messages = [user(" ".join(f"subject{n}" for n in range(10, 16)))]
         assert offered(messages, catalogue(), known=habits(sync_item1=20)) == ["sync_item1"]
         assert "sync_item12" in offered(messages, catalogue(), known=habits(missed=6, sync_item1=20))
 
     def test_of_equal_matches_the_tool_that_was_called_before_wins(self):
-        known = habits(sync_item5=1, sync_item60=1)
+        known = habits(4, sync_item5=1, sync_item60=1)
         assert offered([user("subject50 subject60")], catalogue(), "tools: {max: 1}", known=known) == ["sync_item60"]
 
     def test_an_unsure_ranking_is_hedged_with_the_tools_called_before(self):
@@ -296,7 +300,7 @@ class TestSearch:
     def test_what_is_found_joins_at_the_end(self, query):
         state, answer = self.search(query)
         assert answer.startswith("Now available: sync_item41")
-        assert names(state)[:4] == ["context_find_tools", "sync_item7", "context_recall", "sync_item41"]
+        assert names(state)[:3] == ["context_find_tools", "sync_item7", "sync_item41"]
 
     def test_a_listed_tool_is_pointed_out(self):
         assert self.search("subject7")[1].startswith("Already listed: sync_item7")

@@ -10,8 +10,8 @@ from trimtab.rewrite.choices import Habits
 
 # A tool is a habit once this share of the runs, and at least two, have called it.
 HABIT_SHARE = 0.1
-# An agent has settled when this share of its calls are habits, and pruning has seldom hidden what it called.
-SETTLED_SHARE = 0.8
+# An agent has settled when under this share of its calls are no habit, and pruning seldom hides what it calls.
+SETTLED_NOVELTY = 0.2
 SETTLED_MISS_RATE = 0.03
 NEW_AGENT_RUNS = 3
 FORGIVEN_MISSES = 3
@@ -22,16 +22,20 @@ CLOSE_KIN = 0.35
 KIN_TOKENS = 8000
 NEW_AGENT_TOKENS = 5000
 
-TOP = 20
+TOP = 25
+# A new agent with a system prompt already has a wide choice of that prompt's kin.
+NEW_AGENT_TOP = 8
 LEAST_SHARE_OF_BEST = 0.35
-FAMILIAR_BOOST = 0.6
+FAMILIAR_BOOST = 0.4
 # A ranking is unsure when its best score is worth less than this many words that only one tool has.
 SURE_WORDS = 1.4
 UNSURE_MISS_RATE = 0.15
 UNSURE_TOKENS = 9000
+UNSURE_TOOLS = 80
 # What a tool that no run has called counts as, in runs.
 UNSEEN_RUNS = 0.1
 CLEAR_COVERAGE = 0.5
+# The matches that come before an agent's usual tools when there is no room for both.
 LEADING = 3
 
 
@@ -42,7 +46,9 @@ class Forecast:
         calls = sum(self._callers.values()) + habits.rare_calls
         habitual = sum(runs for runs in self._callers.values() if runs >= max(HABIT_SHARE * habits.runs, 2))
         self._miss_rate = max(habits.missed_calls - FORGIVEN_MISSES, 0) / max(calls, 1)
-        self.settled = habitual > SETTLED_SHARE * calls and self._miss_rate <= SETTLED_MISS_RATE
+        # Calling nothing is a habit too.
+        occasions = max(calls, habits.runs if habits.runs >= NEW_AGENT_RUNS else 0)
+        self.settled = calls - habitual < SETTLED_NOVELTY * occasions and self._miss_rate <= SETTLED_MISS_RATE
         # At most this share of runs is likely to need another list than the one before.
         self.restlessness = (calls - habitual + len(self._callers)) / max(habits.runs, 1) if self.settled else math.inf
         self.new = not self.settled and habits.runs < NEW_AGENT_RUNS
@@ -75,8 +81,8 @@ class Forecast:
 
     def matching(self, request: str) -> list[int]:
         """Best first."""
-        ranked = self.ranked(request)
-        close = [place for place, score in ranked[:TOP] if score >= LEAST_SHARE_OF_BEST * ranked[0][1]]
+        ranked = self.ranked(request)[: NEW_AGENT_TOP if self.new and self._briefing else TOP]
+        close = [place for place, score in ranked if score >= LEAST_SHARE_OF_BEST * ranked[0][1]]
         return list(dict.fromkeys(self._catalogue.named_in(request) + close))
 
     def hedges(self, request: str) -> list[int]:
@@ -88,7 +94,8 @@ class Forecast:
             return []
         further = [place for place, _ in self.ranked(request)[: 2 * TOP]] if often_wrong else []
         cheap = sorted(catalogue.allowed, key=lambda p: tools[p].tokens / self._callers.get(p, UNSEEN_RUNS))
-        return self._within(min(UNSURE_TOKENS, catalogue.allowed_tokens // 8), cheap)[: 2 * TOP] + further
+        cheap = self._within(min(UNSURE_TOKENS, catalogue.allowed_tokens // 8), cheap)
+        return list(dict.fromkeys(further + cheap))[:UNSURE_TOOLS]
 
     def by_need(self, request: str, fill: bool) -> list[int]:
         """For a list that may be cut short anywhere. With `fill`, it goes on to the unlikely tools."""

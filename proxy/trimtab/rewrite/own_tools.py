@@ -65,7 +65,7 @@ def _name_of(job: str, conversation: Conversation) -> str:
 def offer_from_the_start(state: FoldState, conversation: Conversation, settings: Settings) -> None:
     """Joining later would break the whole cache, so an agent whose runs usually need cuts has them at once."""
     jobs = ["remember"]
-    if usually_cut(state.habits) or state.pruned:
+    if usually_cut(state.habits):
         jobs += _READERS
     join(state, jobs, conversation, settings, "tools")
 

@@ -56,7 +56,7 @@ def open_tools(state: FoldState, request: str, conversation: Conversation, setti
     else:
         guessed = [] if forecast.settled else forecast.matching(request)
         wanted = [*needed, *forecast.asked_for(request, usual), *guessed, *forecast.usual]
-        if not state.habits.tools and set(wanted).issubset(catalogue.essential):
+        if not (state.habits.tools or forecast.settled) and set(wanted).issubset(catalogue.essential):
             return  # Nothing tells which tools matter.
         wanted += [] if forecast.settled else forecast.hedges(request)
     wanted = list(dict.fromkeys(wanted))[: max(tools.cap, len(needed), not tools.searchable)]
