@@ -1,0 +1,98 @@
+"""The rows on long histories: what a known one costs, how the cost grows, and who waits for it."""
+
+import asyncio
+import statistics
+import time
+from collections import defaultdict
+from itertools import count, pairwise
+
+from tests.bench.figures import Figure, percentile
+from tests.bench.prompts import STEP_BYTES, Run, question
+
+DIALECTS = ("openai", "ollama", "responses", "messages")
+KNOWN_BYTES = 400_000
+SIZES = {"200 KB": 200_000, "2 MB": 2_000_000, "20 MB": 20_000_000}
+WINDOW = "guard: {window: 32768}"
+SHAPES = {"": ("", STEP_BYTES), ", in a window": (WINDOW, STEP_BYTES), ", small steps": ("", 200)}
+
+
+async def known(arena):
+    """one new step on a known history of 400 KB, beside a bare pass-through"""
+    servers, figures = [await arena.trimtab(), await arena.bare()], []
+    for dialect in DIALECTS:
+        spent, steps = defaultdict(float), 0
+        for seed in range(arena.scaled(12)):
+            run = Run(f"{dialect}-{seed}", KNOWN_BYTES - 10 * STEP_BYTES)
+            first, bodies = run.body(dialect), [run.next_body(dialect) for _ in range(20)]
+            steps += len(bodies)
+            for server in servers:
+                await server.ask(first, dialect)
+                spent[server] += await _cpu_of(server, bodies, dialect)
+        costs = [spent[server] / steps * 1e3 for server in servers]
+        figures.append(Figure(f"CPU a request, {dialect}", "ms", *costs, "bare", 4))
+    return figures
+
+
+async def _cpu_of(server, bodies, dialect):
+    await asyncio.sleep(0.01)
+    before = server.cpu_seconds()
+    for body in bodies:
+        await server.ask(body, dialect)
+    await asyncio.sleep(0.01)
+    return server.cpu_seconds() - before
+
+
+async def growth(arena):
+    """time and memory for histories of 200 KB, 2 MB and 20 MB, each beside the size before"""
+    figures = []
+    for shape, (policy, step_bytes) in SHAPES.items():
+        costs = {name: await _costs(arena, policy, arena.scaled(size), step_bytes) for name, size in SIZES.items()}
+        for measure, unit in (("unknown", "ms"), ("known", "ms"), ("memory", "MB")):
+            for smaller, larger in pairwise(SIZES):
+                pair = costs[larger][measure], costs[smaller][measure]
+                figures.append(Figure(f"{measure}, {larger}{shape}", unit, *pair, smaller, 10))
+    return figures
+
+
+async def _costs(arena, policy, size, step_bytes):
+    """On a new server, whose peak memory is then this size's alone."""
+    server = await arena.trimtab(policy=policy)
+    await server.ask(Run("warm", 10_000).body())
+    idle, unknown, known, peaks = server.megabytes(), [], [], []
+    for seed in range(arena.scaled(3)):
+        run = Run(seed, size, step_bytes)
+        asking = asyncio.create_task(server.ask(run.body()))
+        while not seed and not asking.done():
+            await asyncio.sleep(0.005)
+            peaks.append(server.megabytes())
+        unknown.append(await asking)
+        known += [await server.ask(run.next_body()) for _ in range(3)]
+    times = {"unknown": statistics.median(unknown) * 1e3, "known": statistics.median(known) * 1e3}
+    return times | {"memory": max(peaks) - idle}
+
+
+async def blocking(arena):
+    """small requests while an unknown history of 20 MB is read, counted and rewritten"""
+    figures, numbers = [], count()
+    for shape, (policy, step_bytes) in SHAPES.items():
+        server, quiet, busy = await arena.trimtab(policy=policy), [], []
+        await server.ask(question(next(numbers)))
+        for seed in range(arena.scaled(2)):
+            body = Run(seed, arena.scaled(SIZES["20 MB"]), step_bytes).body()
+            began = time.perf_counter()
+            busy += await _small_requests(server, numbers, server.ask(body))
+            quiet += await _small_requests(server, numbers, asyncio.sleep(min(time.perf_counter() - began, 5)))
+        pair = [percentile(times, 0.99) * 1e3 for times in (busy, quiet)]
+        figures.append(Figure(f"p99{shape}", "ms", *pair, "quiet", 5))
+        figures.append(Figure(f"slowest{shape}", "ms", max(busy) * 1e3, max(quiet) * 1e3, "quiet"))
+    return figures
+
+
+async def _small_requests(server, numbers, meanwhile):
+    """Sent on a fixed beat, whether or not the last was answered, so that a stall counts for all whom it delays."""
+    other, asked = asyncio.ensure_future(meanwhile), []
+    while not other.done():
+        asked.append(asyncio.create_task(server.ask(question(next(numbers)))))
+        await asyncio.sleep(0.01)
+    await other
+    return await asyncio.gather(*asked)
