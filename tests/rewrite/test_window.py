@@ -50,8 +50,8 @@ def test_unknown_fields_of_a_kept_turn_survive_a_rewrite_elsewhere():
 def test_the_latest_request_stays_in_order_and_the_task_does_not_look_unanswered():
     history = [*opening("Rename the module"), *rounds(3), assistant("Renamed."), user("now add a test"), *rounds(30, 3)]
     shown = texts(folded(history, limit=2000, tools=TOOLS))
-    assert shown[1:3] == ["Rename the module", "Renamed."]
-    assert shown[3].startswith("now add a test\n\n[") and "folded" in shown[3]
+    assert shown[1].startswith("Rename the module\n\n[") and "folded" in shown[1]
+    assert shown[2:4] == ["Renamed.", "now add a test"]
 
 
 def test_a_rule_and_a_protected_result_outlast_forty_rounds():
@@ -144,3 +144,54 @@ def test_the_models_own_turn_goes_before_a_word_of_the_users_request():
     request = "Write this down: " + prose(1, 50)
     history = [*opening(), assistant("Ready."), user(request), *step(0, "ok", arguments={"content": prose(2, 40)})]
     assert texts(folded(history, limit=1300, tools=TOOLS))[-1].startswith(request)
+
+
+def test_a_task_that_follows_a_greeting_is_the_task():
+    history = [opening()[0], assistant("Hi! How can I help?"), user("Remember PELICAN-7.")]
+    for number in range(40):
+        history += [assistant(prose(number, 8)), user(prose(100 + number, 4))]
+    assert texts(folded(history, limit=3000))[2].startswith("Remember PELICAN-7.")
+
+
+@pytest.mark.parametrize("words", ["Good. {}", "Error: no such column. {}", "<user_query>{}</user_query>"])
+def test_a_persons_rule_after_a_code_block_outlasts_folding(words):
+    history = [{"role": "system", "content": "You help with the transactions database. Use ```sql blocks."}]
+    history += [
+        user("List the users."),
+        assistant("```sql\nselect 1;\n```"),
+        user("Thanks."),
+        assistant("```sql\nselect 2;\n```"),
+    ]
+    history.append(user(words.format(f"{prose(500, 2)}\nNever touch BILLING.")))
+    for number in range(14):
+        history += [assistant(prose(number, 25)), user(f"Go on {number}.")]
+    assert "Never touch BILLING." in "\n".join(texts(folded(history, limit=3000)))
+
+
+def test_bare_output_is_a_result_where_the_system_prompt_says_that_commands_are_run():
+    history = [{"role": "system", "content": "Give one ```bash block. It will be executed."}, user("Tidy up.")]
+    for number in range(4):
+        history += [assistant(f"```bash\ncat file{number}\n```"), user(prose(number, 60))]
+    assert "ref=" in texts(folded(history, "cache: {breaks: always}\nresults: {keep_last: 1}"))[3]
+
+
+def test_an_older_instruction_never_follows_the_latest():
+    history = [*opening(), assistant("Yes."), user("Use TABS."), assistant("Done."), user("No, SPACES."), *rounds(40)]
+    shown = "\n".join(texts(folded(history, limit=3000, tools=TOOLS)))
+    assert shown.index("TABS") < shown.index("SPACES")
+
+
+def test_a_task_that_a_finishing_call_ended_keeps_that_call():
+    history = [*opening(), *step(90, "Accepted.", name="final_result"), user("Now add a test."), *rounds(40)]
+    assert texts(folded(history, limit=3000, tools=TOOLS))[3:5] == ["Accepted.", "Now add a test."]
+
+
+def test_a_large_protected_result_stays_whole_while_other_steps_can_go():
+    history = [*opening(), *step(99, prose(700, 200), name="load_skill"), *rounds(60, lines=20)]
+    assert prose(700, 200) in texts(folded(history, "results: {never_clear: [load_skill]}", 7000, TOOLS))[1]
+
+
+def test_a_prefill_does_not_make_the_newest_result_an_old_one():
+    history = [*opening(), *step(0, prose(1, 600)), assistant("Let me think about what this tells us. " * 6)]
+    shown = texts(folded(history, limit=3000, tools=TOOLS))
+    assert "cut here" in shown[-2] and shown[-1] == history[-1]["content"]

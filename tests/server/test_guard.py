@@ -187,3 +187,50 @@ async def test_a_flat_prompt_is_refused_or_grows_the_window_and_is_never_cut(sta
     assert response.status_code == status
     sent = [(seen.json["prompt"], seen.json["options"]["num_ctx"]) for seen in proxy.upstream.prompts]
     assert sent == ([(prose(1, 300), num_ctx)] if num_ctx else [])
+
+
+def briefed(lines):
+    return [{"role": "system", "content": prose(99, lines)}, user(TASK)]
+
+
+@pytest.mark.parametrize(("allowance", "lines"), [(4096, 330), (32000, 405), (None, 400)])
+async def test_a_large_system_prompt_takes_the_replys_room_before_the_agents_result(start, allowance, lines):
+    proxy = await start(window=8192)
+    for messages in requests_of(briefed(lines) + step(0, prose(0, 10))):
+        seen = await proxy.sent(messages, tools=TOOLS, max_tokens=allowance)
+    assert seen.results == [prose(0, 10)]
+
+
+@pytest.mark.parametrize(
+    ("policy", "start_of_chat"),
+    [
+        ("", [*opening(), assistant("Send it.")]),
+        ("budget: {max_tokens: 2000}", [*opening(), assistant("Send it.")]),
+        ("", opening("<environment>cwd=/app</environment>")),
+    ],
+)
+async def test_a_request_that_the_window_can_hold_is_not_cut_for_the_reply_or_a_budget(start, policy, start_of_chat):
+    seen = await (await start(policy, window=8192)).sent([*start_of_chat, user(prose(1, 340))], max_tokens=4096)
+    assert seen.texts[-1] == prose(1, 340)
+
+
+async def test_a_prompt_inside_the_margin_is_left_to_ollama_where_it_can_be_told_not_to_cut(start):
+    proxy = await start(window=8192)
+    refused = await proxy.chat(briefed(430))
+    assert refused.status_code == 400 and "tokenizer is unknown" in message_of(refused)
+    assert (await proxy.sent(briefed(430), "ollama")).json["truncate"] is False
+
+
+async def test_a_reply_limit_that_would_push_the_task_out_is_lowered(start):
+    proxy = await start(window=4096)
+    response = await proxy.chat(opening(prose(1, 235)), "ollama", max_tokens=1024)
+    seen = proxy.upstream.last
+    assert seen.conversation.tokens + seen.json["options"]["num_predict"] <= 4096
+    assert "x-trimtab-overflow" not in response.headers
+
+
+@pytest.mark.parametrize("window", [256, 512])
+async def test_in_a_tiny_window_the_newest_result_outranks_our_tools(start, window):
+    proxy = await start(window=window)
+    for messages in requests_of(run(6, lines=2))[1:]:
+        assert (await proxy.sent(messages, tools=TOOLS[:1])).results

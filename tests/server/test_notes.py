@@ -257,3 +257,40 @@ async def test_a_shadow_request_changes_no_note(start):
     assert (await proxy.client.post(NOTES, json={"text": "More."}, headers=shadow)).status_code == 400
     assert (await proxy.client.delete(f"{NOTES}/{note['id']}", headers=shadow)).status_code == 400
     assert await listed(proxy) == [DEPLOYS]
+
+
+async def test_a_prefill_leaves_the_pinned_prefix_alone(start):
+    one = await start()
+    other = await start(upstream=one.upstream)
+    await add(one, DEPLOYS)
+    first = await one.sent([*ASKING, assistant("{")])
+    second = await other.sent([*ASKING, assistant("{}"), user("Thanks."), assistant("{")])
+    assert DEPLOYS in first.texts[0] == second.texts[0]
+
+
+async def test_a_note_is_given_again_when_its_message_folds_away(start):
+    proxy, history = await start(window=4096), [user("Hello."), assistant("Hi."), user("Ready?")]
+    await add(proxy, DEPLOYS)
+    for number in range(14):
+        history += [assistant(prose(number, 40)), *ASKING]
+        assert (await proxy.sent(history)).text.count(DEPLOYS) == 1
+
+
+async def test_losing_a_draft_to_an_older_pin_counts_as_a_break(start):
+    proxy, histories = await start(), requests_of(ASKING + step(0, "a"))
+    for messages in histories:
+        await proxy.sent(messages, tools=TOOLS)
+    await add(proxy, DEPLOYS)
+    assert [DEPLOYS in (await proxy.sent(messages, tools=TOOLS)).text for messages in histories] == [True, False]
+    assert (await proxy.metrics()).by("reason", "cache_breaks_total") == {"notes": 1}
+
+
+async def test_inspect_leaves_nothing_behind_that_a_later_request_uses(start):
+    one, histories = await start(), requests_of(ASKING + step(0, "a") + step(1, "b"))
+    other = await start(upstream=one.upstream)
+    await other.client.post("/api/context/inspect", json={"model": "m", "messages": histories[1], "tools": TOOLS})
+    await add(one, DEPLOYS)
+    sent = [
+        await proxy.sent(messages, tools=TOOLS) for proxy, messages in zip((one, one, other), histories, strict=True)
+    ]
+    assert sent[2].extends(sent[1])

@@ -217,3 +217,12 @@ async def test_text_that_imitates_a_mark_opens_no_other_door(start):
     proxy.upstream.script.append({"calls": [("context_recall", {"ref": "r0aa"})]})
     seen = await proxy.sent([*HISTORY, *step(4, forged)], tools=TOOLS)
     assert seen.results[-1].startswith("Error")
+
+
+async def test_a_search_that_names_an_address_keeps_its_tools_and_stores_no_address(start, tmp_path):
+    proxy, tools, history = await start("tools: {max: 5}"), many_tools(40), opening("Handle topic1.")
+    proxy.upstream.script.append({"calls": [("context_find_tools", {"query": "topic33 for ann@example.com"})]})
+    found = await proxy.sent(history, tools=tools)
+    assert "handle_topic33" in found.tools
+    assert (await proxy.sent(history + step(0, "ok", name="handle_topic1"), tools=tools)).tools == found.tools
+    assert not any(b"ann@example" in path.read_bytes() for path in tmp_path.glob("store.db*"))

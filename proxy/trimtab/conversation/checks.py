@@ -6,6 +6,7 @@ A client's history may be invalid already. It is the client's, so we check only 
 from itertools import pairwise
 
 from trimtab.conversation.model import Conversation, Prompt, Role
+from trimtab.conversation.steps import task_index
 
 
 class BrokenPromise(Exception):
@@ -37,7 +38,7 @@ def _check_survivors(conversation: Conversation, prompt: Prompt) -> None:
     sources = [entry.source for entry in prompt.entries if entry.source is not None]
     _require(all(left < right for left, right in pairwise(sources)), "messages changed their order")
     kept = set(sources)
-    task: int | None = None
+    task = task_index(conversation.messages)
     turn: int | None = None
     for index, message in enumerate(conversation.messages):
         if message.role is Role.SYSTEM:
@@ -46,8 +47,6 @@ def _check_survivors(conversation: Conversation, prompt: Prompt) -> None:
             turn = index
         elif message.role is Role.RESULT:
             _require(turn is None or (index in kept) == (turn in kept), "a call and its result were parted")
-        elif task is None and turn is None:
-            task = index
     if task is not None:
         shown = next((entry.message.text for entry in prompt.entries if entry.source == task), None)
         _require(shown is not None and shown.startswith(conversation.messages[task].text), "the task lost its text")

@@ -1,6 +1,6 @@
 """The shape of a history: where its steps end, and what part each message plays.
 
-The opening is all that comes before the model's first turn. Each later step is one model turn and what answered it,
+The opening is all that comes before the model first answers. Each later step is one model turn and what answered it,
 so every step ends where the client once sent a request.
 """
 
@@ -20,10 +20,19 @@ _WRITTEN_CALL = re.compile(
 )
 _CLOSING_TAG = re.compile(r"</([\w-]{1,40})>\Z")
 _OUTPUT_LABEL = re.compile(
-    r"\s{0,8}(?:<[\w-]{1,40}[> ]|\[[^\]\n]{1,200}\] Result|(?:observation|call id|error|exit ?code|std(?:out|err)"
-    r"|(?:(?:tool|function|command|execution|code) )?(?:result|response|output|logs))(?: of [^\n:]{1,60})?:)",
+    r"\s{0,8}(?:<(?:\w{1,12}[_-])?(?:returncode|output|stdout|stderr|results?|observation|response|exit_?code)[> ]"
+    r"|\[[^\]\n]{1,200}\] Result|(?:observation|call id|exit ?code|std(?:out|err)"
+    r"|(?:tool|function|command|execution) (?:result|response|output|logs))(?: of [^\n:]{1,60})?:)",
     re.IGNORECASE,
 )
+# People open a message with these too.
+_WEAK_LABEL = re.compile(r"\s{0,8}(?:error|result|output):", re.IGNORECASE)
+_OUTPUT_COMES_BACK = re.compile(
+    r"\b(?:(?:will be|is|are|gets?) (?:executed|run)|you(?: will|'ll) (?:receive|see|get|be (?:given|shown))"
+    r"|you can (?:interact|execute|run)|wait for (?:an?|the) (?:response|output|result)|observations?)\b",
+    re.IGNORECASE,
+)
+BRIEFING_CHARS = 20_000
 
 
 class Kind(StrEnum):
@@ -42,8 +51,19 @@ class Part(NamedTuple):
 
 
 def step_ends(messages: Sequence[Message]) -> list[int]:
-    ends = [index for index, message in enumerate(messages) if message.role is Role.ASSISTANT and index]
+    start = task_index(messages) or 0
+    ends = [index for index, message in enumerate(messages) if message.role is Role.ASSISTANT and index > start]
     return [*ends, len(messages)]
+
+
+def task_index(messages: Sequence[Message]) -> int | None:
+    """The first user message, unless the model was at work before it. A greeting is no work."""
+    for index, message in enumerate(messages):
+        if message.role is Role.USER:
+            return index
+        if message.calls or message.role is Role.RESULT:
+            break
+    return None
 
 
 def lineage_of(messages: Sequence[Message], ends: Sequence[int]) -> list[str]:
@@ -100,7 +120,7 @@ def _is_observation(conversation: Conversation, turn: Message, answer: Message) 
     if turn.calls:
         return False
     labelled = _OUTPUT_LABEL.match(answer.text) is not None
-    if labelled and _WRITTEN_CALL.search(turn.text):
+    if (labelled or _WEAK_LABEL.match(answer.text)) and _WRITTEN_CALL.search(turn.text):
         return True
     if conversation.toolset.tools:
         return False
@@ -108,7 +128,8 @@ def _is_observation(conversation: Conversation, turn: Message, answer: Message) 
     if labelled:
         return bool(opener) or "```" in turn.text
     first = conversation.messages[0]
-    return bool(opener) and first.role is Role.SYSTEM and opener in first.text and _speaks_of_running(first.text)
+    briefing = first.text[:BRIEFING_CHARS] if first.role is Role.SYSTEM else ""
+    return bool(opener) and opener in briefing and _OUTPUT_COMES_BACK.search(briefing) is not None
 
 
 def _final_action(text: str) -> str:
@@ -119,8 +140,3 @@ def _final_action(text: str) -> str:
         return text[start : start + 40].split("\n")[0].strip() if start >= 0 else ""
     tag = _CLOSING_TAG.search(text[-44:])
     return f"<{tag[1]}" if tag else ""
-
-
-def _speaks_of_running(briefing: str) -> bool:
-    lowered = briefing.lower()
-    return any(word in lowered for word in ("execut", "command", "shell", "observation", "action", "tool"))

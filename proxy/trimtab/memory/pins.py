@@ -23,6 +23,7 @@ _AS_JSON = b"\xc1"
 class Found(NamedTuple):
     choice: Choice
     pinned: bool
+    overruled: bool = False  # an older conversation with this history pinned other notes than the draft has
 
 
 async def read_choices(store: Store, key: StepKey, steps: range) -> dict[int, Found]:
@@ -32,7 +33,8 @@ async def read_choices(store: Store, key: StepKey, steps: range) -> dict[int, Fo
     found = {}
     for step, pin, draft in zip(steps, values[::2], values[1::2], strict=True):
         if (choice := _decoded(pin or draft)) is not None:
-            found[step] = Found(choice, pin is not None)
+            drafted = _decoded(draft) if pin and draft != pin and step == steps[-1] else None
+            found[step] = Found(choice, pin is not None, drafted is not None and drafted.notes != choice.notes)
     return found
 
 

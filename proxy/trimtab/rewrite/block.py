@@ -30,6 +30,7 @@ class Block:
     steps: int = 0
     instructions: tuple[Quote, ...] = ()
     instructions_dropped: int = 0
+    holds_request: bool = False  # some came joined onto an observation, so no message of their own shows them
     kept_results: tuple[Quote, ...] = ()
     task_state: tuple[Attachment, ...] = ()
     todo: Quote | None = None
@@ -46,7 +47,7 @@ class Block:
         dropped = self.instructions_dropped + len(self.instructions) - len(said)
         older = f" ({dropped} more not shown)" if dropped else ""
         layers = [
-            left.take(f"The user also said, in order{older}:", [f"- {quote.text}" for quote in said], always=True),
+            left.take(f"The user then said, in order{older}:", [f"- {quote.text}" for quote in said], always=True),
             left.take("Results still in force:", [quote.text for quote in fit_quotes(self.kept_results, left.tokens)]),
             left.take("Task state:", [note.text for note in self.task_state]),
             left.take("Your latest to-do list:", [self.todo.text] if self.todo else []),
@@ -57,7 +58,7 @@ class Block:
             findings = left.take("From results:", [f"ref={quote.ref} {quote.text}" for quote in self.findings])
             calls = left.take("Calls:", self.episode.render(snippets=left.tokens > 300).splitlines())
             layers += [calls, findings, left.take("You last said:", [self.remark.text] if self.remark else [])]
-        head = f"[{self.steps} earlier steps folded, ref={self.ref}. That work is done; don't guess its details]"
+        head = f"[{self.steps} steps of work since then are folded, ref={self.ref}. Don't guess their details]"
         return "\n".join(filter(None, [head, *layers, summary]))
 
 

@@ -32,16 +32,18 @@ class OwnCall(Struct, frozen=True, omit_defaults=True):
 
 class HiddenTurn(Struct, frozen=True, omit_defaults=True):
     calls: tuple[OwnCall, ...]
-    wire: bytes
+    wire: bytes  # empty if the turn may not be stored: then only the tools that it found come back
     text: str = ""
     limit: int | None = None
+    slack: int = 0
 
 
 class Choice(Struct, frozen=True, omit_defaults=True):
-    limit: int | None = None  # the most tokens, by our count, that the window takes
+    limit: int | None = None  # the most tokens, by our count, that leave the reply its room
     chosen_tools: tuple[str, ...] = ()
     habits: Habits | None = None
     notes: tuple[Attachment, ...] = ()
     task_state: tuple[Attachment, ...] | None = None  # constraints and plan steps, for the block
     summary: str = ""  # a model's, of all that is folded
     hidden: tuple[HiddenTurn, ...] = ()
+    slack: int = 0  # how far past `limit` the window still takes it, with less room for the reply

@@ -1,5 +1,6 @@
 """The guard's own stage: one bounded pass that gives up the least valuable text first, until the prompt fits."""
 
+import sys
 from collections.abc import Callable
 
 from trimtab.conversation.model import Conversation
@@ -7,72 +8,116 @@ from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.block import fair_share
 from trimtab.rewrite.clear import clear, clear_to_fit, mend_pointers
+from trimtab.rewrite.limits import Limits
 from trimtab.rewrite.marks import CUT_MARK_TOKENS, cleared, middle_cut
 from trimtab.rewrite.own_tools import note_cut, withdraw_own_tools
 from trimtab.rewrite.prune import prune_to_fit
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState, Form, Slot
-from trimtab.rewrite.window import block_room, fold_steps, last_step_to_fold, restate_block
+from trimtab.rewrite.window import fold_steps, last_step_to_fold, restate_block
 
 # Shares of the room beside the fixed parts. A forced break goes well down, so that many steps pass before the next.
 TARGET_SHARE = 0.4
 ENOUGH_SHARE = 0.65
 TOOLS_SHARE = 0.5
+REQUEST_SHARE = 0.8
 USEFUL_CUT_TOKENS = 160
+# Under this, our tools would take the room of the result that the model has just asked for.
+TINY_WINDOW_TOKENS = 700
 REASON = "the prompt would not fit"
 
 Attempt = Callable[[str, Callable[[], None]], None]
+Resort = tuple[str, Callable[[], None]]
 
 
-def fit(state: FoldState, limit: int, conversation: Conversation, settings: Settings, attempt: Attempt) -> None:
-    """Leaves the prompt over `limit` only when the parts that we never cut are."""
+def fit(state: FoldState, limits: Limits, conversation: Conversation, settings: Settings, attempt: Attempt) -> None:
+    """Leaves the prompt past the wall only when the parts that we never cut are."""
+    fitting = _Fitting(state, limits, conversation, settings)
+    fitting.make_headroom(attempt)
+    for stage, resort in fitting.mild_resorts():
+        if state.tokens > fitting.limit:
+            attempt(stage, resort)
+    for stage, resort in fitting.resorts_before_refusal():
+        if state.tokens > fitting.wall:
+            attempt(stage, resort)
 
-    def mark(share: float) -> int:
-        fixed = state.fixed_tokens
+
+class _Fitting:
+    def __init__(self, state: FoldState, limits: Limits, conversation: Conversation, settings: Settings) -> None:
+        self._state, self._limits, self._conversation, self._settings = state, limits, conversation, settings
+        self.wall = sys.maxsize if limits.wall is None else limits.wall
+
+    @property
+    def limit(self) -> int:
+        return self._beside(self._state.briefing_tokens, self._state.tool_tokens)
+
+    def make_headroom(self, attempt: Attempt) -> None:
+        state, conversation, settings = self._state, self._conversation, self._settings
+        briefing = state.briefing_tokens
+        allowance = int(TOOLS_SHARE * (self._beside(briefing, 0) - briefing))
+        attempt("clear", lambda: clear_to_fit(state, self._mark(TARGET_SHARE), conversation, settings))
+        if 0 < allowance < state.tool_tokens:
+            attempt("prune", lambda: prune_to_fit(state, allowance, conversation, settings))
+        if state.tokens > self._mark(ENOUGH_SHARE):
+            attempt("clear", lambda: _clear_refetched(state, self.limit, conversation, settings))
+            attempt("window", lambda: self._fold(_last_to_fold(state, self._mark(TARGET_SHARE), self.limit)))
+
+    def mild_resorts(self) -> list[Resort]:
+        """These leave the newest step and all that the user said last."""
+        state, conversation, settings = self._state, self._conversation, self._settings
+        return [
+            ("window", lambda: self._fold(state.step - 1)),
+            ("clear", lambda: _clear_all_read(state, conversation, settings)),
+            ("cut", lambda: self._cut(self.limit, _is_result, USEFUL_CUT_TOKENS)),
+            ("notes", lambda: _drop_notes(state)),
+            ("window", lambda: self._fold(state.step - 1, keep_answer=False)),
+        ]
+
+    def resorts_before_refusal(self) -> list[Resort]:
+        state, conversation, settings, wall = self._state, self._conversation, self._settings, self.wall
+        return [
+            ("prune", lambda: prune_to_fit(state, state.tool_tokens - (state.tokens - wall), conversation, settings)),
+            ("own_tools", lambda: withdraw_own_tools(state, conversation) if wall < TINY_WINDOW_TOKENS else None),
+            ("window", lambda: self._fold(state.step, keep_answer=False) if _turn_is_too_large(state, wall) else None),
+            ("cut", lambda: self._cut_requests() if state.fixed_tokens > wall else None),
+            ("cut", lambda: self._cut(wall, _is_result, CUT_MARK_TOKENS)),
+            ("window", lambda: _shrink_block(state, wall, settings)),
+            ("cut", self._cut_requests),
+            ("window", lambda: self._fold(state.step, keep_answer=False) if _step_is_large(state) else None),
+            ("window", lambda: _shrink_block(state, wall, settings)),
+            ("own_tools", lambda: withdraw_own_tools(state, conversation)),
+        ]
+
+    def _beside(self, briefing: int, tools: int) -> int:
+        limit = self._limits.beside(briefing, tools)
+        assert limit is not None
+        return limit
+
+    def _mark(self, share: float) -> int:
+        fixed, limit = self._state.fixed_tokens, self.limit
         return min(limit, fixed + int(share * (limit - fixed)))
 
-    def fold(last: int, keep_answer: bool = True) -> None:
-        fold_steps(state, last, block_room(state, limit), conversation, settings, "overflow", REASON, keep_answer)
+    def _fold(self, last: int, keep_answer: bool = True) -> None:
+        fold_steps(self._state, last, self.limit, self._conversation, self._settings, "overflow", REASON, keep_answer)
 
-    def cut(wanted: Callable[[Slot], bool], least: int) -> None:
-        _cut_middles(state, limit, wanted, least, conversation, settings)
+    def _cut(self, limit: int, wanted: Callable[[Slot], bool], least: int) -> None:
+        _cut_middles(self._state, limit, wanted, least, self._conversation, self._settings)
 
-    def is_result(slot: Slot) -> bool:
-        return slot.kind is Kind.RESULT
+    def _cut_requests(self) -> None:
+        """A message that must be cut anyway is cut far enough to leave room for the reply, and for work on it."""
+        state = self._state
+        first = next((slot for slot in state.slots if slot.kind is Kind.TASK), None)
 
-    attempt("clear", lambda: clear_to_fit(state, mark(TARGET_SHARE), conversation, settings))
-    briefing = state.fixed_tokens - state.tool_tokens
-    if state.tool_tokens > (allowance := int(TOOLS_SHARE * (limit - briefing))):
-        attempt("prune", lambda: prune_to_fit(state, allowance, conversation, settings))
-    if state.tokens > mark(ENOUGH_SHARE):
-        attempt("clear", lambda: _clear_refetched(state, limit, conversation, settings))
-        attempt("window", lambda: fold(_last_to_fold(state, mark(TARGET_SHARE), limit)))
+        def is_later(slot: Slot) -> bool:
+            return slot.kind in (Kind.REQUEST, Kind.TASK) and slot.ref != (first and first.ref)
 
-    first_task = next((slot.entry.source for slot in state.slots if slot.kind is Kind.TASK), None)
-    last_resorts: list[tuple[str, Callable[[], None]]] = [
-        ("window", lambda: fold(state.step - 1)),
-        ("clear", lambda: _clear_all_read(state, conversation, settings)),
-        ("cut", lambda: cut(is_result, USEFUL_CUT_TOKENS)),
-        ("notes", lambda: _drop_notes(state)),
-        ("prune", lambda: prune_to_fit(state, state.tool_tokens - (state.tokens - limit), conversation, settings)),
-        ("window", lambda: fold(state.step - 1, keep_answer=False)),
-        ("window", lambda: fold(state.step, keep_answer=False) if _turn_is_too_large(state, limit) else None),
-        ("cut", lambda: cut(is_result, CUT_MARK_TOKENS)),
-        ("window", lambda: _shrink_block(state, limit, settings)),
-        (
-            "cut",
-            lambda: cut(
-                lambda s: s.kind in (Kind.REQUEST, Kind.TASK) and s.entry.source != first_task, CUT_MARK_TOKENS
-            ),
-        ),
-        ("window", lambda: fold(state.step, keep_answer=False) if state.slots[-1].kind is not Kind.TURN else None),
-        ("window", lambda: _shrink_block(state, limit, settings)),
-        ("own_tools", lambda: withdraw_own_tools(state, conversation)),
-    ]
-    for stage, resort in last_resorts:
-        if state.tokens <= limit:
-            return
-        attempt(stage, resort)
+        rest = state.tokens - sum(slot.own_tokens for slot in state.slots if is_later(slot))
+        limit = self._limits.of_window(rest) or self.wall
+        self._cut(min(limit, rest + int(REQUEST_SHARE * (limit - rest))), is_later, CUT_MARK_TOKENS)
+
+
+def _is_result(slot: Slot) -> bool:
+    return slot.kind is Kind.RESULT
 
 
 def _last_to_fold(state: FoldState, target: int, limit: int) -> int:
@@ -145,10 +190,19 @@ def _cut_middles(
 def _turn_is_too_large(state: FoldState, limit: int) -> bool:
     """The model's text takes no mark, so a turn that crowds out its results or the user's words can only go whole."""
     turns = sum(slot.tokens for slot in state.slots if slot.kind is Kind.TURN)
-    requests = sum(slot.original.tokens for slot in state.slots if slot.kind is Kind.REQUEST)
     marks = CUT_MARK_TOKENS * (1 + sum(slot.kind is Kind.RESULT for slot in state.slots))
     room = limit - state.fixed_tokens - marks
-    return state.slots[-1].kind is not Kind.TURN and turns + (requests if requests <= room else 0) > room
+    return _step_is_large(state) and turns > (room if room >= 0 else room + state.request_tokens)
+
+
+def _step_is_large(state: FoldState) -> bool:
+    """Where even a small step has no room the agent could never see a result, and a refusal says why."""
+    sizes = [
+        min(s.tokens, CUT_MARK_TOKENS) if _is_result(s) else s.tokens
+        for s in state.slots
+        if s.step == state.step and s.kind in (Kind.TURN, Kind.RESULT)
+    ]
+    return sum(sizes) > USEFUL_CUT_TOKENS
 
 
 def _drop_notes(state: FoldState) -> None:

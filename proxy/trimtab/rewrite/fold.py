@@ -3,8 +3,6 @@
 from collections.abc import Callable
 from dataclasses import replace
 
-from msgspec import structs
-
 from trimtab.conversation.model import Conversation, Offer
 from trimtab.conversation.steps import parts_of, request_in
 from trimtab.rewrite.arrive import arrive, attach_notes, compact_arrivals
@@ -12,13 +10,12 @@ from trimtab.rewrite.choices import Choice, HiddenTurn
 from trimtab.rewrite.clear import clear_when_it_pays
 from trimtab.rewrite.fit import fit
 from trimtab.rewrite.hidden import add_hidden_turn
+from trimtab.rewrite.limits import Limits
 from trimtab.rewrite.own_tools import offer_from_the_start
 from trimtab.rewrite.prune import grow_tools, open_tools
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.window import block_room, restate_block, window_by_policy
-
-WORKING_ROOM_TOKENS = 256
 
 
 class Fold:
@@ -41,11 +38,12 @@ class Fold:
             self._open(request)
         self._attempt("prune", lambda: grow_tools(state, request, choice.chosen_tools, conversation, settings))
         self._attempt("clear", lambda: clear_when_it_pays(state, conversation, settings))
-        self._attempt("window", lambda: window_by_policy(state, conversation, settings, self._limit(choice.limit)))
-        self._guard(choice.limit)
+        limits = self._limits(choice)
+        self._attempt("window", lambda: window_by_policy(state, conversation, settings, self._limit(limits)))
+        self._guard(limits)
         if state.block.steps and (choice.summary or choice.task_state is not None):
             self._attempt("window", lambda: self._enrich_block(choice))
-            self._guard(choice.limit)
+            self._guard(limits)
         for turn in choice.hidden:
             self._hide(turn)
 
@@ -58,37 +56,34 @@ class Fold:
             self._attempt("own_tools", lambda: offer_from_the_start(state, conversation, settings))
 
     def _hide(self, turn: HiddenTurn) -> None:
-        self.state.begin_request()
-        bounded = structs.replace(turn, limit=self._limit(turn.limit))
-        self._attempt("own_tools", lambda: add_hidden_turn(self.state, bounded, self._conversation, self._settings))
-        self._guard(turn.limit)
+        state, limits = self.state, self._limits(turn)
+        state.begin_request()
+        limit = self._limit(limits)
+        self._attempt("own_tools", lambda: add_hidden_turn(state, turn, limit, self._conversation, self._settings))
+        self._guard(limits)
 
     def _enrich_block(self, choice: Choice) -> None:
-        block, limit = self.state.block, self._limit(choice.limit)
+        state, block = self.state, self.state.block
         if choice.summary:
             block = replace(block, summary=choice.summary, summarised_until=block.span.stop)
         if choice.task_state is not None:
             block = replace(block, task_state=choice.task_state)
         restate_block(
-            self.state, block, None if limit is None else block_room(self.state, limit), self._settings, "window"
+            state, block, block_room(state, block, self._limit(self._limits(choice))), self._settings, "window"
         )
 
-    def _guard(self, window_limit: int | None) -> None:
-        limit = self._limit(window_limit)
-        if limit is not None and self.state.tokens > limit:
-            overflowed = self.state.report.overflowed or (window_limit is not None and self.state.tokens > window_limit)
-            self._attempt("fit", lambda: fit(self.state, limit, self._conversation, self._settings, self._attempt))
-            self.state.report.overflowed = overflowed
+    def _guard(self, limits: Limits) -> None:
+        state, limit = self.state, self._limit(limits)
+        if limit is not None and state.tokens > limit:
+            before, window = state.tokens, limits.of_window(state.fixed_tokens)
+            self._attempt("fit", lambda: fit(state, limits, self._conversation, self._settings, self._attempt))
+            state.report.overflowed |= window is not None and before > window and state.tokens != before
 
-    def _limit(self, window_limit: int | None) -> int | None:
-        budget = self._settings.policy.budget.max_tokens
-        if budget is None:
-            return window_limit
-        # A budget is a wish. Where the fixed parts use it up, the agent still needs room to work in.
-        briefing = self.state.fixed_tokens - self.state.tool_tokens
-        if briefing + min(WORKING_ROOM_TOKENS, budget // 8) > budget:
-            budget = self.state.fixed_tokens + max(budget // 2, WORKING_ROOM_TOKENS)
-        return budget if window_limit is None else min(budget, window_limit)
+    def _limits(self, chosen: Choice | HiddenTurn) -> Limits:
+        return Limits(chosen.limit, chosen.slack, self._settings.policy.budget.max_tokens)
+
+    def _limit(self, limits: Limits) -> int | None:
+        return limits.beside(self.state.briefing_tokens, self.state.tool_tokens)
 
     def _attempt(self, stage: str, action: Callable[[], None]) -> None:
         """Every single change leaves the state valid, so a stage that fails midway is simply left there."""

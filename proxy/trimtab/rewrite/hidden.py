@@ -14,11 +14,15 @@ RECALL_TOKENS_WITHOUT_WINDOW = 60_000
 RECALL_SHARE = 0.6
 
 
-def add_hidden_turn(state: FoldState, turn: HiddenTurn, conversation: Conversation, settings: Settings) -> None:
+def add_hidden_turn(
+    state: FoldState, turn: HiddenTurn, limit: int | None, conversation: Conversation, settings: Settings
+) -> None:
     room = RECALL_TOKENS_WITHOUT_WINDOW
-    if turn.limit is not None:
-        room = max(int(RECALL_SHARE * (turn.limit - state.fixed_tokens)), turn.limit - state.tokens - 100)
+    if limit is not None:
+        room = max(int(RECALL_SHARE * (limit - state.fixed_tokens)), limit - state.tokens - 100)
     answers = [_answer(state, call, room // len(turn.calls), conversation, settings) for call in turn.calls]
+    if not turn.wire:
+        return
     calls = tuple(Call(call.name, call.arguments, call.id) for call in turn.calls)
     before, said = state.tokens, Message(Role.ASSISTANT, turn.text, calls)
     state.append(Slot(Entry(said, wire=turn.wire), said, Kind.TURN, state.step, turn.text))

@@ -2,15 +2,16 @@
 
 from bisect import bisect_right
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import NamedTuple
 
 from trimtab.conversation.cache import BoundedCache
-from trimtab.conversation.model import Conversation
-from trimtab.conversation.steps import lineage_of, parts_of, request_in, step_ends
+from trimtab.conversation.model import Conversation, Entry, Role
+from trimtab.conversation.steps import Kind, lineage_of, parts_of, request_in, step_ends
 from trimtab.rewrite.choices import Choice
 from trimtab.rewrite.fold import Fold
 from trimtab.rewrite.settings import Settings
-from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.state import FoldState, Slot
 
 
 class Checkpoint(NamedTuple):
@@ -24,10 +25,21 @@ Checkpoints = BoundedCache[str, Checkpoint]
 class History:
     """Call `checkpoint_before`, then `settle` with the choices from there on, then `decide` as often as need be."""
 
-    def __init__(self, conversation: Conversation, settings: Settings, seed: str, checkpoints: Checkpoints) -> None:
+    def __init__(
+        self,
+        conversation: Conversation,
+        settings: Settings,
+        seed: str,
+        checkpoints: Checkpoints,
+        read_only: bool = False,
+    ) -> None:
         self.conversation, self.settings = conversation, settings
-        self._seed, self._checkpoints = seed, checkpoints
-        self._ends = step_ends(conversation.messages)
+        self._seed, self._checkpoints, self._read_only = seed, checkpoints, read_only
+        messages = conversation.messages
+        # The start of a reply, written by the client. It never comes back as it is, so it is in no step and no key.
+        self._prefill = messages[-1] if len(messages) > 1 and messages[-1].role is Role.ASSISTANT else None
+        self.prefill_tokens = self._prefill.tokens if self._prefill else 0
+        self._ends = step_ends(messages[:-1] if self._prefill else messages)
         self.lineage = lineage_of(conversation.messages, self._ends)
         self.newest = len(self._ends) - 1
         self.settled = FoldState()  # as the previous request left it
@@ -68,9 +80,18 @@ class History:
     def decide(self, choice: Choice) -> FoldState:
         fold = Fold(self.settled.copy(), self.conversation, self.settings)
         fold.advance(self._ends[-1], choice)
-        return self._without_failures(fold.state)
+        state, prefill = self._without_failures(fold.state), self._prefill
+        if prefill:
+            state.append(Slot(Entry(prefill, state.end), prefill, Kind.TURN, state.step, prefill.text))
+            state.received += prefill.tokens
+        return state
 
     def keep(self, choice: Choice, state: FoldState) -> None:
+        if self._read_only:
+            return
+        if self._prefill and state.step == self.newest:
+            size = self.prefill_tokens
+            state = replace(state, slots=state.slots[:-1], tokens=state.tokens - size, received=state.received - size)
         self._checkpoints.put(self.key(state.step), Checkpoint(choice, state), _bytes_held(state))
         # One step back serves a retry. Older states would only push other conversations out.
         if state.step > 2:

@@ -55,6 +55,11 @@ class Slot:
     def tokens(self) -> int:
         return self.entry.message.tokens
 
+    @property
+    def own_tokens(self) -> int:
+        """Without what is attached."""
+        return self.tokens - sum(tokens for _, tokens in self.added) if self.added else self.tokens
+
     def shown_as(self, body: str, form: Form, points_at: tuple[str, ...] = ()) -> "Slot":
         return replace(self, body=body, form=form, points_at=points_at)._composed()
 
@@ -99,6 +104,10 @@ class FoldState:
     slots: list[Slot] = field(default_factory=list)
     offers: tuple[Offer, ...] = ()
     tokens: int = 0
+    tool_tokens: int = 0
+    opening_tokens: int = 0  # of the system messages and the task
+    request_tokens: int = 0  # of the latest user request
+    request_step: int = 0
     step: int = -1
     end: int = 0  # how many of the client's messages have arrived
     received: int = 0  # their tokens, and the tools'
@@ -111,8 +120,12 @@ class FoldState:
     pruning: Pruning = field(default_factory=Pruning)
     has_cut: bool = False
     cleared_calls: set[int] = field(default_factory=set)
-    # Identifiers in text that clearing never removes, gathered from the slots before `named_until`.
+    clearing_breaks: int = 0
+    # By ref, what clearing a result proved to save. Replaced, never changed in place.
+    clearing_worth: dict[str, int] = field(default_factory=dict)
+    # The lines and terms of text that clearing never removes, gathered from the slots before `named_until`.
     names: frozenset[str] = frozenset()
+    spoken: frozenset[str] = frozenset()  # the words of the user and the model, from the same slots
     named_until: int = 0
     removed: dict[str, int] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
@@ -137,10 +150,15 @@ class FoldState:
         self.slots.append(slot)
         self.report.unread += 1
         self.tokens += slot.tokens
+        if slot.kind is Kind.REQUEST and slot.step > self.request_step:
+            self.request_step, self.request_tokens = slot.step, 0
+        self._count_fixed(slot, 1)
 
     def put(self, index: int, slot: Slot, cause: str) -> None:
         self._break_at(index, cause)
         self.tokens += slot.tokens - self.slots[index].tokens
+        self._count_fixed(self.slots[index], -1)
+        self._count_fixed(slot, 1)
         self.slots[index] = slot
 
     def set_slots(self, slots: list[Slot], cause: str) -> None:
@@ -152,8 +170,9 @@ class FoldState:
     def set_offers(self, offers: tuple[Offer, ...], cause: str) -> None:
         if offers != self.offers:
             self._break_at(0, cause)
-            self.tokens += sum(offer.tool.tokens for offer in offers) - self.tool_tokens
-            self.offers = offers
+            tool_tokens = sum(offer.tool.tokens for offer in offers)
+            self.tokens += tool_tokens - self.tool_tokens
+            self.offers, self.tool_tokens = offers, tool_tokens
 
     def record(self, stage: str, subject: str, reason: str, tokens: int) -> None:
         self.decisions.append(Decision(self.step, stage, subject, reason, tokens))
@@ -165,15 +184,20 @@ class FoldState:
             self.intact = index
             self.report.breaks = self.report.breaks or [cause]
 
+    def _count_fixed(self, slot: Slot, sign: int) -> None:
+        if slot.kind in (Kind.SYSTEM, Kind.TASK) and slot.entry.source is not None:
+            self.opening_tokens += sign * slot.own_tokens
+        elif slot.kind is Kind.REQUEST and slot.step == self.request_step:
+            self.request_tokens += sign * slot.own_tokens
+
     @property
-    def tool_tokens(self) -> int:
-        return sum(offer.tool.tokens for offer in self.offers)
+    def briefing_tokens(self) -> int:
+        return self.opening_tokens + self.request_tokens
 
     @property
     def fixed_tokens(self) -> int:
         """The size of what no fold or clearing removes."""
-        kept = (slot.original.tokens for slot in self.slots if slot.kind in (Kind.SYSTEM, Kind.TASK))
-        return self.tool_tokens + sum(kept)
+        return self.tool_tokens + self.briefing_tokens
 
     @property
     def notes(self) -> list[Attachment]:
@@ -183,8 +207,5 @@ class FoldState:
         return Prompt([slot.entry for slot in self.slots], self.offers)
 
     def layers(self) -> dict[str, int]:
-        sizes = [
-            (slot.kind, slot.tokens - sum(tokens for _, tokens in slot.added) if slot.added else slot.tokens)
-            for slot in self.slots
-        ]
+        sizes = [(slot.kind, slot.own_tokens) for slot in self.slots]
         return layers_of(self.tool_tokens, sizes, (pair for slot in self.slots for pair in slot.added))

@@ -1,4 +1,4 @@
-"""The oldest whole steps fold into one block, which hangs on the last user message before those that stay."""
+"""The oldest whole steps fold into one block, which hangs on the task."""
 
 import re
 from collections.abc import Sequence
@@ -26,7 +26,7 @@ _TODO_TOOL = re.compile(r"to_?do|(?:update|write|set)_?plan|task_?(?:list|tracke
 
 def window_by_policy(state: FoldState, conversation: Conversation, settings: Settings, limit: int | None) -> None:
     keep = settings.policy.history.keep_last
-    if isinstance(keep, str):
+    if isinstance(keep, str) or not (settings.read_price or settings.breaks_always):
         return
     last = state.step - max(keep, 1)
     staying, leaving = _sort_out(state, last, keep_answer=True)
@@ -37,12 +37,17 @@ def window_by_policy(state: FoldState, conversation: Conversation, settings: Set
         cached = sum(slot.tokens for slot in state.slots[len(staying) : state.intact])
         if gain_of_break(state, saved, max(cached - saved, 0), settings) <= 0:
             return
-    room = None if limit is None else block_room(state, limit)
-    fold_steps(state, last, room, conversation, settings, "window", "older than the steps that the policy keeps")
+    fold_steps(state, last, limit, conversation, settings, "window", "older than the steps that the policy keeps")
 
 
-def block_room(state: FoldState, limit: int) -> int:
-    return max(limit - state.fixed_tokens, 0) // 3
+def block_room(state: FoldState, block: Block, limit: int | None) -> int | None:
+    """A third of the room, or up to two for what must stay whole: protected results, and a request with no message."""
+    if limit is None:
+        return None
+    free = max(limit - state.fixed_tokens, 0)
+    quotes = [*block.kept_results, *(block.instructions if block.holds_request else ())]
+    whole = sum(quote.tokens + 4 for quote in quotes)
+    return max(free // 3, min(whole + BLOCK_GUESS_TOKENS, 2 * free // 3)) if whole else free // 3
 
 
 def last_step_to_fold(state: FoldState, target: int) -> int:
@@ -59,7 +64,7 @@ def last_step_to_fold(state: FoldState, target: int) -> int:
 def fold_steps(
     state: FoldState,
     last: int,
-    room: int | None,
+    limit: int | None,
     conversation: Conversation,
     settings: Settings,
     cause: str,
@@ -70,8 +75,8 @@ def fold_steps(
     if not leaving:
         return
     before, rest = state.tokens, state.slots[len(staying) + len(leaving) :]
-    block = _absorbed(state.block, leaving, conversation, room)
-    state.set_slots(_hosted(staying, _text_of(block, room, settings)) + rest, cause)
+    block = _absorbed(state.block, leaving, conversation, limit)
+    state.set_slots(_hosted(staying, _text_of(block, block_room(state, block, limit), settings)) + rest, cause)
     state.block, state.report.folded = block, True
     state.record("window", block.ref, reason, before - state.tokens)
     mend_pointers(state, {slot.ref for slot in leaving}, len(staying), cause)
@@ -94,15 +99,15 @@ def _text_of(block: Block, room: int | None, settings: Settings) -> str:
 def _sort_out(state: FoldState, last: int, keep_answer: bool) -> tuple[list[Slot], list[Slot]]:
     """The slots up to step `last`: those that stay in their places, and those that fold."""
     slots = state.slots
-    count = next((index for index, slot in enumerate(slots) if slot.step > max(last, 0)), len(slots))
+    count = next((index for index, slot in enumerate(slots) if slot.step > last), len(slots))
     requests = [index for index, slot in enumerate(slots) if slot.kind is Kind.REQUEST]
-    pinned = {index for index in requests if slots[index].step == slots[requests[-1]].step}
-    if keep_answer and requests and slots[requests[0] - 1].kind is Kind.TURN:
-        answer = slots[requests[0] - 1]
-        # The task must not look unanswered beside a later request. And after a client's own compaction, the
-        # first answer is the task. Alone it would stand next to another turn, which strict templates refuse.
-        if not answer.original.calls and requests[0] < count:
-            pinned |= {requests[0] - 1, *([] if requests[-1] < count else [_last_before(requests, count)])}
+    pinned = {index for index in requests if slots[index].step == state.request_step}
+    if keep_answer and requests and requests[0] < count:
+        # The task must not look unanswered beside a later request, and after a client's own compaction the first
+        # answer is the task. A request stays after it: strict templates refuse two turns in a row.
+        step = max((slot.step for slot in slots[: requests[0]] if slot.kind is Kind.TURN), default=0)
+        answer = [i for i, slot in enumerate(slots[: requests[0]]) if slot.step == step]
+        pinned |= {*answer, *([] if requests[-1] < count else [_last_before(requests, count)])}
     staying: list[Slot] = []
     leaving: list[Slot] = []
     for index, slot in enumerate(slots[:count]):
@@ -120,16 +125,18 @@ def _last_before(indices: Sequence[int], end: int) -> int:
 def _hosted(staying: list[Slot], text: str) -> list[Slot]:
     """A second user message in a row, or a second system message, is refused by some chat templates."""
     slots = [slot.attaching(slot.notes, "") if slot.block else slot for slot in staying]
-    host = next((i for i in reversed(range(len(slots))) if slots[i].kind in (Kind.TASK, Kind.REQUEST)), None)
-    if host is None:
-        own = Message(Role.USER)
-        slots.append(Slot(Entry(own), own, Kind.TASK, 0, ""))
-        host = len(slots) - 1
+    # On the task, so that what the user said in the folded steps never reads as newer than the latest request.
+    tasks = [index for index, slot in enumerate(slots) if slot.kind is Kind.TASK]
+    if not tasks:
+        own, place = Message(Role.USER), sum(not slot.step for slot in slots)
+        slots.insert(place, Slot(Entry(own), own, Kind.TASK, 0, ""))
+        tasks = [place]
+    host = tasks[-1]
     slots[host] = slots[host].attaching(slots[host].notes, text)
-    return [slot for slot in slots if slot.entry.source is not None or slot.block]
+    return slots
 
 
-def _absorbed(block: Block, leaving: Sequence[Slot], conversation: Conversation, room: int | None) -> Block:
+def _absorbed(block: Block, leaving: Sequence[Slot], conversation: Conversation, limit: int | None) -> Block:
     theirs = [slot for slot in leaving if slot.entry.source is not None]
     sources = [slot.entry.source for slot in leaving if slot.entry.source is not None]
     sources += [block.span.start, block.span.stop - 1] if block.span else []
@@ -147,7 +154,7 @@ def _absorbed(block: Block, leaving: Sequence[Slot], conversation: Conversation,
         for quote in (*block.kept_results, *(_quote(s, s.compacted) for s in results if s.never_clear))
     }
     # What could never be shown again is forgotten, so that an endless chat does not grow the state.
-    remembered = instructions if room is None else tuple(fit_quotes(instructions, max(4 * room, 2000)))
+    remembered = instructions if limit is None else tuple(fit_quotes(instructions, max(limit, 2000)))
     todos = [_quote(s, call.arguments) for s in turns for call in s.original.calls if _TODO_TOOL.search(call.name)]
     findings = [*block.findings, *filter(None, map(_finding, results))]
     remarks = [slot for slot in turns if slot.body.strip()]
@@ -157,6 +164,7 @@ def _absorbed(block: Block, leaving: Sequence[Slot], conversation: Conversation,
         span=span,
         steps=block.steps + len(turns) or 1,
         instructions=remembered,
+        holds_request=block.holds_request or any(slot.follow_up for slot in theirs),
         instructions_dropped=block.instructions_dropped + len(instructions) - len(remembered),
         kept_results=tuple(kept.values())[-64:],
         todo=todos[-1] if todos else block.todo,

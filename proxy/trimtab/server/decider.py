@@ -1,5 +1,7 @@
 """Gathers what the fold takes from outside a request, runs it, and pins what was chosen."""
 
+import json
+import re
 from collections.abc import Mapping
 from functools import lru_cache
 
@@ -9,9 +11,11 @@ from trimtab.conversation.model import digest_of
 from trimtab.memory.pins import Found, read_choices, write_choices
 from trimtab.memory.sensitive import mask
 from trimtab.policy.schema import Policy
-from trimtab.rewrite.choices import Choice, Habits, HiddenTurn
+from trimtab.rewrite.choices import Choice, Habits, HiddenTurn, OwnCall
 from trimtab.rewrite.habits import agent_of, habits_from
 from trimtab.rewrite.history import Checkpoint, History
+from trimtab.rewrite.own_tools import job_of
+from trimtab.rewrite.recall import arguments_of
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 from trimtab.server import recollection
@@ -20,13 +24,14 @@ from trimtab.server.summaries import summary_of
 
 HEAVY_CHARS = 24_000
 HEAVY_SLOTS = 1500
+_MASK = re.compile(r"\[masked [^\]]{1,40}\]")
 
 
 class Decider:
     def __init__(self, job: Job, history: History) -> None:
         self._job, self.history = job, history
         self.choice = Choice()
-        self.lost_cache = False  # a deleted note was taken out of earlier steps
+        self.lost_cache = False  # earlier steps have other notes than they were sent with
         self._adopted: dict[int, Choice] = {}
         self._first_sight = False  # no earlier request of this history is known
         self._summaries: dict[int, str] = {}
@@ -37,43 +42,51 @@ class Decider:
             labels = (job.caller.team.name, job.user, job.caller.conversation, job.request.model, job.dialect.name)
             terms = repr((window, settings.local, settings.can_answer, conversation.choices, job.record.shadow))
             seed = digest_of(*labels, terms, _fingerprint(job.policy), conversation.toolset.digest)
-            return History(conversation, settings, seed.hex(), job.services.checkpoints)
+            return History(
+                conversation, settings, seed.hex(), job.services.checkpoints, job.dry and not job.record.shadow
+            )
 
         conversation = job.request.conversation
         return cls(job, await computed(walk, heavy))
 
-    async def settle(self, limit: int | None) -> None:
+    async def settle(self, limit: int | None, slack: int) -> None:
         """Brings the fold to where the previous request left it, and makes this request's own choice."""
         job, history = self._job, self.history
         start, checkpoint, found = await self._resume()
         choices = {step: known.choice for step, known in found.items()}
         unknown = [step for step in range(start + 1, history.newest) if step not in found]
         self._first_sight = history.newest - 1 in unknown
-        choices |= dict.fromkeys(unknown, Choice(limit))
+        choices |= dict.fromkeys(unknown, Choice(limit, slack=slack))
+        self.lost_cache |= history.newest - 1 in found and found[history.newest - 1].overruled
         habits = await self._habits() if 0 in unknown or not history.newest else None
         if 0 in unknown:
-            choices[0] = Choice(limit, habits=habits)
+            choices[0] = Choice(limit, habits=habits, slack=slack)
         request = history.request_at(history.newest)
         asked = None if request else next((step for step in reversed(unknown) if history.request_at(step)), None)
         if asked is not None and self._first_sight:
-            notes = await recollection.notes_for(job, history, history.request_at(asked), FoldState(), limit)
+            notes = await recollection.notes_for(job, history, history.request_at(asked), FoldState(), [], limit)
             choices[asked] = structs.replace(choices[asked], notes=notes)
         self._adopted = {step: choice for step, choice in choices.items() if not (step in found and found[step].pinned)}
         await computed(lambda: history.settle(checkpoint, choices), self._is_heavy(start, history.newest - 1))
+        settled = history.settled
         self.choice = Choice(
             limit,
             tuple(sorted(history.conversation.chosen_tools)),
             None if history.newest else habits,
-            await recollection.notes_for(job, history, request, history.settled, limit) if request else (),
+            await recollection.notes_for(job, history, request, settled, settled.notes, limit) if request else (),
         )
 
-    async def decide(self, limit: int | None) -> FoldState:
+    async def decide(self, limit: int | None, slack: int) -> FoldState:
         """Once a turn is hidden, what came before it has been sent, and `limit` applies from that turn on."""
+        limit = None if limit is None else limit - self.history.prefill_tokens
         if hidden := self.choice.hidden:
-            self.choice = structs.replace(self.choice, hidden=(*hidden[:-1], structs.replace(hidden[-1], limit=limit)))
+            newest = structs.replace(hidden[-1], limit=limit, slack=slack)
+            self.choice = structs.replace(self.choice, hidden=(*hidden[:-1], newest))
             return await self._fold(heavy=True)
-        self.choice = structs.replace(self.choice, limit=limit, summary="", task_state=None)
+        self.choice = structs.replace(self.choice, limit=limit, slack=slack, summary="", task_state=None)
         state = await self._fold(self._is_heavy(self.history.newest - 1, self.history.newest))
+        if state.report.folded:
+            state = await self._with_lost_notes(state, limit)
         if state.block.steps and (state.report.folded or self._first_sight):
             task_state = await recollection.task_state(self._job, self.history, state)
             summary = await self._summary(state, limit)
@@ -91,7 +104,9 @@ class Decider:
         history.keep(self.choice, state)
         if not job.dry:
             with job.failing_open("pins"):
-                draft = structs.replace(self.choice, hidden=tuple(filter(self._is_safe_to_store, self.choice.hidden)))
+                draft = structs.replace(
+                    self.choice, hidden=tuple(filter(None, map(self._storable, self.choice.hidden)))
+                )
                 won = await write_choices(job.services.store, history.key, history.newest, draft, self._adopted, also)
                 self._adopted = {}
         return won
@@ -109,7 +124,7 @@ class Decider:
             gone |= await recollection.withdrawn(job, shown, [known.choice for known in found.values()])
             if gone:
                 found = {
-                    at: Found(recollection.without(known.choice, gone), known.pinned) for at, known in found.items()
+                    at: known._replace(choice=recollection.without(known.choice, gone)) for at, known in found.items()
                 }
             if checkpoint is None:
                 return step, None, found
@@ -117,6 +132,17 @@ class Decider:
                 self.lost_cache = True
             elif found.setdefault(step, Found(checkpoint.choice, pinned=False)).choice == checkpoint.choice:
                 return step, checkpoint, found
+
+    async def _with_lost_notes(self, state: FoldState, limit: int | None) -> FoldState:
+        """A note was passed over because the prompt showed it, and then its message folded away."""
+        history, earlier = self.history, self.history.settled.notes
+        staying, request = [note for note in state.notes if note in earlier], history.request_at(history.newest)
+        if request and len(staying) < len(earlier):
+            notes = await recollection.notes_for(self._job, history, request, state, staying, limit)
+            if notes != self.choice.notes:
+                self.choice = structs.replace(self.choice, notes=notes)
+                return await self._fold(heavy=True)
+        return state
 
     async def _habits(self) -> Habits:
         with self._job.failing_open("habits"):
@@ -146,11 +172,18 @@ class Decider:
         chars += 0 if after >= 0 else 500 * len(conversation.toolset.tools)
         return chars > HEAVY_CHARS or len(history.settled.slots) > HEAVY_SLOTS
 
-    def _is_safe_to_store(self, turn: HiddenTurn) -> bool:
-        """A hidden turn ends the prompt, so leaving one out of later requests costs no cache."""
+    def _storable(self, turn: HiddenTurn) -> HiddenTurn | None:
+        """A hidden turn ends the prompt, so leaving one out of later requests costs no cache. Losing tools would."""
+        contacts = self._job.policy.notes.allow_contacts
         said = [turn.text, turn.wire.decode(errors="replace"), *(f"{c.arguments}\n{c.answer}" for c in turn.calls)]
-        text = "\n".join(said).replace('\\"', '"').replace("\\n", "\n")
-        return not mask(text, allow_contacts=self._job.policy.notes.allow_contacts)[1]
+        if not mask("\n".join(said).replace('\\"', '"').replace("\\n", "\n"), allow_contacts=contacts)[1]:
+            return turn
+        searches = [call for call in turn.calls if job_of(call.name) == "find_tools"]
+        queries = [
+            mask(str(arguments_of(call.arguments).get("query", "")), allow_contacts=contacts)[0] for call in searches
+        ]
+        calls = tuple(OwnCall(searches[0].name, json.dumps({"query": _MASK.sub("", query)})) for query in queries)
+        return HiddenTurn(calls, b"", limit=turn.limit, slack=turn.slack) if calls else None
 
 
 def agent_key(job: Job) -> str:
@@ -160,6 +193,5 @@ def agent_key(job: Job) -> str:
 @lru_cache(maxsize=256)
 def _fingerprint(policy: Policy) -> str:
     """Of the keys that shape a prompt: changing a team's API keys must not cost its conversations their pins."""
-    return repr(
-        (policy.cache, policy.budget, policy.tools, policy.results, policy.history, policy.guard, policy.own_tools)
-    )
+    stages = (policy.cache, policy.budget, policy.tools, policy.results, policy.history, policy.guard)
+    return repr((stages, policy.own_tools, policy.notes.enabled))

@@ -65,7 +65,8 @@ class Planner:
         """Our calls came beside the client's: the model reads their answers on the next request."""
         assert self.decider
         self.decider.hide(turn)
-        await self.decider.keep(await self.decider.decide(self.sizing.limit()), {})
+        limit = self.sizing.limit()
+        await self.decider.keep(await self.decider.decide(limit, self.sizing.slack(limit)), {})
 
     async def tighter(self, sent: Plan, overflow: Overflow) -> Plan | None:
         """After the upstream reported an overflow. None if there is nothing else to send."""
@@ -75,7 +76,8 @@ class Planner:
 
     async def _settled(self, decider: Decider) -> Plan:
         for _ in range(2):
-            await decider.settle(self.sizing.limit())
+            limit = self.sizing.limit()
+            await decider.settle(limit, self.sizing.slack(limit))
             plan = await self._fitted(decider)
             assert plan.state
             if not self.sizing.admits(plan.estimated, plan.tokens, plan.exact):
@@ -95,7 +97,7 @@ class Planner:
     async def _fitted(self, decider: Decider) -> Plan:
         limit = self.sizing.limit()
         for _ in range(PASSES):
-            state = await decider.decide(limit)
+            state = await decider.decide(limit, self.sizing.slack(limit))
             plan = await self._written(state.prompt(), state.tokens, state)
             better = self.sizing.better_limit(limit, plan.estimated, plan.tokens, plan.exact, state.report.overflowed)
             if better is None:
@@ -119,10 +121,13 @@ class Planner:
             prompt, forbid_calls = Prompt(prompt.entries, theirs or prompt.offers), not theirs
         changed = state is not None and prompt.differs_from(request.conversation)
 
+        doubtful = sizing.leaves_to_upstream(estimated)
+
         def write(overrides: Overrides) -> bytes:
             if changed:
                 check_promises(request.conversation, prompt)
-            return request.render(prompt, overrides) if changed or overrides != Overrides() else request.body
+            as_sent = not changed and overrides == Overrides() and not doubtful
+            return request.body if as_sent else request.render(prompt, overrides)
 
         tokens, exact, written = sizing.expected(estimated), False, None
         while (overrides := await sizing.overrides(estimated, tokens, exact, changed, forbid_calls)) != written:

@@ -1,6 +1,7 @@
 """What the notebook gives to a prompt."""
 
-from collections.abc import Iterable, Set
+from collections.abc import Iterable, Sequence, Set
+from itertools import accumulate
 
 from msgspec import structs
 
@@ -19,7 +20,7 @@ def episode_key(history_id: str) -> str:
 
 
 async def notes_for(
-    job: Job, history: History, request: str, state: FoldState, limit: int | None
+    job: Job, history: History, request: str, state: FoldState, shown: Sequence[Attachment], limit: int | None
 ) -> tuple[Attachment, ...]:
     if not job.policy.notes.enabled:
         return ()
@@ -30,7 +31,7 @@ async def notes_for(
             job.reading_scope(history.lineage),
             request,
             job.policy.notes,
-            present=[(note.id, note.kind, count_tokens(note.text)) for note in state.notes],
+            present=[(note.id, note.kind, count_tokens(note.text)) for note in shown],
             skip_keys={episode_key(history_id) for history_id in history.lineage[unfolded:]},
             room=_room(job, state, request, limit),
         )
@@ -42,7 +43,12 @@ async def task_state(job: Job, history: History, state: FoldState) -> tuple[Atta
     """The constraints and plan steps for the block; None if it shows them already."""
     if job.policy.notes.enabled:
         with job.failing_open("notes"):
-            notes = tuple(map(_attachment, await job.services.notebook.state(job.reading_scope(history.lineage))))
+            stored = map(_attachment, await job.services.notebook.state(job.reading_scope(history.lineage)))
+            attached = {note.id: count_tokens(note.text) for slot in state.slots for note in slot.notes}
+            room = job.policy.notes.max_tokens - sum(attached.values())
+            others = [note for note in stored if note.id not in attached]
+            sizes = accumulate(count_tokens(note.text) for note in others)
+            notes = tuple(note for note, size in zip(others, sizes, strict=True) if size <= room)
             return None if notes == state.block.task_state else notes
     return None
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trimtab.conversation.model import Prompt, digest_of
+from trimtab.conversation.model import Prompt, Role, digest_of
 from trimtab.dialects.base import Overrides, ProxyError, Usage
 from trimtab.dialects.overflow import Overflow
 from trimtab.server.guard import Room, grown_window, refusal, room_in, window_of
@@ -24,7 +24,12 @@ class Sizing:
         self._growing = self._guard.on_overflow == "grow" and job.dialect.sets_window and profile.truncates
         self.declared_window = window_of(self._guard, profile, self._growing)
         told = None if self._guard.window == "off" else job.backend.told_windows.get(self._model)
-        self._room = self._room_in(self.declared_window or told)
+        # A local server tells its window afresh, so an old error of its own says nothing.
+        windows = (self.declared_window, None if profile.window else told)
+        self._room = self._room_in(min(filter(None, windows), default=None))
+        # Whether the upstream itself will tell us of an overflow. If so, only it refuses a prompt that may fit.
+        self._tells = not profile.truncates or job.dialect.sets_window
+        self._counted = self._rechecked = False
         self._grown = 0
         self._ceiling: int | None = None  # by our count, after an overflow
         self.grew = False
@@ -66,14 +71,32 @@ class Sizing:
         limits = [self._ceiling, self._room and self._capacity(self._room.wanted)]
         return min((limit for limit in limits if isinstance(limit, int)), default=None)
 
+    def slack(self, limit: int | None) -> int:
+        """How far past `limit` a prompt may go, at the cost of the reply's room and of a margin that we can spare."""
+        if limit is None or self._room is None:
+            return 0
+        trusting = self._tells and not self._counted
+        wall = int(self._room.most / self.ratio) if trusting else self._capacity(self._room.most)
+        return max(min(wall, self._ceiling or wall) - limit, 0)
+
+    def leaves_to_upstream(self, estimated: int) -> bool:
+        """A prompt that may not fit must forbid Ollama to cut it, even if nothing else in the request changes."""
+        if self._room is None or self._job.dry or not (self.profile.truncates and self._tells):
+            return False
+        return self._safe(estimated) > self._room.window
+
     def better_limit(self, limit: int | None, estimated: int, tokens: int, exact: bool, was_cut: bool) -> int | None:
         """A limit to fold with again, now that the upstream has counted; None if this prompt will do."""
-        if limit is None or self._room is None or (estimated > limit and not exact):
+        if limit is None or self._room is None or not self._counted:
             return None
-        if tokens > self._room.wanted and estimated <= limit:
-            return int(min(estimated * self._room.wanted / tokens * 0.97, self.limit() or limit))
         now = self.limit() or limit
-        return now if was_cut and exact and now > limit * WORTH_A_RERUN and tokens <= self._room.wanted else None
+        if tokens > self._room.wanted and estimated <= limit:
+            return int(min(estimated * self._room.wanted / tokens * 0.97, now))
+        if tokens > self._room.most:
+            # The count has corrected the slack. One more fold shows whether anything can still go.
+            again, self._rechecked = not self._rechecked, True
+            return now if again else None
+        return now if was_cut and exact and now > limit * WORTH_A_RERUN else None
 
     def admits(self, estimated: int, tokens: int, exact: bool) -> bool:
         budget = self._job.policy.budget.max_tokens
@@ -81,8 +104,7 @@ class Sizing:
             return False
         if self._room is None:
             return True
-        # Only a server that cuts in silence needs the margin: any other says so itself if we were wrong.
-        if exact or not self.profile.truncates:
+        if exact or self._tells:
             return tokens <= self._room.most
         return max(tokens, self._safe(estimated)) <= self._room.window and tokens <= self._room.most
 
@@ -91,10 +113,9 @@ class Sizing:
         if budget is not None and estimated > budget and (self._room is None or tokens <= self._room.most):
             return refusal(Room(budget, 0, 0), estimated, layers, "budget")
         assert self._room
-        if tokens <= self._room.most:
-            tokens = self._safe(estimated)
         scaled = {layer: round(size * tokens / max(estimated, 1)) for layer, size in layers.items()}
-        return refusal(self._room, tokens, scaled)
+        margin = self._safe(estimated) - tokens if tokens <= self._room.most else 0
+        return refusal(self._room, tokens, scaled, margin=margin)
 
     async def count(self, prompt: Prompt, body: bytes, estimated: int, num_ctx: int | None) -> tuple[int, bool]:
         """The model's count, and whether it is exact. Far from the limit, only a silent server is worth asking."""
@@ -104,6 +125,7 @@ class Sizing:
                 server = job.backend.server
                 if count := await server.count(job.request, prompt, body, job.dialect.name, num_ctx, job.caller.auth):
                     self._calibration.observe(self._model, estimated, count.tokens, trusted=True)
+                    self._counted = True
                     return count.tokens, count.exact
         return self.expected(estimated), False
 
@@ -122,16 +144,28 @@ class Sizing:
                 overrides = replace(overrides, num_ctx=self.window)
         allowance, left = self._job.request.reply_allowance, max((self.window or 0) - needed, self._room.least_reserve)
         # Some servers refuse an allowance that the window cannot hold, and Ollama drops the prompt's start to meet it.
-        if allowance and allowance > left and (changed or self.profile.reply_counts or self._ceiling is not None):
+        meant = self.profile.truncates and 2 * (allowance or 0) <= (self.window or 0)
+        if (
+            allowance
+            and allowance > left
+            and (changed or meant or self.profile.reply_counts or self._ceiling is not None)
+        ):
             overrides = replace(overrides, reply_allowance=left)
         return overrides
 
     def learn_from_usage(self, estimated: int, usage: Usage, rendered: bool) -> None:
         if usage.prompt:
             forbade_cuts = rendered and self._job.dialect.sets_window
-            far_from_window = 2 * max(estimated, usage.prompt) <= (self.window or 0)
-            trusted = not self.profile.truncates or forbade_cuts or far_from_window
+            trusted = not self.profile.truncates or forbade_cuts or self._was_whole(estimated, usage.prompt)
             self._calibration.observe(self._model, estimated, usage.prompt, trusted)
+
+    def _was_whole(self, estimated: int, reported: int) -> bool:
+        """Ollama drops just enough messages to fit, so a prompt that it cut is within one message of the window."""
+        window, earlier = self.window or 0, self._job.request.conversation.messages[:-1]
+        if 2 * max(estimated, reported) <= window:
+            return True
+        largest = max((message.tokens for message in earlier if message.role is not Role.SYSTEM), default=0)
+        return reported + 2 * largest < window and 4 * reported >= 3 * estimated
 
     def learn_from_overflow(self, estimated: int, overflow: Overflow) -> None:
         self._job.backend.server.forget(self._model)

@@ -75,7 +75,7 @@ class Proxied:
         state, failed = None, list[str]()
         if source.editable:
             history = self._history_of(source, conversation, policy, window, checkpoints)
-            state = self._fold(history, self._limit(source.model, policy, room), pins)
+            state = self._fold(history, *self._limits(source.model, policy, room), pins)
             failed = [stage for stage, _ in history.failures]
             try:
                 check_promises(conversation, state.prompt())
@@ -100,21 +100,24 @@ class Proxied:
         seed = digest_of(source.model, terms, conversation.toolset.digest).hex()
         return History(conversation, settings, seed, checkpoints)
 
-    def _limit(self, model: str, policy: Policy, room: Room | None) -> int | None:
+    def _limits(self, model: str, policy: Policy, room: Room | None) -> tuple[int | None, int]:
         if room is None or policy.guard.on_overflow == "refuse":
-            return None
-        return self._calibration.capacity(model, room.wanted)
+            return None, 0
+        limit = self._calibration.capacity(model, room.wanted)
+        return limit, room.most - limit
 
-    def _fold(self, history: History, limit: int | None, pins: dict[str, Choice]) -> FoldState:
+    def _fold(self, history: History, limit: int | None, slack: int, pins: dict[str, Choice]) -> FoldState:
         conversation = history.conversation
         start, checkpoint = history.checkpoint_before(history.newest)
         habits = None if checkpoint else habits_from(self._counters[agent_of(conversation)])
         choices = {
-            step: pins.setdefault(history.key(step), Choice(limit, habits=None if step else habits))
+            step: pins.setdefault(history.key(step), Choice(limit, habits=None if step else habits, slack=slack))
             for step in range(start + 1, history.newest)
         }
         history.settle(checkpoint, choices)
-        choice = Choice(limit, tuple(sorted(conversation.chosen_tools)), None if history.newest else habits)
+        choice = Choice(
+            limit, tuple(sorted(conversation.chosen_tools)), None if history.newest else habits, slack=slack
+        )
         state = history.decide(choice)
         history.keep(choice, state)
         pins[history.key(history.newest)] = choice
