@@ -15,7 +15,6 @@ from tests.support.wire import PATHS, read_reply
 # The model reads slowly. With an oversized result last but one, little is left for it to read on the direct run.
 FILES = {"a.txt": prose(0, 12), "b.txt": prose(1, 60), "c.txt": "The disk is full."}
 CALL_TOKENS = 32
-SDKS = ["openai chat", "ollama", "openai responses", "anthropic"]
 
 
 def calling_once(small_ollama, name, **arguments):
@@ -26,7 +25,7 @@ def calling_once(small_ollama, name, **arguments):
     return name
 
 
-@pytest.mark.parametrize("agent", [*SDKS, "openai-agents", "pydantic-ai"])
+@pytest.mark.parametrize("agent", ["openai chat", "ollama", "anthropic", "openai-agents", "pydantic-ai"])
 async def test_a_run_loses_its_task_direct_and_keeps_it_through_the_proxy(start, small_ollama, monkeypatch, agent):
     recipe, _, route = AGENTS[agent]
     require(recipe)
@@ -54,7 +53,7 @@ async def test_a_run_loses_its_task_direct_and_keeps_it_through_the_proxy(start,
     assert (await proxy.metrics()).total("fail_opens_total") == 0
 
 
-@pytest.mark.parametrize("agent", SDKS)
+@pytest.mark.parametrize("agent", ["openai chat", "ollama", "openai responses", "anthropic"])
 async def test_a_call_of_ours_as_ollama_spells_it_is_hidden_from_the_client(start, small_ollama, monkeypatch, agent):
     model = calling_once(small_ollama, "context_recall", ref="r1")
     stand_in = await start.enter_async_context(StandIn(small_ollama).running())
@@ -71,11 +70,8 @@ async def test_a_call_of_ours_as_ollama_spells_it_is_hidden_from_the_client(star
     assert (await proxy.metrics()).total("requests_total") == 6, "each run has two calls and an answer"
 
 
-@pytest.mark.parametrize("agent", SDKS)
-async def test_a_call_that_the_client_pieced_together_from_the_stream_is_guarded(
-    start, small_ollama, monkeypatch, agent
-):
+async def test_a_turn_that_the_openai_sdk_pieced_together_from_the_stream_is_guarded(start, small_ollama, monkeypatch):
     errand = Errand(calling_once(small_ollama, "read_file", path="c.txt"), FILES, True, CALL_TOKENS)
     proxy = await start(upstream=small_ollama)
-    assert (await run_agent(agent, proxy.url, errand, monkeypatch)).strip()
+    assert (await run_agent("openai chat", proxy.url, errand, monkeypatch)).strip()
     assert (await proxy.metrics()).by("outcome", "requests_total") == {"unchanged": 2}

@@ -10,6 +10,7 @@ import pytest
 
 from tests.support.agents import AGENTS, Errand, run_agent
 from tests.support.histories import prose, user
+from tests.support.lab import SLOW_SECONDS
 from tests.support.recipes import PAGE, follow, recipes
 
 WINDOW = 8192
@@ -127,7 +128,11 @@ async def test_a_coding_agent_runs_from_its_command_line(start, monkeypatch, tmp
         "stderr": asyncio.subprocess.STDOUT,
     }
     process = await asyncio.create_subprocess_exec(*command, cwd=tmp_path, **pipes)
-    output, _ = await process.communicate()
+    try:
+        output, _ = await asyncio.wait_for(process.communicate(), SLOW_SECONDS)
+    finally:
+        if process.returncode is None:
+            process.kill()
     assert process.returncode == 0, output.decode()[-3000:]
     assert '"exit_status": "Submitted"' in (tmp_path / "last_mini_run.traj.json").read_text()
     await check_run(proxy, "/v1/chat/completions")

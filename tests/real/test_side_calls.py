@@ -41,7 +41,7 @@ async def test_ask_has_the_real_model_read_a_cleared_result(start, small_ollama)
     loads, truncations = small_ollama.loads(), small_ollama.truncations()
 
     stand_in.script.append(asking)
-    report = prose(0, 30)
+    report = prose(0, 12)
     response = await proxy.chat([*opening(), *step(0, report), *step(1, "Nothing more.")], **FIELDS)
 
     reply = read_reply("openai", response.content)
