@@ -234,3 +234,10 @@ async def test_in_a_tiny_window_the_newest_result_outranks_our_tools(start, wind
     proxy = await start(window=window)
     for messages in requests_of(run(6, lines=2))[1:]:
         assert (await proxy.sent(messages, tools=TOOLS[:1])).results
+
+
+async def test_a_long_history_seen_for_the_first_time_is_reported_as_fitted(start):
+    proxy = await start(window=4096)
+    response = await proxy.chat([*run(10), *step(10, "short")], tools=TOOLS)
+    assert response.headers["x-trimtab-overflow"] == "fit"
+    assert (await proxy.metrics()).total("overflows_total", action="fit") == 1

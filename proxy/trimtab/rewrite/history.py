@@ -43,6 +43,7 @@ class History:
         self.lineage = lineage_of(conversation.messages, self._ends)
         self.newest = len(self._ends) - 1
         self.settled = FoldState()  # as the previous request left it
+        self.last_overflow: int | None = None  # the latest step at which `settle` had to fit
         self.failures: list[tuple[str, Exception]] = []
 
     def key(self, step: int) -> str:
@@ -73,6 +74,7 @@ class History:
         fold = Fold(checkpoint.state.copy() if checkpoint else FoldState(), self.conversation, self.settings)
         for step in range(fold.state.step + 1, self.newest):
             fold.advance(self._ends[step], choices[step])
+            self.last_overflow = step if fold.state.report.overflowed else self.last_overflow
         self.settled = self._without_failures(fold.state)
         if self.newest:
             self.keep(choices[self.newest - 1], self.settled)

@@ -32,6 +32,7 @@ class Decider:
         self._job, self.history = job, history
         self.choice = Choice()
         self.lost_cache = False  # earlier steps have other notes than they were sent with
+        self.fitted_unseen_steps = False  # the guard acted on a step that no earlier request brought
         self._adopted: dict[int, Choice] = {}
         self._first_sight = False  # no earlier request of this history is known
         self._summaries: dict[int, str] = {}
@@ -68,6 +69,7 @@ class Decider:
             choices[asked] = structs.replace(choices[asked], notes=notes)
         self._adopted = {step: choice for step, choice in choices.items() if not (step in found and found[step].pinned)}
         await computed(lambda: history.settle(checkpoint, choices), self._is_heavy(start, history.newest - 1))
+        self.fitted_unseen_steps = history.last_overflow in unknown
         settled = history.settled
         self.choice = Choice(
             limit,

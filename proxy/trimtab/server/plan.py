@@ -151,7 +151,7 @@ class Planner:
         record.layers, record.removed = state.layers(), state.removed
         record.breaks = ["notes"] if self.decider.lost_cache else state.report.breaks
         record.repeats = state.report.repeats
-        if state.report.overflowed:
+        if state.report.overflowed or self.decider.fitted_unseen_steps:
             record.overflow = "fit"
         direct, sent = bills_of(self.decider.history.settled, state, self.settings, self.decider.lost_cache)
         record.cost_direct += direct * scale
