@@ -67,9 +67,9 @@ class ResultsPolicy(Struct, frozen=True):
         Literal["off", "lossless", "all"],
         _doc("How a result is compacted when first seen. `lossless` uses only forms that keep all of its content."),
     ] = "all"
-    digest_share: Annotated[Share, _doc("The share of a cleared result that stays, as a digest.")] = 0.25
-    min_tokens: Annotated[Count, _doc("A result smaller than this is not worth clearing.")] = 120
-    min_age: Annotated[Count, _doc("How many steps a result stays whole when `keep_last` is `auto`.")] = 3
+    digest_share: Annotated[Share, _doc("The largest share of a cleared result that may stay, as a digest.")] = 0.6
+    min_tokens: Annotated[Count, _doc("A result smaller than this is not worth clearing.")] = 40
+    min_age: Annotated[Count, _doc("How many steps a result stays whole when `keep_last` is `auto`.")] = 2
 
 
 class HistoryPolicy(Struct, frozen=True):

@@ -4,12 +4,13 @@ import zlib
 from collections.abc import Sequence
 from dataclasses import replace
 
-from trimtab.conversation.model import Call, Conversation, Entry
+from trimtab.conversation.model import Call, Conversation, Entry, Message
 from trimtab.conversation.steps import Kind, Part
 from trimtab.policy.globs import matches
 from trimtab.rewrite.choices import Attachment
 from trimtab.rewrite.compact.repeats import fingerprints, point_at_repeats
 from trimtab.rewrite.compact.results import compact_result
+from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command
 from trimtab.rewrite.marks import ref_of
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState, Form, Slot
@@ -18,16 +19,18 @@ POINTER_REACH_SLOTS = 300
 POINTER_TARGETS = 32
 
 
-def call_key(call: Call) -> int:
+def fetch_key(call: Call, result: Message) -> int:
+    """The same for two fetches of one thing. A command that prints something new was rerun, and not fetched again."""
     # An action written in text comes with the model's thoughts, which differ each time.
     action = call.arguments if call.name else call.arguments.rstrip("`\n ").rpartition("```")[2]
-    return zlib.crc32(f"{call.name}\0{action}".encode("utf-8", "surrogatepass"))
+    key = zlib.crc32(f"{call.name}\0{action}".encode("utf-8", "surrogatepass"))
+    return zlib.crc32(result.digest, key) if runs_a_command(call) and not reads_a_file(call) else key
 
 
 def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], settings: Settings) -> None:
     for part in parts:
         message = conversation.messages[part.index]
-        refetched = part.call is not None and call_key(part.call) in state.cleared_calls
+        refetched = bool(state.cleared_calls and part.call and fetch_key(part.call, message) in state.cleared_calls)
         body = message.text.removesuffix(part.follow_up)
         state.append(
             Slot(

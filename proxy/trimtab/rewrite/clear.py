@@ -1,49 +1,86 @@
 """Old results give way to a mark and a digest, in batches that repay the cache they break."""
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
 
 from trimtab.conversation.model import Conversation
 from trimtab.conversation.ranking import terms
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite import marks
-from trimtab.rewrite.arrive import call_key, with_pointers
+from trimtab.rewrite.arrive import fetch_key, with_pointers
 from trimtab.rewrite.cost import best_break
-from trimtab.rewrite.digest import digest, names_in
+from trimtab.rewrite.digest import Digest, digest
+from trimtab.rewrite.lines import shown_by, words_in
 from trimtab.rewrite.own_tools import cut_adds_tools, note_cut
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState, Form, Slot
 
-# With less than this in results there is no pressure, and clearing only makes a model run its commands again.
-PRESSURE_TOKENS = 3000
-MARK_TOKENS = 22
-DIGEST_TOKENS = (30, 800)
-RECENT_TURNS = 10
-# Starts further back than this are not weighed again on every step, which keeps a long history linear.
-BREAK_REACH_SLOTS = 400
+# With less history than this there is no pressure, and clearing only makes a model run its commands again.
+PRESSURE_TOKENS = 3500
+MARK_TOKENS = 12
+DIGEST_CHARS = (100, 8000)
+# Where a window or a policy's limit forces the clearing, room counts for more.
+FORCED_SHARE = 0.25
+FORCED_CHARS = 2800
+# How much of a saving is written off when all that goes may be missed. A policy of small digests accepts the loss.
+DOUBT_SHARE = 0.5
+# These two keep a long history linear: older results are not weighed again, and older text is forgotten.
+REACH_SLOTS = 240
+MAX_REMEMBERED = 30_000
+
+_STRING_END = re.compile(r'\\n|":"|","|"}')
+
+
+class _Draft(NamedTuple):
+    stub: Slot
+    shows: set[str]
+    worth: int  # the tokens saved, less those written off
 
 
 def clear_when_it_pays(state: FoldState, conversation: Conversation, settings: Settings) -> None:
     if settings.policy.results.keep_last == "off" or not (settings.read_price or settings.breaks_always):
         return
-    reach = range(max(len(state.slots) - BREAK_REACH_SLOTS, 0), len(state.slots))
-    results = [index for index in reach if state.slots[index].kind is Kind.RESULT]
-    stale = _stale(state, results, settings)
+    if settings.breaks_always:
+        if stale := _stale(state, settings):
+            clear(state, stale, conversation, settings, "clear", "older than the results that the policy keeps")
+        return
+    opening = sum(slot.original.tokens for slot in takewhile(lambda slot: not slot.step, state.slots))
+    if state.received - conversation.toolset.tokens - opening < PRESSURE_TOKENS:
+        return
+    slots, stale = state.slots, _stale(state, settings)
     if not stale:
         return
-    if settings.breaks_always:
-        clear(state, stale, conversation, settings, "clear", "older than the results that the policy keeps")
+    borrowed, breaks_all = _borrowed(state, stale), cut_adds_tools(state, conversation, settings)
+
+    def paying(candidates: Iterable[int]) -> list[int]:
+        savings = {}
+        for index in candidates:
+            slot = slots[index]
+            worth = state.clearing_worth.get(slot.ref)
+            if (
+                saving := (_guessed_saving(slot, settings) if worth is None else worth) - borrowed.get(slot.ref, 0)
+            ) > 0:
+                savings[index] = saving
+        start = best_break(state, savings, settings, breaks_all) if savings else None
+        return [] if start is None else [index for index in savings if index >= start]
+
+    # Digests take time, so they are written once a guess at their sizes pays. Their real sizes then decide.
+    if not (batch := paying(stale)):
         return
-    if sum(state.slots[index].original.tokens for index in results) < PRESSURE_TOKENS:
-        return
-    borrowed = _borrowed(state, results, set(stale))
-    savings = {
-        index: _saving(state.slots[index], settings) - borrowed.get(state.slots[index].ref, 0) for index in stale
+    copies = [index for index in stale if index > batch[0] and slots[index].points_at]
+    drafts = _drafts(state, sorted({*batch, *copies}), settings, forced=False)
+    state.clearing_worth = {
+        **{slots[i].ref: state.clearing_worth[slots[i].ref] for i in stale if slots[i].ref in state.clearing_worth},
+        **{draft.stub.ref: draft.worth for draft in drafts.values()},
     }
-    savings = {index: saving for index, saving in savings.items() if saving > 0}
-    start = best_break(state, savings, settings, cut_adds_tools(state, conversation, settings)) if savings else None
-    if start is not None:
-        batch = [index for index in savings if index >= start]
-        clear(state, batch, conversation, settings, "clear", "keeping it would cost more than the break")
+    if batch := paying(drafts):
+        leaving = {slots[index].ref for index in batch}
+        batch += [index for index in copies if leaving.intersection(slots[index].points_at)]
+        state.clearing_breaks += 1
+        chosen = {index: drafts[index] for index in sorted(set(batch))}
+        _apply(state, chosen, conversation, settings, "clear", "keeping it would cost more than the break")
 
 
 def clear_to_fit(state: FoldState, target: int, conversation: Conversation, settings: Settings) -> None:
@@ -65,7 +102,7 @@ def clear_to_fit(state: FoldState, target: int, conversation: Conversation, sett
         if excess <= 0 or refetched:
             break
         batch.append(index)
-        excess -= _saving(state.slots[index], settings)
+        excess -= _guessed_saving(state.slots[index], settings)
     if batch:
         clear(state, sorted(batch), conversation, settings, "overflow", "the prompt would not fit")
 
@@ -73,24 +110,47 @@ def clear_to_fit(state: FoldState, target: int, conversation: Conversation, sett
 def clear(
     state: FoldState, batch: Sequence[int], conversation: Conversation, settings: Settings, cause: str, reason: str
 ) -> None:
-    visible, topical = set(_lasting_names(state)), _topical_names(state)
-    gone = set()
-    # Newest first: where two results show one name, the later one keeps it.
+    """Whatever it costs."""
+    drafts = _drafts(state, batch, settings, forced=True)
+    smaller = {index: draft for index, draft in drafts.items() if draft.stub.tokens < state.slots[index].tokens}
+    _apply(state, smaller, conversation, settings, cause, reason)
+
+
+def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: bool) -> dict[int, _Draft]:
+    _read_lasting_text(state)
+    visible, drafts = set(state.names), {}
+    caution = min(settings.policy.results.digest_share, DOUBT_SHARE)
+    # Newest first: of two views of one thing, the later keeps the lines that they share.
     for index in reversed(batch):
         slot = state.slots[index]
-        lines = digest(slot.compacted, _digest_tokens(slot, settings), visible, topical)
-        stub = _stub(slot, lines)
-        if stub.tokens < slot.tokens:
-            visible |= names_in(lines)
-            gone.add(slot.ref)
-            state.put(index, stub, cause)
-            state.record("clear", slot.ref, reason, slot.tokens - stub.tokens)
-            if slot.call:
-                state.cleared_calls.add(call_key(slot.call))
-    state.names = frozenset(visible)
-    if gone:
-        mend_pointers(state, gone, batch[0], cause)
-        note_cut(state, conversation, settings, cause)
+        chars = _digest_chars(slot, settings, forced)
+        lines, doubt = digest(slot.compacted, chars, slot.call, visible, state.spoken) if chars else Digest("", 0.0)
+        stub, shows = _stub(slot, lines), shown_by(lines)
+        drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
+        if stub.tokens < slot.tokens or not forced:
+            visible |= shows
+    return dict(reversed(drafts.items()))
+
+
+def _apply(
+    state: FoldState,
+    drafts: Mapping[int, _Draft],
+    conversation: Conversation,
+    settings: Settings,
+    cause: str,
+    reason: str,
+) -> None:
+    if not drafts:
+        return
+    for index, draft in drafts.items():
+        slot = state.slots[index]
+        state.put(index, draft.stub, cause)
+        state.record("clear", slot.ref, reason, slot.tokens - draft.stub.tokens)
+        if slot.call:
+            state.cleared_calls.add(fetch_key(slot.call, slot.original))
+    state.names = state.names.union(*(draft.shows for draft in drafts.values()))
+    mend_pointers(state, {draft.stub.ref for draft in drafts.values()}, min(drafts), cause)
+    note_cut(state, conversation, settings, cause)
 
 
 def mend_pointers(state: FoldState, gone: set[str], start: int, cause: str) -> None:
@@ -123,14 +183,18 @@ def _stub(slot: Slot, lines: str) -> Slot:
     return slot.shown_as(mark, Form.CLEARED)
 
 
-def _stale(state: FoldState, results: Sequence[int], settings: Settings) -> list[int]:
-    policy = settings.policy.results
-    if isinstance(policy.keep_last, int):
-        results, newest = results[: max(len(results) - policy.keep_last, 0)], state.step - 1
-    else:
-        newest = state.step - max(policy.min_age, 1)
-    slots = state.slots
-    return [i for i in results if slots[i].step <= newest and not slots[i].refetched and _clearable(slots[i], settings)]
+def _stale(state: FoldState, settings: Settings) -> list[int]:
+    policy, slots = settings.policy.results, state.slots
+    kept = policy.keep_last if isinstance(policy.keep_last, int) else 0
+    newest = state.step - (1 if isinstance(policy.keep_last, int) else max(policy.min_age, 1))
+    results = (index for index in reversed(range(len(slots))) if slots[index].kind is Kind.RESULT)
+    last = next((index for index in islice(results, kept, None) if slots[index].step <= newest), -1)
+    first = max(last - REACH_SLOTS, 0)
+    return [
+        index
+        for index, slot in enumerate(slots[first : last + 1], first)
+        if slot.kind is Kind.RESULT and _clearable(slot, settings) and not slot.refetched
+    ]
 
 
 def _clearable(slot: Slot, settings: Settings) -> bool:
@@ -139,7 +203,7 @@ def _clearable(slot: Slot, settings: Settings) -> bool:
         and slot.form is not Form.CLEARED
         and not slot.never_clear
         and bool(slot.ref)
-        and _text_tokens(slot) > settings.policy.results.min_tokens
+        and (_text_tokens(slot) > settings.policy.results.min_tokens or bool(slot.points_at))
     )
 
 
@@ -150,37 +214,37 @@ def _text_tokens(slot: Slot) -> int:
     return slot.tokens
 
 
-def _digest_tokens(slot: Slot, settings: Settings) -> int:
-    share = settings.policy.results.digest_share
-    least, most = DIGEST_TOKENS
-    return min(max(int(_text_tokens(slot) * share), least), most) if share else 0
+def _digest_chars(slot: Slot, settings: Settings, forced: bool) -> int:
+    share, (least, most) = settings.policy.results.digest_share, DIGEST_CHARS
+    if forced:
+        share, most = min(share, FORCED_SHARE), FORCED_CHARS
+    return min(max(int(len(slot.compacted) * share), least), most) if share else 0
 
 
-def _saving(slot: Slot, settings: Settings) -> int:
-    return _text_tokens(slot) - _digest_tokens(slot, settings) - MARK_TOKENS
+def _guessed_saving(slot: Slot, settings: Settings) -> int:
+    return int(_text_tokens(slot) * (1 - min(settings.policy.results.digest_share, FORCED_SHARE))) - MARK_TOKENS
 
 
-def _borrowed(state: FoldState, results: Iterable[int], leaving: set[int]) -> dict[str, int]:
-    """By target, about how many tokens its newest copy would get back."""
-    copies = [state.slots[index] for index in results if state.slots[index].points_at and index not in leaving]
+def _borrowed(state: FoldState, stale: Sequence[int]) -> dict[str, int]:
+    """By target, about how many tokens a copy that stays would get back."""
+    leaving = set(stale)
+    copies = [slot for i, slot in enumerate(state.slots[stale[0] :], stale[0]) if slot.points_at and i not in leaving]
     return {ref: (len(slot.compacted) - len(slot.body)) // 4 for slot in copies for ref in slot.points_at}
 
 
-def _lasting_names(state: FoldState) -> frozenset[str]:
-    lasting = [
-        slot for slot in state.slots[state.named_until :] if slot.kind is not Kind.RESULT or slot.form is Form.CLEARED
-    ]
-    state.names |= names_in("\n".join(map(_said, lasting)))
+def _read_lasting_text(state: FoldState) -> None:
+    """Brings `names` and `spoken` up to date with the text that clearing never removes."""
+    if len(state.names) + len(state.spoken) > MAX_REMEMBERED:
+        state.names = state.spoken = frozenset()
+    unread = state.slots[state.named_until :]
+    if said := "\n".join(_said(slot) for slot in unread if slot.kind is not Kind.RESULT):
+        digests = [slot.body for slot in unread if slot.form is Form.CLEARED]
+        state.names |= shown_by("\n".join([said, *digests]))
+        state.spoken = state.spoken.union(words_in(said))
     state.named_until = len(state.slots)
-    return state.names
-
-
-def _topical_names(state: FoldState) -> set[str]:
-    task = [slot for slot in state.slots[:4] if slot.kind is Kind.TASK]
-    recent = [slot for slot in state.slots[-4 * RECENT_TURNS :] if slot.kind in (Kind.TURN, Kind.REQUEST)]
-    return names_in("\n".join(_said(slot)[:8000] for slot in [*task, *recent[-RECENT_TURNS:]]))
 
 
 def _said(slot: Slot) -> str:
-    message = slot.entry.message
-    return "\n".join([message.text, *(call.arguments.replace("\\n", "\n") for call in message.calls)])
+    """Arguments are JSON text: their strings are put on lines of their own."""
+    arguments = (_STRING_END.sub("\n", call.arguments).replace('\\"', '"') for call in slot.original.calls)
+    return "\n".join([slot.body, *arguments])

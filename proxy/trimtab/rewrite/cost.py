@@ -1,5 +1,6 @@
 """What a break costs and what it saves, in fresh tokens."""
 
+import math
 from collections.abc import Mapping
 
 from trimtab.conversation.steps import Kind
@@ -7,33 +8,63 @@ from trimtab.rewrite.habits import steps_left
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 
-# A break that only just pays now would pay better later, with more to clear in the same stroke.
-PATIENCE = 0.6
+# About what the recall tool adds to every prompt.
+OWN_TOOLS_TOKENS = 100
+# A break is due once keeping the stale text has cost this share of what the break reads again for nothing...
+WAIT_SHARE = 0.2
+# ...and this many fresh tokens more, since real caches come in blocks and take time to fill.
+BREAK_TOKENS = 20
+# Breaks stay rare: each one beyond this pace multiplies what the next must be worth.
+STEPS_PER_BREAK = 7
+HASTE_FACTOR = 2.5
 
 
 def gain_of_break(state: FoldState, saved: int, resent: int, settings: Settings) -> float:
     """`saved` tokens go for good; `resent` tokens that were cached are read again at full price."""
-    steps = 1 + PATIENCE * steps_left(state.habits, state.step)
-    return saved * settings.read_price * steps - resent * (settings.write_price - settings.read_price)
+    return saved * _price_of_keeping(state, settings) - resent * _price_of_resending(settings)
 
 
 def best_break(state: FoldState, savings: Mapping[int, int], settings: Settings, breaks_all: bool) -> int | None:
-    """The slot from which applying `savings`, by slot, pays best; None if no start pays.
+    """The slot from which applying `savings`, by slot, pays best; None if no start pays, or if waiting pays better.
 
     `breaks_all`: our tools would join the list, so the whole prompt is read again wherever the edits start.
     """
-    first = 0 if breaks_all else min(savings)
+    keeping, resending = _price_of_keeping(state, settings), _price_of_resending(settings)
+    slots, first = state.slots, min(savings)
     best, best_gain, saved, resent = None, 0.0, 0, 0
-    for index in range(len(state.slots) - 1, first - 1, -1):
+    for index in range(len(slots) - 1, first - 1, -1):
         saving = savings.get(index, 0)
         saved += saving
         if index < state.intact:
-            resent += state.slots[index].tokens - saving
-        if index == first or (saving and not breaks_all):
-            gain = gain_of_break(state, saved, resent, settings)
-            if gain > best_gain:
-                best, best_gain = index, gain
+            resent += slots[index].tokens - saving
+        if saving and not breaks_all and (gain := saved * keeping - resent * resending) > best_gain:
+            best, best_gain = index, gain
+    if breaks_all:
+        cached = state.tokens - state.tool_tokens - sum(slot.tokens for slot in slots[state.intact :])
+        best = first if (saved - OWN_TOOLS_TOKENS) * keeping > max(cached - saved, 0) * resending else None
+    if best is None or not _is_due(state, {i: saving for i, saving in savings.items() if i >= best}, settings):
+        return None
     return best
+
+
+def _is_due(state: FoldState, savings: Mapping[int, int], settings: Settings) -> bool:
+    """Each break reads the newest steps again, so one large batch beats several small ones that would each pay."""
+    slots, last = state.slots, max(savings)
+    if last >= state.intact:
+        return True
+    fresh_until = state.step - (settings.policy.results.min_age if settings.policy.results.keep_last == "auto" else 1)
+    waited = sum(saving * (1 + max(fresh_until - slots[index].step, 0)) for index, saving in savings.items())
+    overhead = sum(slot.tokens for slot in slots[last + 1 : state.intact]) * _price_of_resending(settings)
+    haste = min(max(state.clearing_breaks - state.step / STEPS_PER_BREAK, 0), 20)
+    return waited * settings.read_price >= (WAIT_SHARE * overhead + BREAK_TOKENS) * math.pow(HASTE_FACTOR, haste)
+
+
+def _price_of_keeping(state: FoldState, settings: Settings) -> float:
+    return settings.read_price * (1 + steps_left(state.habits, state.step))
+
+
+def _price_of_resending(settings: Settings) -> float:
+    return settings.write_price - settings.read_price
 
 
 def shared_tokens(before: FoldState, after: FoldState) -> int:

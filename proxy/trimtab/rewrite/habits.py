@@ -54,7 +54,7 @@ def habits_from(counters: Mapping[str, int]) -> Habits:
 
 
 def steps_left(habits: Habits, step: int) -> float:
-    """The mean of what this agent's runs had left at this step, with one imagined run that is half done."""
+    """The mean of what this agent's runs had left at this step, and of two imagined runs past their middle."""
     place = bisect_right(MILESTONES, step) - 1
     reached = [*habits.reached, *[0] * len(MILESTONES)]
     runs, total = 0.0, 0.0
@@ -64,7 +64,8 @@ def steps_left(habits: Habits, step: int) -> float:
         alive = reached[index] + passed * (reached[index + 1] - reached[index])
         runs = runs or alive
         total += (end - start) * (alive + reached[index + 1]) / 2
-    return (min(total, runs * MILESTONES[-1]) + min(step, 60)) / (runs + 1)
+    imagined = min(step, 4 + step / 2, 60)
+    return (min(total, runs * MILESTONES[-1]) + 2 * imagined) / (runs + 2)
 
 
 def usually_cut(habits: Habits) -> bool:

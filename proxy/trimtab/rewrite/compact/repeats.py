@@ -52,12 +52,14 @@ def _point_at_whole(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str,
 
 
 def _point_at_runs(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]]:
-    lines, places = text.split("\n"), _places_by_quote(earlier)
+    lines = text.split("\n")
+    quotes = list(map(_quote, lines))
+    places = _places_by_quote(earlier, {quote for quote in quotes if len(quote) >= TELLING_LINE_CHARS})
     written: list[str] = []
     refs: dict[str, None] = {}
     index = 0
     while index < len(lines):
-        found = places.get(_quote(lines[index]), [])
+        found = places.get(quotes[index], [])
         count = _run_length(lines, index, found) if 0 < len(found) <= MAX_PLACES else 0
         run = lines[index : index + count]
         if sum(map(len, run)) + count < MIN_RUN_CHARS:  # a run from the next line may be in fewer places, and longer
@@ -74,12 +76,12 @@ def _point_at_runs(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, 
     return ("\n".join(written), tuple(refs)) if refs else (text, ())
 
 
-def _places_by_quote(earlier: Sequence[tuple[str, str]]) -> dict[str, list[_Place]]:
+def _places_by_quote(earlier: Sequence[tuple[str, str]], wanted: set[str]) -> dict[str, list[_Place]]:
     places: dict[str, list[_Place]] = {}
     for ref, shown in earlier:
         lines = shown.split("\n")
-        for start, quote in enumerate(map(_quote, lines)):
-            if len(quote) >= TELLING_LINE_CHARS:
+        for start, line in enumerate(lines):
+            if (quote := line.strip()[:QUOTE_CHARS]) in wanted:
                 places.setdefault(quote, []).append(_Place(ref, lines, start))
     return places
 

@@ -25,6 +25,7 @@ _FILE_ARGUMENT = re.compile(
     | ["'](?!https?:)[^"'\s]{1,300}\.(?:json[lc5]?|ipynb)\\?["']""",
     re.VERBOSE | re.IGNORECASE,
 )
+_COMMAND_ARGUMENT = re.compile(r'"(?:command|cmd|code|script)":')
 
 _EXTENSION = re.compile(r"""\w\.([A-Za-z]\w{0,7}+)(?=\\?["'<\s]|\\n|$)""")
 _NOT_TEXT = re.compile(r"pdf|docx?|pptx?|xlsx?|od[tsp]|epub|png|jpe?g|gif|webp|mp[34]|wav|zip|parquet|sqlite3?|db")
@@ -53,6 +54,10 @@ def reads_a_file(call: Call) -> bool:
     if words & _FILE_WORDS or (words & _READ_WORDS and (len(words) == 1 or "path" in call.arguments.lower())):
         return True
     return bool(_FILE_ARGUMENT.search(call.arguments))
+
+
+def runs_a_command(call: Call) -> bool:
+    return not call.name or bool(_COMMAND_ARGUMENT.search(call.arguments))
 
 
 def names_only_code(call: Call) -> bool:

@@ -1,0 +1,78 @@
+"""A text as the lines that a digest chooses from, and what each of them shows."""
+
+import re
+from collections.abc import Iterator, Sequence
+
+LINE_CHARS = 300
+MAX_LINES = 4000
+NAME_CHARS = 4
+
+_TERM = re.compile(r"\w++(?:[./-]\w++)*+")
+_WORD = re.compile(r"\w{3,}+")
+_LINE_NUMBER = re.compile(r" {0,8}+L?\d{1,7}+(?:[\t→]| ?[|│]|[:-](?!\d))")
+_ERROR = re.compile(r"error|exception|fail|fatal|denied|not found|no such|ошибк|错误|失败")
+_TOTAL = re.compile(
+    r"(?:total|count|rows|found|matches|results|records|sum|exit code|всего|итого|总计|共)\W{0,4}\d"
+    r"|\d (?:\w{1,20}+ )?(?:rows|records|results|matches|items|files|entries|tests|passed|failed|errors|total|строк)"
+)
+
+
+def lines_of(text: str) -> list[str]:
+    """Without the blank ones. A very long line comes in pieces, and a very long text loses its middle."""
+    lines = [line for line in text.replace("\r\n", "\n").split("\n") if line.strip()]
+    if max(map(len, lines), default=0) > LINE_CHARS:
+        lines = [piece for line in lines for piece in _pieces(line)]
+    return lines if len(lines) <= MAX_LINES else lines[: MAX_LINES // 2] + lines[-MAX_LINES // 2 :]
+
+
+def without_number(line: str) -> str:
+    """What a line of a numbered view says wherever it stands in its file."""
+    number = _LINE_NUMBER.match(line)
+    return line[number.end() :] if number else line
+
+
+def terms_in(text: str) -> list[str]:
+    """Words, and words joined into paths or dotted names."""
+    return _TERM.findall(text)
+
+
+def is_name(term: str) -> bool:
+    """Whether a model could not guess it: an identifier, a path or a number, and no plain word."""
+    return len(term) >= NAME_CHARS and not (term.isalpha() and (term[1:] == term[1:].lower() or term.isupper()))
+
+
+def shown_by(text: str) -> set[str]:
+    """The lines and terms of a text, which no digest need show again."""
+    return {*_TERM.findall(text), *(without_number(line).strip() for line in text.split("\n"))}
+
+
+def words_in(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def totals_in(lines: Sequence[str]) -> list[int]:
+    return _first_and_last(_TOTAL, lines)
+
+
+def errors_in(lines: Sequence[str]) -> list[int]:
+    return _first_and_last(_ERROR, lines)
+
+
+def _first_and_last(pattern: re.Pattern[str], lines: Sequence[str]) -> list[int]:
+    """Only these two, so that a text that speaks of errors throughout does not fill its digest with them."""
+    first = next((index for index, line in enumerate(lines) if pattern.search(line.lower())), None)
+    if first is None:
+        return []
+    return [first, next(index for index in reversed(range(len(lines))) if pattern.search(lines[index].lower()))]
+
+
+def _pieces(line: str) -> Iterator[str]:
+    start = 0
+    while len(line) - start > LINE_CHARS:
+        window = (start + LINE_CHARS // 2, start + LINE_CHARS)
+        escaped_break = line.find("\\n", start + 1, window[1])
+        end = max(escaped_break, 0) or line.rfind(",", *window) + 1 or line.rfind(" ", *window) + 1 or window[1]
+        yield line[start:end]
+        start = end + 2 * (end == escaped_break)
+    if line[start:].strip():
+        yield line[start:]

@@ -1,0 +1,79 @@
+import pytest
+
+from tests.support.folding import folded, policy_of
+from tests.support.histories import TOOLS, run
+from trimtab.rewrite.choices import Habits
+from trimtab.rewrite.cost import best_break, gain_of_break
+from trimtab.rewrite.habits import MILESTONES, steps_left, usually_cut
+from trimtab.rewrite.settings import Settings
+
+HOSTED = Settings(policy_of(""))
+
+
+def runs_of(steps, count=20):
+    return Habits(count, (*(count for milestone in MILESTONES if milestone <= steps), 0))
+
+
+def state_after(steps, habits):
+    """Every result is whole, about 900 tokens, and cached but for the newest."""
+    state = folded(run(steps), "extends: lossless", tools=TOOLS)
+    state.habits = habits
+    return state
+
+
+def result_of(step):
+    return 2 * step + 1
+
+
+def test_a_gain_is_the_rent_saved_less_the_cache_lost():
+    state = state_after(4, Habits())
+    assert gain_of_break(state, 1000, 200, HOSTED) == pytest.approx(1000 * 0.1 * (1 + 4) - 200 * 0.9)
+    dear_writes = Settings(policy_of("cache: {read_price: 0.5, write_price: 1.25}"))
+    assert gain_of_break(state, 1000, 200, dear_writes) == pytest.approx(1000 * 0.5 * (1 + 4) - 200 * 0.75)
+    assert gain_of_break(state, 1000, 1, Settings(policy_of(""), local=True)) < 0
+
+
+def test_a_break_pays_only_where_enough_steps_remain():
+    savings = {result_of(step): 850 for step in (7, 8, 9)}
+    assert best_break(state_after(12, runs_of(50)), savings, HOSTED, False) == result_of(7)
+    assert best_break(state_after(12, runs_of(12, 200)), savings, HOSTED, False) is None
+
+
+def test_a_small_saving_far_back_is_left_out_of_the_batch():
+    savings = {result_of(1): 50, **{result_of(step): 850 for step in (17, 18)}}
+    assert best_break(state_after(20, runs_of(50)), savings, HOSTED, False) == result_of(17)
+
+
+def test_adding_our_tools_is_charged_the_whole_prompt():
+    state, savings = state_after(20, runs_of(50)), {result_of(step): 850 for step in (17, 18)}
+    assert best_break(state, savings, HOSTED, False) is not None
+    assert best_break(state, savings, HOSTED, True) is None
+    assert best_break(state, {result_of(step): 850 for step in range(1, 19)}, HOSTED, True) == result_of(1)
+
+
+def test_a_break_that_would_pay_waits_for_a_larger_batch():
+    state = state_after(10, runs_of(100))
+    assert gain_of_break(state, 850, 1100, HOSTED) > 0
+    assert best_break(state, {result_of(8): 850}, HOSTED, False) is None
+    assert best_break(state, {result_of(7): 850, result_of(8): 850}, HOSTED, False) == result_of(7)
+
+
+def test_frequent_breaks_raise_what_the_next_must_be_worth():
+    state, savings = state_after(10, runs_of(100)), {result_of(7): 850, result_of(8): 850}
+    state.clearing_breaks = 4
+    assert best_break(state, savings, HOSTED, False) is None
+
+
+def test_an_unknown_agent_is_not_expected_to_run_as_long_again():
+    assert [steps_left(Habits(), step) for step in (0, 4, 30, 1000)] == [0, 4, 19, 60]
+
+
+def test_many_runs_outweigh_the_guess_and_one_run_does_not():
+    assert 40 < steps_left(runs_of(50, 100), 10) < 55
+    assert steps_left(runs_of(50, 1), 10) < 25
+    assert steps_left(runs_of(12, 100), 12) < 3
+
+
+def test_our_tools_open_the_runs_of_an_agent_that_often_needs_cuts():
+    assert usually_cut(Habits(runs=3, runs_cut=1))
+    assert not usually_cut(Habits(runs=10, runs_cut=1)) and not usually_cut(Habits())
