@@ -17,16 +17,17 @@ class BoundedCache(Generic[Key, Value]):
     def __init__(self, max_bytes: int) -> None:
         self._max_bytes = max_bytes
         self._bytes = 0
-        self._entries: OrderedDict[Key, tuple[Value, int]] = OrderedDict()
+        self._entries: OrderedDict[Key, tuple[Value, int, Key]] = OrderedDict()
         self._lock = threading.Lock()
 
     def get(self, key: Key) -> Value | None:
         # Lookups take no lock: each step is atomic, and one runs for every message of every request.
         try:
-            self._entries.move_to_end(key)
-            return self._entries[key][0]
+            value, _, own_key = self._entries[key]
+            self._entries.move_to_end(own_key)  # found by identity, so a long key is compared only once
         except KeyError:
             return None
+        return value
 
     def put(self, key: Key, value: Value, size: int) -> None:
         size += ENTRY_BYTES
@@ -34,7 +35,7 @@ class BoundedCache(Generic[Key, Value]):
             self._remove(key)
             if size > self._max_bytes:
                 return
-            self._entries[key] = (value, size)
+            self._entries[key] = (value, size, key)
             self._bytes += size
             while self._bytes > self._max_bytes:
                 self._bytes -= self._entries.popitem(last=False)[1][1]

@@ -3,10 +3,11 @@
 A client's history may be invalid already. It is the client's, so we check only that we added no fault.
 """
 
-from itertools import pairwise
-
 from trimtab.conversation.model import Conversation, Prompt, Role
 from trimtab.conversation.steps import task_index
+
+# These are read for every message of every request, and an enum's attributes are slow to look up.
+_SYSTEM, _USER, _ASSISTANT, _RESULT = Role.SYSTEM, Role.USER, Role.ASSISTANT, Role.RESULT
 
 
 class BrokenPromise(Exception):
@@ -21,31 +22,33 @@ def check_promises(conversation: Conversation, prompt: Prompt) -> None:
 
 def _check_edits(conversation: Conversation, prompt: Prompt) -> None:
     owed = 0
-    for entry in prompt.entries:
-        role = entry.message.role
-        if entry.source is None:
-            _require(role is not Role.SYSTEM, "a system message was added")
-            _require((role is Role.RESULT) == (owed > 0), "a hidden call and its result were parted")
-            owed += len(entry.message.calls) - (role is Role.RESULT)
-        else:
-            _require(not owed, "a hidden call has no result")
-            _require(not entry.edited or role in (Role.USER, Role.RESULT), "a system or assistant message was edited")
-            _require(role is conversation.messages[entry.source].role, "a message changed its role")
+    for message, source, edited, _ in prompt.entries:
+        role = message.role
+        if source is None:
+            _require(role is not _SYSTEM, "a system message was added")
+            _require((role is _RESULT) == (owed > 0), "a hidden call and its result were parted")
+            owed += len(message.calls) - (role is _RESULT)
+        elif owed:
+            break
+        elif edited and role not in (_USER, _RESULT):
+            raise BrokenPromise("a system or assistant message was edited")
+        elif role is not conversation.messages[source].role:
+            raise BrokenPromise("a message changed its role")
     _require(not owed, "a hidden call has no result")
 
 
 def _check_survivors(conversation: Conversation, prompt: Prompt) -> None:
     sources = [entry.source for entry in prompt.entries if entry.source is not None]
-    _require(all(left < right for left, right in pairwise(sources)), "messages changed their order")
     kept = set(sources)
+    _require(sources == sorted(kept), "messages changed their order")
     task = task_index(conversation.messages)
     turn: int | None = None
     for index, message in enumerate(conversation.messages):
-        if message.role is Role.SYSTEM:
+        if message.role is _SYSTEM:
             _require(index in kept, "a system message was dropped")
-        elif message.role is Role.ASSISTANT:
+        elif message.role is _ASSISTANT:
             turn = index
-        elif message.role is Role.RESULT:
+        elif message.role is _RESULT:
             _require(turn is None or (index in kept) == (turn in kept), "a call and its result were parted")
     if task is not None:
         shown = next((entry.message.text for entry in prompt.entries if entry.source == task), None)

@@ -24,14 +24,11 @@ def layers_of(
     """The question is the latest user request. The task is that too, but only until the model has begun on it."""
     layers = dict.fromkeys(LAYERS, 0)
     layers["tools"] = tool_tokens
-    question = -1
-    for index, (kind, tokens) in enumerate(sizes):
+    for kind, tokens in sizes:
         layers[_LAYER_OF_KIND[kind]] += tokens
-        if kind is Kind.REQUEST or (kind is Kind.TASK and index == len(sizes) - 1):
-            question = index
-    if question >= 0:
-        kind, layers["question"] = sizes[question]
-        layers[_LAYER_OF_KIND[kind]] -= layers["question"]
+    asking = Kind.TASK if sizes and sizes[-1][0] is Kind.TASK else Kind.REQUEST
+    layers["question"] = next((tokens for kind, tokens in reversed(sizes) if kind is asking), 0)
+    layers[_LAYER_OF_KIND[asking]] -= layers["question"]
     for layer, tokens in added:
         layers[layer] += tokens
     return layers

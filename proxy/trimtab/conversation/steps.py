@@ -51,8 +51,8 @@ class Part(NamedTuple):
 
 
 def step_ends(messages: Sequence[Message]) -> list[int]:
-    start = task_index(messages) or 0
-    ends = [index for index, message in enumerate(messages) if message.role is Role.ASSISTANT and index > start]
+    start, assistant = task_index(messages) or 0, Role.ASSISTANT
+    ends = [index for index, message in enumerate(messages) if message.role is assistant and index > start]
     return [*ends, len(messages)]
 
 
@@ -68,9 +68,10 @@ def task_index(messages: Sequence[Message]) -> int | None:
 
 def lineage_of(messages: Sequence[Message], ends: Sequence[int]) -> list[str]:
     """For each step, an id of the history up to its end."""
+    digests = [message.digest for message in messages]
     ids, link, start = [], b"", 0
     for end in ends:
-        link = digest_of(link + b"".join([message.digest for message in messages[start:end]]))
+        link = digest_of(link + b"".join(digests[start:end]))
         ids.append(link.hex())
         start = end
     return ids

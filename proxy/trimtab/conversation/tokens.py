@@ -3,10 +3,13 @@
 import binascii
 import gzip
 import re
+import sys
 import threading
 from importlib.resources import files
 
 import tiktoken
+
+from trimtab.conversation.cache import BoundedCache
 
 # A megabyte of one character makes the tokenizer's regular expression panic, and its merges are quadratic.
 SLICE_CHARS = 8192
@@ -26,6 +29,10 @@ O200K_PATTERN = "|".join(
 )
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+# Several stages may each count a new result, and the text that they would put in its place.
+_recent: BoundedCache[str, int] = BoundedCache(1 << 20)
+_WORTH_REMEMBERING_CHARS = 200
+
 _loading = threading.Lock()
 _loaded: list[tiktoken.Encoding] = []
 
@@ -46,6 +53,15 @@ def vocabulary() -> tiktoken.Encoding:
 
 def count_tokens(text: str) -> int:
     """Special-token strings count as plain text."""
+    if len(text) < _WORTH_REMEMBERING_CHARS:
+        return _counted(text)
+    if (tokens := _recent.get(text)) is None:
+        tokens = _counted(text)
+        _recent.put(text, tokens, sys.getsizeof(text))
+    return tokens
+
+
+def _counted(text: str) -> int:
     encode = vocabulary().encode_ordinary
     if not text.isascii():
         text = _SURROGATE.sub("\ufffd", text)  # tiktoken mends these too, but ten times slower

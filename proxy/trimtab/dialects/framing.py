@@ -4,8 +4,8 @@ import re
 
 MAX_EVENT_BYTES = 64 << 20
 
-# A line ends in CRLF, LF or CR. The atomic groups keep one CRLF from counting as two ends.
-_BLANK_LINE = re.compile(rb"(?>\r\n|\n|\r)(?>\r\n|\n|\r)")
+# A line ends in CRLF, LF or CR. Each branch starts with a plain byte, so the search can skip ahead to one.
+_BLANK_LINE = re.compile(rb"\n(?:\n|\r\n?)|\r(?:\n\n|\n?\r\n?)")
 _LONGEST_SEPARATOR = 4
 
 

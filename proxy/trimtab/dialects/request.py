@@ -15,8 +15,9 @@ from trimtab.dialects.content import Mark, last_mark, marked, message_of, with_t
 from trimtab.dialects.toollist import ToolList, name_in
 
 MAX_MESSAGES = 100_000
-_CACHE_BYTES = 24 << 20
-_EDITS_CACHE_BYTES = 10 << 20
+# Enough for a history of 20 MB. One that does not fit would evict its own start, and be read anew on every step.
+_CACHE_BYTES = 128 << 20
+_EDITS_CACHE_BYTES = 32 << 20
 _PIECE_BYTES = 400
 
 
@@ -253,6 +254,8 @@ class WireRequest(ChatRequest):
 
     def _move_marks(self, entries: Sequence[Entry], written: list[bytes]) -> None:
         """A dropped message's mark goes to the last entry before the gap, so it closes the same part of the prompt."""
+        if not any(piece.mark for piece in self.pieces):
+            return
         gaps: dict[int, Mark] = {}
         expected = 0
         for position, source in enumerate([*(entry.source for entry in entries), len(self.pieces)]):

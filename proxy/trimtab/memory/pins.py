@@ -5,7 +5,7 @@ request adopts it and pins it under its own, longer key, where the first writer 
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -14,6 +14,9 @@ from trimtab.memory.store import Store
 from trimtab.rewrite.choices import Choice
 
 StepKey = Callable[[int], str]
+
+# A history of thousands of steps takes turns at the store, and on the event loop, with other requests.
+STEPS_A_CALL = 200
 
 _decoder = msgspec.msgpack.Decoder(Choice)
 # MessagePack cannot hold a lone surrogate, as in a tool's name. Such a choice is JSON, after a byte that it never uses.
@@ -27,14 +30,13 @@ class Found(NamedTuple):
 
 
 async def read_choices(store: Store, key: StepKey, steps: range) -> dict[int, Found]:
-    if not steps:
-        return {}
-    values = await store.read([name for step in steps for name in (_pin_key(key, step), _draft_key(key, step))])
     found = {}
-    for step, pin, draft in zip(steps, values[::2], values[1::2], strict=True):
-        if (choice := _decoded(pin or draft)) is not None:
-            drafted = _decoded(draft) if pin and draft != pin and step == steps[-1] else None
-            found[step] = Found(choice, pin is not None, drafted is not None and drafted.notes != choice.notes)
+    for batch in _batches(steps):
+        values = await store.read([name for step in batch for name in (_pin_key(key, step), _draft_key(key, step))])
+        for step, pin, draft in zip(batch, values[::2], values[1::2], strict=True):
+            if (choice := _decoded(pin or draft)) is not None:
+                drafted = _decoded(draft) if pin and draft != pin and step == steps[-1] else None
+                found[step] = Found(choice, pin is not None, drafted is not None and drafted.notes != choice.notes)
     return found
 
 
@@ -42,9 +44,16 @@ async def write_choices(
     store: Store, key: StepKey, newest: int, draft: Choice, adopted: Mapping[int, Choice], also: Mapping[str, bytes]
 ) -> bool:
     """Says whether every adopted choice won. `also`: other drafts, which share the round trip."""
-    pins = {_pin_key(key, step): _encoded(choice) for step, choice in adopted.items()}
-    stored = await store.write({_draft_key(key, newest): _encoded(draft), **also}, pins)
-    return all(stored.get(name, value) == value for name, value in pins.items())
+    drafts, won = {_draft_key(key, newest): _encoded(draft), **also}, True
+    for batch in _batches(list(adopted)) or [()]:
+        pins = {_pin_key(key, step): _encoded(adopted[step]) for step in batch}
+        stored, drafts = await store.write(drafts, pins), {}
+        won &= all(stored.get(name, value) == value for name, value in pins.items())
+    return won
+
+
+def _batches(steps: Sequence[int]) -> list[Sequence[int]]:
+    return [steps[start : start + STEPS_A_CALL] for start in range(0, len(steps), STEPS_A_CALL)]
 
 
 def _pin_key(key: StepKey, step: int) -> str:

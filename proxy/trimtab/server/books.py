@@ -45,7 +45,7 @@ class Books:
         record.cost_sent = bill(plan.tokens, 0, self._planner.settings)
         if state := plan.state:
             record.received = max(record.received, sizing.expected(state.received))
-            record.layers, record.removed, record.breaks = state.layers(), state.removed, state.report.breaks
+            record.layers, record.removed, record.breaks = plan.layers, state.removed, state.report.breaks
 
     def first_byte(self) -> None:
         if self._record.first_byte_seconds is None:

@@ -24,6 +24,7 @@ from trimtab.server.summaries import summary_of
 
 HEAVY_CHARS = 24_000
 HEAVY_SLOTS = 1500
+HEAVY_HASHING_BYTES = 1 << 20
 _MASK = re.compile(r"\[masked [^\]]{1,40}\]")
 
 
@@ -38,7 +39,7 @@ class Decider:
         self._summaries: dict[int, str] = {}
 
     @classmethod
-    async def open(cls, job: Job, settings: Settings, window: int | None, heavy: bool) -> "Decider":
+    async def open(cls, job: Job, settings: Settings, window: int | None) -> "Decider":
         def walk() -> History:
             labels = (job.caller.team.name, job.user, job.caller.conversation, job.request.model, job.dialect.name)
             terms = repr((window, settings.local, settings.can_answer, conversation.choices, job.record.shadow))
@@ -48,6 +49,7 @@ class Decider:
             )
 
         conversation = job.request.conversation
+        heavy = len(conversation.messages) > HEAVY_SLOTS or len(job.request.body) > HEAVY_HASHING_BYTES
         return cls(job, await computed(walk, heavy))
 
     async def settle(self, limit: int | None, slack: int) -> None:
@@ -63,8 +65,8 @@ class Decider:
         if 0 in unknown:
             choices[0] = Choice(limit, habits=habits, slack=slack)
         request = history.request_at(history.newest)
-        asked = None if request else next((step for step in reversed(unknown) if history.request_at(step)), None)
-        if asked is not None and self._first_sight:
+        asking = (step for step in reversed(unknown) if self._first_sight and not request and history.request_at(step))
+        if (asked := await computed(lambda: next(asking, None), len(unknown) > HEAVY_SLOTS // 2)) is not None:
             notes = await recollection.notes_for(job, history, history.request_at(asked), FoldState(), [], limit)
             choices[asked] = structs.replace(choices[asked], notes=notes)
         self._adopted = {step: choice for step, choice in choices.items() if not (step in found and found[step].pinned)}
@@ -170,9 +172,11 @@ class Decider:
         if until <= after:
             return False
         new = conversation.messages[history.end_of(after) if after >= 0 else 0 : history.end_of(until)]
+        if max(len(new), len(history.settled.slots)) > HEAVY_SLOTS:
+            return True
         chars = sum(len(message.text) + 200 + sum(len(call.arguments) for call in message.calls) for message in new)
         chars += 0 if after >= 0 else 500 * len(conversation.toolset.tools)
-        return chars > HEAVY_CHARS or len(history.settled.slots) > HEAVY_SLOTS
+        return chars > HEAVY_CHARS
 
     def _storable(self, turn: HiddenTurn) -> HiddenTurn | None:
         """A hidden turn ends the prompt, so leaving one out of later requests costs no cache. Losing tools would."""

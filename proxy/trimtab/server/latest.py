@@ -21,8 +21,7 @@ class Latest(msgspec.Struct, frozen=True):
     folded_steps: int
 
 
-def latest_draft(job: Job, sizing: Sizing, state: FoldState, tokens: int) -> dict[str, bytes]:
-    layers = state.layers()
+def latest_draft(job: Job, sizing: Sizing, state: FoldState, tokens: int, layers: dict[str, int]) -> dict[str, bytes]:
     if tokens != state.tokens:
         layers = {layer: size * tokens // state.tokens for layer, size in layers.items()}
         layers[max(layers, key=layers.__getitem__)] += tokens - sum(layers.values())

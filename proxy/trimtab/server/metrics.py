@@ -1,6 +1,7 @@
 """Every metric family, and what a request adds to each. docs/metrics.md explains them to operators."""
 
 from collections.abc import Collection
+from functools import lru_cache
 from pathlib import Path
 from typing import get_args
 
@@ -20,7 +21,13 @@ _WHO = ("team", "model")
 def _add(counter: Counter, amount: float | None, *labels: str) -> None:
     # Some amounts are the upstream's word. One that is negative, NaN or absurd would spoil the total for good.
     if amount is not None and 0 <= amount < 2**40:
-        counter.labels(*labels).inc(amount)
+        _series(counter, labels).inc(amount)
+
+
+@lru_cache(maxsize=4096)
+def _series(counter: Counter, labels: tuple[str, ...]) -> Counter:
+    """`labels` checks and locks each time, which takes longer than the counting."""
+    return counter.labels(*labels)
 
 
 class _Savings:

@@ -11,7 +11,7 @@ from trimtab.rewrite.choices import HiddenTurn
 from trimtab.rewrite.cost import bills_of
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
-from trimtab.server.decider import Decider
+from trimtab.server.decider import HEAVY_SLOTS, Decider
 from trimtab.server.job import Job, computed
 from trimtab.server.latest import latest_draft
 from trimtab.server.sizing import Sizing
@@ -29,6 +29,7 @@ class Plan:
     tokens: int  # by the model's, as well as we know it
     exact: bool
     state: FoldState | None  # None where the original goes on
+    layers: dict[str, int]  # of `state`
 
 
 class Planner:
@@ -47,7 +48,7 @@ class Planner:
         job, plan = self._job, None
         if job.request.editable:
             with job.failing_open("rewrite"):
-                decider = await Decider.open(job, self.settings, self.sizing.declared_window, self._heavy)
+                decider = await Decider.open(job, self.settings, self.sizing.declared_window)
                 plan = await self._settled(decider)
                 self.decider = decider
         plan = plan or await self._original()
@@ -82,7 +83,7 @@ class Planner:
             assert plan.state
             if not self.sizing.admits(plan.estimated, plan.tokens, plan.exact):
                 break
-            latest = latest_draft(self._job, self.sizing, plan.state, plan.tokens)
+            latest = latest_draft(self._job, self.sizing, plan.state, plan.tokens, plan.layers)
             if await decider.keep(plan.state, latest):
                 break
         return plan
@@ -119,6 +120,7 @@ class Planner:
             # Without our tools the model can still call the client's, where a ban on calls would end the agent's run.
             theirs = [offer for offer in prompt.offers if offer.source is not None]
             prompt, forbid_calls = Prompt(prompt.entries, theirs or prompt.offers), not theirs
+        heavy = len(prompt.entries) > HEAVY_SLOTS
         changed = state is not None and prompt.differs_from(request.conversation)
 
         doubtful = sizing.leaves_to_upstream(estimated)
@@ -131,11 +133,12 @@ class Planner:
 
         tokens, exact, written = sizing.expected(estimated), False, None
         while (overrides := await sizing.overrides(estimated, tokens, exact, changed, forbid_calls)) != written:
-            body = await computed(lambda: write(overrides), self._heavy and len(prompt.entries) > 2000)
+            body = await computed(lambda: write(overrides), heavy)
             if written is None:
                 tokens, exact = await sizing.count(prompt, body, estimated, overrides.num_ctx)
             written = overrides
-        return Plan(body, body is not request.body, estimated, tokens, exact, state)
+        layers = await computed(state.layers, heavy) if state else {}
+        return Plan(body, body is not request.body, estimated, tokens, exact, state, layers)
 
     async def _account_for(self, plan: Plan) -> None:
         job, record, state = self._job, self._job.record, plan.state
@@ -148,7 +151,7 @@ class Planner:
             return
         scale = plan.tokens / max(plan.estimated, 1)
         record.received = plan.tokens + round((state.received - state.tokens) * self.sizing.ratio)
-        record.layers, record.removed = state.layers(), state.removed
+        record.layers, record.removed = plan.layers, state.removed
         record.breaks = ["notes"] if self.decider.lost_cache else state.report.breaks
         record.repeats = state.report.repeats
         if state.report.overflowed or self.decider.fitted_unseen_steps:
@@ -167,7 +170,7 @@ class Planner:
 
     async def _layers(self, plan: Plan) -> dict[str, int]:
         if plan.state:
-            return plan.state.layers()
+            return plan.layers
         with self._job.failing_open("count"):
             return await computed(lambda: layers_received(self._job.request.conversation), self._heavy)
         return {}

@@ -114,7 +114,7 @@ class Relay:
         self._record.overflow = "refuse"
         if sizing.profile.truncates and sizing.window:
             # Ollama's own words name no figure, and clients do not know them for an overflow.
-            layers = plan.state.layers() if plan.state else self._record.layers
+            layers = plan.layers or self._record.layers
             raise sizing.refusal(plan.estimated, max(plan.tokens, sizing.window + 1), layers)
         return False
 

@@ -3,11 +3,17 @@
 import contextlib
 import logging
 import os
+import select
 import threading
+import time
 from collections import deque
 
 MAX_BACKLOG_BYTES = 4 * 2**20
 _FLUSH_SECONDS = 1.0
+# Waking the thread for each line would cost more than making the line.
+_GATHER_SECONDS = 0.05
+# A pipe takes this much in one piece, so the lines of several workers do not mix.
+_WHOLE_WRITE_BYTES = getattr(select, "PIPE_BUF", 512)
 
 
 class StderrHandler(logging.Handler):
@@ -62,12 +68,16 @@ class StderrHandler(logging.Handler):
                 self._changed.wait_for(lambda: self._lines or self._stopping)
                 if not self._lines:
                     return
-                line = self._lines.popleft()
-            # One write a line keeps the workers' lines whole. Not sys.stderr: blocked at exit, its lock aborts Python.
+                lines = self._lines.popleft()
+                while self._lines and len(lines) + len(self._lines[0]) <= _WHOLE_WRITE_BYTES:
+                    lines += self._lines.popleft()
+            # Not sys.stderr: blocked at exit, its lock aborts Python.
             with contextlib.suppress(OSError):
-                rest = line
+                rest = lines
                 while rest:
                     rest = rest[os.write(self._descriptor, rest) :]
             with self._changed:
-                self._backlog -= len(line)
+                self._backlog -= len(lines)
                 self._changed.notify_all()
+            if not self._lines:
+                time.sleep(_GATHER_SECONDS)
