@@ -81,7 +81,7 @@ class Arena(AsyncExitStack):
     async def trimtab(self, *options, policy=""):
         """With the defaults: the balanced preset, a SQLite file, and a log line for each request."""
         policies = self.enter_context(TemporaryDirectory(dir=self.folder))
-        Path(policies, "default.yaml").write_text(policy)
+        await asyncio.to_thread(Path(policies, "default.yaml").write_text, policy)
         return await self._start([*TRIMTAB, "--policies", policies, *options], self.upstream.url)
 
     async def bare(self):

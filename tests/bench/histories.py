@@ -2,7 +2,6 @@
 
 import asyncio
 import statistics
-import time
 from collections import defaultdict
 from itertools import count, pairwise
 
@@ -59,7 +58,7 @@ async def _costs(arena, policy, size, step_bytes):
     server = await arena.trimtab(policy=policy)
     await server.ask(Run("warm", 10_000).body())
     idle, unknown, known, peaks = server.megabytes(), [], [], []
-    for seed in range(arena.scaled(3)):
+    for seed in range(1 if size > SIZES["2 MB"] else arena.scaled(3)):
         run = Run(seed, size, step_bytes)
         asking = asyncio.create_task(server.ask(run.body()))
         while not seed and not asking.done():
@@ -75,13 +74,12 @@ async def blocking(arena):
     """small requests while an unknown history of 20 MB is read, counted and rewritten"""
     figures, numbers = [], count()
     for shape, (policy, step_bytes) in SHAPES.items():
-        server, quiet, busy = await arena.trimtab(policy=policy), [], []
+        server = await arena.trimtab(policy=policy)
         await server.ask(question(next(numbers)))
-        for seed in range(arena.scaled(2)):
-            body = Run(seed, arena.scaled(SIZES["20 MB"]), step_bytes).body()
-            began = time.perf_counter()
-            busy += await _small_requests(server, numbers, server.ask(body))
-            quiet += await _small_requests(server, numbers, asyncio.sleep(min(time.perf_counter() - began, 5)))
+        body = Run(0, arena.scaled(SIZES["20 MB"]), step_bytes).body()
+        quiet = await _small_requests(server, numbers, asyncio.sleep(4 * arena.scale))
+        busy = await _small_requests(server, numbers, server.ask(body))
+        quiet += await _small_requests(server, numbers, asyncio.sleep(4 * arena.scale))
         pair = [percentile(times, 0.99) * 1e3 for times in (busy, quiet)]
         figures.append(Figure(f"p99{shape}", "ms", *pair, "quiet", 5))
         figures.append(Figure(f"slowest{shape}", "ms", max(busy) * 1e3, max(quiet) * 1e3, "quiet"))
