@@ -15,7 +15,7 @@ from trimtab.rewrite.lines import errors_in, is_name, lines_of, terms_in, totals
 SOURCE, DATA, OUTPUT = 3.6, 3.0, 1.1
 USUAL_CHARS = 1800
 # The more a result holds, the less of it the agent was after.
-SIZE_EXPONENT = -0.45
+SIZE_EXPONENT = -0.5
 # Factors on a line's rating.
 NO_NEW_NAME = 0.11
 ONLY_NUMBERS = 0.25
@@ -32,7 +32,7 @@ FEW_RECORDS = 40
 
 INDENTED_SHARE = 0.3
 EDGE_LINES = 3
-JOINT_CHARS = 16
+JOINT_CHARS = 10
 
 _DEFINITION = re.compile(
     r"(?:(?:export|default|pub|public|private|protected|static|abstract|final|async) ){0,3}+"
