@@ -41,7 +41,7 @@ async def test_a_recall_is_answered_inside_one_reply(start, dialect, stream):
 
 @every_dialect
 async def test_a_hidden_turn_comes_back_on_another_replica(start, dialect):
-    policy = "budget: {max_tokens: 6000}\n"
+    policy = "budget: {max_tokens: 6000}\nresults: {keep_last: off}\n"
     one = await start(policy)
     other = await start(policy, upstream=one.upstream)
     history = run(9)

@@ -187,7 +187,8 @@ def _stale(state: FoldState, settings: Settings) -> list[int]:
     policy, slots = settings.policy.results, state.slots
     kept = policy.keep_last if isinstance(policy.keep_last, int) else 0
     newest = state.step - (1 if isinstance(policy.keep_last, int) else max(policy.min_age, 1))
-    results = (index for index in reversed(range(len(slots))) if slots[index].kind is Kind.RESULT)
+    recent = range(max(len(slots) - 2 * REACH_SLOTS - 4 * kept, 0), len(slots))
+    results = (index for index in reversed(recent) if slots[index].kind is Kind.RESULT)
     last = next((index for index in islice(results, kept, None) if slots[index].step <= newest), -1)
     first = max(last - REACH_SLOTS, 0)
     return [

@@ -96,9 +96,7 @@ def bills_of(before: FoldState, after: FoldState, settings: Settings, lost_cache
         # A known agent's tools and system prompt are cached from its last run, unless we chose other tools this time.
         system = sum(slot.tokens for slot in after.slots if slot.kind is Kind.SYSTEM)
         cached_direct = after.received - sum(slot.original.tokens for slot in after.slots) + system
-        learned = {name for name, _ in after.habits.tools}
-        steady = not after.pruned or all(offer.source is None or offer.tool.name in learned for offer in after.offers)
-        cached = after.tool_tokens + system if steady else 0
+        cached = 0 if after.pruning.varies else after.tool_tokens + system
     else:
         cached_direct = cached = 0
     return bill(after.received, cached_direct, settings), bill(after.tokens, cached, settings)

@@ -17,9 +17,9 @@ from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.window import fold_steps, last_step_to_fold, restate_block
 
 # Shares of the room beside the fixed parts. A forced break goes well down, so that many steps pass before the next.
-TARGET_SHARE = 0.4
-ENOUGH_SHARE = 0.65
-TOOLS_SHARE = 0.5
+TARGET_SHARE = 0.55
+ENOUGH_SHARE = 0.8
+TOOLS_SHARE = 0.7
 REQUEST_SHARE = 0.8
 USEFUL_CUT_TOKENS = 160
 # Under this, our tools would take the room of the result that the model has just asked for.

@@ -108,4 +108,5 @@ class History:
 def _bytes_held(state: FoldState) -> int:
     """Roughly. Slots keep each result's original, and two states of a conversation share nearly everything."""
     held = state.received if not state.block.steps else sum(slot.original.tokens for slot in state.slots)
-    return 2000 + 5 * held + 600 * len(state.slots) + 150 * len(state.decisions) + 50 * len(state.names)
+    remembered = len(state.names) + len(state.spoken) + len(state.decisions)
+    return 2000 + 5 * held + 600 * len(state.slots) + 120 * remembered
