@@ -36,6 +36,8 @@ from trimtab.upstream.models import ModelServer
 _HANDOVER = "_TRIMTAB_WORKER_SETUP"
 # A thread that counts a huge history hands the interpreter back this often, so that small requests barely wait.
 _SWITCH_SECONDS = 0.0002
+# A full collection walks every cached message while all streams wait. By default, one huge history sets off ten.
+_COLLECT_AFTER = (2000, 10, 100)
 _GREETING_SECONDS = 2.0
 # A worker that is slow to start on a busy machine must not be taken for hung.
 _HUNG_WORKER_SECONDS = 60
@@ -108,6 +110,7 @@ def worker_app() -> App:
     vocabulary()
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()
+    gc.set_threshold(*_COLLECT_AFTER)
     return app
 
 

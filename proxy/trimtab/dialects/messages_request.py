@@ -2,7 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from itertools import starmap
+from typing import Any, ClassVar
+
+from msgspec import Struct
 
 from trimtab.conversation.model import Call, Conversation, Entry, Role
 from trimtab.dialects import codec
@@ -70,7 +73,7 @@ def _is_result(block: Json) -> bool:
     return block.get("type") == "tool_result"
 
 
-class _Origin(NamedTuple):
+class _Origin(Struct, frozen=True, gc=False):
     """The wire's message that some neighbouring pieces came from."""
 
     encoded: bytes
@@ -102,14 +105,15 @@ class MessagesRequest(WireRequest):
 
     def assemble(self, entries: Sequence[Entry], written: list[bytes]) -> bytes:
         groups: list[tuple[_Origin | None, list[bytes], list[bytes]]] = []
-        for entry, encoded in zip(entries, written, strict=True):
-            origin = None if entry.source is None else self.origins[entry.source]
-            is_result = entry.message.role is Role.RESULT
+        result = Role.RESULT
+        for (message, source, _, _), encoded in zip(entries, written, strict=True):
+            origin = None if source is None else self.origins[source]
+            is_result = message.role is result
             if not groups or groups[-1][0] is not origin or groups[-1][2] or not (origin or is_result):
                 groups.append((origin, [], []))
             _, results, rest = groups[-1]
             (results if is_result else rest).append(encoded)
-        return codec.join_elements(filter(None, (_joined(*group) for group in groups)))
+        return codec.join_elements(filter(None, starmap(_joined, groups)))
 
     def finalise(self, fields: Fields, overrides: Overrides) -> None:
         limit = overrides.reply_allowance
@@ -133,14 +137,16 @@ def _joined(origin: _Origin | None, results: list[bytes], rest: list[bytes]) -> 
         return rest[0]
     if origin and results + rest == [piece.encoded for piece in origin.pieces]:
         return origin.encoded
-    shell = rest[0] if rest else origin.encoded if origin else b'{"role":"user"}'
+    return _holding(results, rest[0] if rest else origin.encoded if origin else b'{"role":"user"}', bool(rest))
 
+
+def _holding(results: list[bytes], shell: bytes, keep_blocks: bool) -> bytes:
     def write() -> bytes:
         members = codec.members(shell)
-        others = codec.elements(members["content"], MAX_MESSAGES + 1) if rest else []
+        others = codec.elements(members["content"], MAX_MESSAGES + 1) if keep_blocks else []
         return codec.join_members(members | {"content": codec.join_elements(results + others)})
 
-    return cached_writing((_joined, bool(rest), shell, *results), write)
+    return cached_writing((_holding, keep_blocks, shell, *results), write)
 
 
 class MessagesDialect(JsonDialect):

@@ -146,7 +146,8 @@ class ResponsesDialect(JsonDialect):
     def read(self, body: bytes, fields: Fields) -> ChatRequest:
         items = [read_message(_read_item, item)[0] for item in _items_in(fields)]
         pieces = list(read_system(fields, "instructions"))
-        for by_model, run in groupby(items, lambda item: item.message.role is Role.ASSISTANT):
+        assistant = Role.ASSISTANT
+        for by_model, run in groupby(items, lambda item: item.message.role is assistant):
             neighbours = list(run)
             pieces += [_one_turn(neighbours)] if by_model else neighbours
         tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))

@@ -5,12 +5,12 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from trimtab.memory.breaker import Breaker, Outage, Refusal
+from trimtab.memory.runner import Runner
 from trimtab.memory.store import FORMAT_VERSION, StoreError, verify_format
 
 Result = TypeVar("Result")
@@ -68,7 +68,7 @@ class Lane:
         self._address = address
         self._database: sqlite3.Connection | None = None
         self._closed = False
-        self._thread = ThreadPoolExecutor(1, thread_name_prefix="trimtab-sqlite")
+        self._thread = Runner("trimtab-sqlite")
         self._breaker = Breaker(
             address, lambda: self._submit(self._probe), on_error, deadline=STALL_SECONDS, turns=QUEUED_CALLS
         )
@@ -83,11 +83,11 @@ class Lane:
         if not self._closed:
             self._closed = True
             await self._breaker.close()
-            await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
-            self._thread.shutdown(wait=False)
+            await self._thread.submit(self._disconnect)
+            self._thread.stop()
 
     def _submit(self, work: Callable[[sqlite3.Connection], Result]) -> "asyncio.Future[Result]":
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._perform, work)
+        return self._thread.submit(lambda: self._perform(work))
 
     def _perform(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         try:

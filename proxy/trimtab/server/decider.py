@@ -3,7 +3,7 @@
 import json
 import re
 from collections.abc import Mapping
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec import structs
 
@@ -119,9 +119,10 @@ class Decider:
         """The latest cached state that the store agrees with, and the choices from its step on."""
         job, history = self._job, self.history
         step, found, gone = history.newest, dict[int, Found](), frozenset[str]()
+        long = history.newest > HEAVY_SLOTS
         while True:
             until = step
-            step, checkpoint = (-1, None) if gone else history.checkpoint_before(step)
+            step, checkpoint = (-1, None) if gone else await computed(partial(history.checkpoint_before, step), long)
             with job.failing_open("pins"):
                 found |= await read_choices(job.services.store, history.key, range(max(step, 0), until))
             shown = {note.id for note in checkpoint.state.notes} if checkpoint else set()

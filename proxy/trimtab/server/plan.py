@@ -1,6 +1,7 @@
 """From a request to the body that goes upstream: rewritten, checked, and verified to fit."""
 
 from dataclasses import dataclass
+from functools import partial
 
 from trimtab.conversation.checks import check_promises
 from trimtab.conversation.layers import layers_received
@@ -121,8 +122,7 @@ class Planner:
             theirs = [offer for offer in prompt.offers if offer.source is not None]
             prompt, forbid_calls = Prompt(prompt.entries, theirs or prompt.offers), not theirs
         heavy = len(prompt.entries) > HEAVY_SLOTS
-        changed = state is not None and prompt.differs_from(request.conversation)
-
+        changed = state is not None and await computed(lambda: prompt.differs_from(request.conversation), heavy)
         doubtful = sizing.leaves_to_upstream(estimated)
 
         def write(overrides: Overrides) -> bytes:
@@ -156,7 +156,8 @@ class Planner:
         record.repeats = state.report.repeats
         if state.report.overflowed or self.decider.fitted_unseen_steps:
             record.overflow = "fit"
-        direct, sent = bills_of(self.decider.history.settled, state, self.settings, self.decider.lost_cache)
+        bills = partial(bills_of, self.decider.history.settled, state, self.settings, self.decider.lost_cache)
+        direct, sent = await computed(bills, len(state.slots) > HEAVY_SLOTS)
         record.cost_direct += direct * scale
         record.cost_sent += sent * scale
         if job.dry and self.sizing.would_grow(state.tokens):
