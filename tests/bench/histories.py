@@ -21,7 +21,7 @@ async def known(arena):
     for dialect in DIALECTS:
         spent, steps = defaultdict(float), 0
         for seed in range(arena.scaled(12)):
-            run = Run(f"{dialect}-{seed}", KNOWN_BYTES - 10 * STEP_BYTES)
+            run = Run(f"{dialect}-{seed}", arena.scaled(KNOWN_BYTES - 10 * STEP_BYTES))
             first, bodies = run.body(dialect), [run.next_body(dialect) for _ in range(20)]
             steps += len(bodies)
             for server in servers:
