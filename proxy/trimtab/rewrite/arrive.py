@@ -2,7 +2,8 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import replace
+
+from msgspec import structs
 
 from trimtab.conversation.model import Call, Conversation, Entry, Message
 from trimtab.conversation.steps import Kind, Part
@@ -35,6 +36,7 @@ def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], 
         state.append(
             Slot(
                 Entry(message, part.index),
+                message.tokens,
                 message,
                 part.kind,
                 state.step,
@@ -62,7 +64,8 @@ def compact_arrivals(state: FoldState, count: int, settings: Settings) -> None:
         if slot.kind is not Kind.RESULT or not slot.body:
             continue
         compacted = compact_result(slot.body, slot.call, mode == "all")
-        shorter = with_pointers(state, index, replace(slot, compacted=compacted, prints=fingerprints(compacted)))
+        whole = structs.replace(slot, compacted=compacted, prints=fingerprints(compacted))
+        shorter = with_pointers(state, index, whole)
         state.put(index, shorter, "compact")
         if shorter.entry.edited:
             reason = "repeats a result that is still visible" if shorter.points_at else "the same content in less space"
@@ -74,7 +77,7 @@ def with_pointers(state: FoldState, index: int, slot: Slot) -> Slot:
     shared = [
         (len(slot.prints & other.prints), other.step, other.ref, other.body)
         for other in state.slots[max(index - POINTER_REACH_SLOTS, 0) : index]
-        if other.prints and other.form is Form.WHOLE and not other.prints.isdisjoint(slot.prints)
+        if other.prints and not other.prints.isdisjoint(slot.prints) and other.form is Form.WHOLE
     ]
     if not shared or slot.never_clear:
         return slot.shown_as(slot.compacted, Form.WHOLE)

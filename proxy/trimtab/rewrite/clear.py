@@ -30,6 +30,8 @@ DOUBT_SHARE = 0.5
 REACH_SLOTS = 240
 MAX_REMEMBERED = 30_000
 
+# Each step reads these for every slot in reach, and an enum's attributes are slow to look up.
+_RESULT, _CLEARED = Kind.RESULT, Form.CLEARED
 _STRING_END = re.compile(r'\\n|":"|","|"}')
 
 
@@ -53,15 +55,14 @@ def clear_when_it_pays(state: FoldState, conversation: Conversation, settings: S
     if not stale:
         return
     borrowed, breaks_all = _borrowed(state, stale), cut_adds_tools(state, conversation, settings)
+    share = _share_saved(settings)
 
     def paying(candidates: Iterable[int]) -> list[int]:
         savings = {}
         for index in candidates:
             slot = slots[index]
             worth = state.clearing_worth.get(slot.ref)
-            if (
-                saving := (_guessed_saving(slot, settings) if worth is None else worth) - borrowed.get(slot.ref, 0)
-            ) > 0:
+            if (saving := (_guessed_saving(slot, share) if worth is None else worth) - borrowed.get(slot.ref, 0)) > 0:
                 savings[index] = saving
         start = best_break(state, savings, settings, breaks_all) if savings else None
         return [] if start is None else [index for index in savings if index >= start]
@@ -102,7 +103,7 @@ def clear_to_fit(state: FoldState, target: int, conversation: Conversation, sett
         if excess <= 0 or refetched:
             break
         batch.append(index)
-        excess -= _guessed_saving(state.slots[index], settings)
+        excess -= _guessed_saving(state.slots[index], _share_saved(settings))
     if batch:
         clear(state, sorted(batch), conversation, settings, "overflow", "the prompt would not fit")
 
@@ -194,14 +195,14 @@ def _stale(state: FoldState, settings: Settings) -> list[int]:
     return [
         index
         for index, slot in enumerate(slots[first : last + 1], first)
-        if slot.kind is Kind.RESULT and _clearable(slot, settings) and not slot.refetched
+        if slot.kind is _RESULT and slot.form is not _CLEARED and _clearable(slot, settings) and not slot.refetched
     ]
 
 
 def _clearable(slot: Slot, settings: Settings) -> bool:
     return (
-        slot.kind is Kind.RESULT
-        and slot.form is not Form.CLEARED
+        slot.kind is _RESULT
+        and slot.form is not _CLEARED
         and not slot.never_clear
         and bool(slot.ref)
         and (_text_tokens(slot) > settings.policy.results.min_tokens or bool(slot.points_at))
@@ -222,8 +223,12 @@ def _digest_chars(slot: Slot, settings: Settings, forced: bool) -> int:
     return min(max(int(len(slot.compacted) * share), least), most) if share else 0
 
 
-def _guessed_saving(slot: Slot, settings: Settings) -> int:
-    return int(_text_tokens(slot) * (1 - min(settings.policy.results.digest_share, FORCED_SHARE))) - MARK_TOKENS
+def _share_saved(settings: Settings) -> float:
+    return 1 - min(settings.policy.results.digest_share, FORCED_SHARE)
+
+
+def _guessed_saving(slot: Slot, share: float) -> int:
+    return int(_text_tokens(slot) * share) - MARK_TOKENS
 
 
 def _borrowed(state: FoldState, stale: Sequence[int]) -> dict[str, int]:

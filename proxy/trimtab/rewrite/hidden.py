@@ -25,13 +25,23 @@ def add_hidden_turn(
         return
     calls = tuple(Call(call.name, call.arguments, call.id) for call in turn.calls)
     before, said = state.tokens, Message(Role.ASSISTANT, turn.text, calls)
-    state.append(Slot(Entry(said, wire=turn.wire), said, Kind.TURN, state.step, turn.text))
+    state.append(Slot(Entry(said, wire=turn.wire), said.tokens, said, Kind.TURN, state.step, turn.text))
     for call, answer in zip(calls, answers, strict=True):
         result = Message(Role.RESULT, answer, call_id=call.id)
         ref = ref_in(arguments_of(call.arguments))
         ref = ref if resolve(ref, conversation.messages[: state.end]) else ""
         state.append(
-            Slot(Entry(result), result, Kind.RESULT, state.step, answer, ref, compacted=answer, refetched=True)
+            Slot(
+                Entry(result),
+                result.tokens,
+                result,
+                Kind.RESULT,
+                state.step,
+                answer,
+                ref,
+                compacted=answer,
+                refetched=True,
+            )
         )
     state.record("own_tools", ", ".join(call.name for call in calls), "answered here", before - state.tokens)
 

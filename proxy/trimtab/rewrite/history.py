@@ -84,7 +84,7 @@ class History:
         fold.advance(self._ends[-1], choice)
         state, prefill = self._without_failures(fold.state), self._prefill
         if prefill:
-            state.append(Slot(Entry(prefill, state.end), prefill, Kind.TURN, state.step, prefill.text))
+            state.append(Slot(Entry(prefill, state.end), prefill.tokens, prefill, Kind.TURN, state.step, prefill.text))
             state.received += prefill.tokens
         return state
 

@@ -4,6 +4,8 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from typing import NamedTuple
 
+from msgspec import Struct, structs
+
 from trimtab.conversation.layers import layers_of
 from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt
 from trimtab.conversation.steps import Kind
@@ -29,11 +31,11 @@ class Decision(NamedTuple):
     tokens: int  # removed; negative where we added some
 
 
-@dataclass(frozen=True, slots=True)
-class Slot:
+class Slot(Struct, frozen=True, gc=False):
     """One message of the prompt, with what it takes to show it in another form."""
 
     entry: Entry
+    tokens: int  # of the entry; a field, because every request reads it for every slot
     original: Message
     kind: Kind
     step: int
@@ -52,16 +54,12 @@ class Slot:
     added: tuple[tuple[str, int], ...] = ()  # the tokens of what is attached, by layer
 
     @property
-    def tokens(self) -> int:
-        return self.entry.message.tokens
-
-    @property
     def own_tokens(self) -> int:
         """Without what is attached."""
         return self.tokens - sum(tokens for _, tokens in self.added) if self.added else self.tokens
 
     def shown_as(self, body: str, form: Form, points_at: tuple[str, ...] = ()) -> "Slot":
-        return replace(self, body=body, form=form, points_at=points_at)._composed()
+        return structs.replace(self, body=body, form=form, points_at=points_at)._composed()
 
     def attaching(self, notes: tuple[Attachment, ...], block: str) -> "Slot":
         added = [(_LAYER_OF_NOTE.get(note.kind, "notes"), count_tokens(note.text)) for note in notes]
@@ -69,14 +67,14 @@ class Slot:
             added.append((added[0][0], count_tokens(f"\n\n{NOTES_HEADING}\n")))
         if block:
             added.append(("state", count_tokens(block)))
-        return replace(self, notes=notes, block=block, added=tuple(added))._composed()
+        return structs.replace(self, notes=notes, block=block, added=tuple(added))._composed()
 
     def _composed(self) -> "Slot":
         notes = "\n".join([NOTES_HEADING, *(note.text for note in self.notes)]) if self.notes else ""
         text = "\n\n".join(filter(None, [self.body + self.follow_up, notes, self.block]))
-        if text == self.original.text:
-            return replace(self, entry=Entry(self.original, self.entry.source))
-        return replace(self, entry=Entry(self.original.with_text(text), self.entry.source, edited=True))
+        edited = text != self.original.text
+        message = self.original.with_text(text) if edited else self.original
+        return structs.replace(self, entry=Entry(message, self.entry.source, edited), tokens=message.tokens)
 
 
 class Pruning(NamedTuple):
@@ -201,11 +199,11 @@ class FoldState:
 
     @property
     def notes(self) -> list[Attachment]:
-        return [*(note for slot in self.slots for note in slot.notes), *self.block.task_state]
+        return [*(note for slot in self.slots if slot.notes for note in slot.notes), *self.block.task_state]
 
     def prompt(self) -> Prompt:
         return Prompt([slot.entry for slot in self.slots], self.offers)
 
     def layers(self) -> dict[str, int]:
         sizes = [(slot.kind, slot.own_tokens) for slot in self.slots]
-        return layers_of(self.tool_tokens, sizes, (pair for slot in self.slots for pair in slot.added))
+        return layers_of(self.tool_tokens, sizes, (pair for slot in self.slots if slot.added for pair in slot.added))

@@ -129,7 +129,7 @@ def _hosted(staying: list[Slot], text: str) -> list[Slot]:
     tasks = [index for index, slot in enumerate(slots) if slot.kind is Kind.TASK]
     if not tasks:
         own, place = Message(Role.USER), sum(not slot.step for slot in slots)
-        slots.insert(place, Slot(Entry(own), own, Kind.TASK, 0, ""))
+        slots.insert(place, Slot(Entry(own), own.tokens, own, Kind.TASK, 0, ""))
         tasks = [place]
     host = tasks[-1]
     slots[host] = slots[host].attaching(slots[host].notes, text)
