@@ -31,7 +31,7 @@ POLICIES = {
     "default": "extends: balanced",
     "coding": "guard: {window: 6000}",
     "strict": "{extends: off, guard: {window: 3000, on_overflow: refuse}}",
-    "trial": "{mode: shadow, guard: {window: 6000}}",
+    "trial": "{mode: shadow, guard: {window: 2500}}",
 }
 TOOL = {"name": "lookup", "description": "Reads a report.", "parameters": {"type": "object", "properties": {}}}
 WORDS = ["order", "stock", "late", "paid", "north", "river", "crate", "audit", "green", "ledger", "truck", "seven"]

@@ -36,7 +36,7 @@ async def test_a_run_longer_than_the_window_keeps_its_task_and_seldom_breaks(sta
     prompts = proxy.upstream.prompts
     breaks = sum(not later.extends(earlier) for earlier, later in pairwise(prompts))
     metrics = await proxy.metrics()
-    assert 0 < breaks <= 6
+    assert 0 < breaks <= len(prompts) / 4
     assert breaks == metrics.total("cache_breaks_total") == metrics.total("overflows_total", action="fit")
 
 

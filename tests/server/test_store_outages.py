@@ -62,7 +62,7 @@ async def test_no_chat_fails_with_redis(start, tmp_path, log, fault, cure):
 
 async def test_a_conversation_goes_on_unchanged_when_redis_restarts_empty(start, tmp_path):
     redis = start.enter_context(RedisServer(tmp_path))
-    proxy = await start("budget: {max_tokens: 6000}", store=redis.url)
+    proxy = await start("budget: {max_tokens: 6000}\nresults: {keep_last: off}", store=redis.url)
     before = await proxy.sent(run(9), tools=TOOLS)
     await proxy.idle()
     redis.restart()
