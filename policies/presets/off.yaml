@@ -1,4 +1,4 @@
-# Changes no byte. A request that does not fit the window is refused, so that the server cannot cut it silently.
+# Changes no prompt. A request that does not fit the window is refused, so that the server cannot cut it silently.
 own_tools: []
 tools: {max: off, slim: false}
 results: {keep_last: off, compact: off}

@@ -32,8 +32,10 @@ class Backend:
     upstream: Upstream
     server: ModelServer
     calibration: Calibration = field(default_factory=Calibration)
-    # By model: the window that an overflow error gave away, and the one that we grew it to.
-    told_windows: BoundedCache[str, int] = field(default_factory=lambda: BoundedCache(1 << 20))
+    # By team and model, the window that an overflow error gave away and until when; by model, the one we grew it to.
+    told_windows: BoundedCache[tuple[str, str], tuple[int, float]] = field(
+        default_factory=lambda: BoundedCache(1 << 20)
+    )
     grown_windows: BoundedCache[str, int] = field(default_factory=lambda: BoundedCache(1 << 20))
 
 

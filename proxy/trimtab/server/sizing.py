@@ -1,12 +1,14 @@
 """One request's window: what the upstream and the policy say of it, in the model's tokens and in ours."""
 
 import math
+import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trimtab.conversation.model import Prompt, Role, digest_of
+from trimtab.conversation.model import Prompt, Role
 from trimtab.dialects.base import Overrides, ProxyError, Usage
 from trimtab.dialects.overflow import Overflow
+from trimtab.server.growth import read_grown_window, write_grown_window
 from trimtab.server.guard import Room, grown_window, refusal, room_in, window_of
 from trimtab.server.job import Job
 from trimtab.upstream.profile import ModelProfile
@@ -15,6 +17,8 @@ from trimtab.upstream.profile import ModelProfile
 RETRY_SHARE = 0.75
 # A rerun with more room is worth its time only past this.
 WORTH_A_RERUN = 1.05
+# A window that an error named may belong to one key's plan, or change with the next deployment.
+TOLD_WINDOW_SECONDS = 3600
 
 
 class Sizing:
@@ -23,9 +27,12 @@ class Sizing:
         self._guard, self._model, self._calibration = job.policy.guard, job.request.model, job.backend.calibration
         self._growing = self._guard.on_overflow == "grow" and job.dialect.sets_window and profile.truncates
         self.declared_window = window_of(self._guard, profile, self._growing)
-        told = None if self._guard.window == "off" else job.backend.told_windows.get(self._model)
+        told, until = job.backend.told_windows.get((job.caller.team.name, self._model)) or (None, 0.0)
         # A local server tells its window afresh, so an old error of its own says nothing.
-        windows = (self.declared_window, None if profile.window else told)
+        windows = (
+            self.declared_window,
+            None if profile.window or self._guard.window == "off" or until < time.monotonic() else told,
+        )
         self._room = self._room_in(min(filter(None, windows), default=None))
         # Whether the upstream itself will tell us of an overflow. If so, only it refuses a prompt that may fit.
         self._tells = not profile.truncates or job.dialect.sets_window
@@ -45,7 +52,7 @@ class Sizing:
                 profile = ModelProfile(local=await server.kind(job.caller.auth) not in ("other", None))
         sizing = cls(job, profile)
         if sizing._growing and not job.dry:
-            await sizing._recall_growth()
+            sizing._grown = await read_grown_window(job)
         return sizing
 
     @property
@@ -138,8 +145,9 @@ class Sizing:
             return overrides
         needed = tokens if exact else max(tokens, self._safe(estimated))
         if self._growing:
-            if self.admits(estimated, tokens, exact):
-                await self._grow_to(self._needed(needed))
+            if self.admits(estimated, tokens, exact) and (window := self._needed(needed)) > (self.window or 0):
+                self._grown, self.grew = window, True
+                await write_grown_window(self._job, window)
             if (self.window or 0) > (self.profile.window or 0):
                 overrides = replace(overrides, num_ctx=self.window)
         allowance, left = self._job.request.reply_allowance, max((self.window or 0) - needed, self._room.least_reserve)
@@ -164,15 +172,19 @@ class Sizing:
         window, earlier = self.window or 0, self._job.request.conversation.messages[:-1]
         if 2 * max(estimated, reported) <= window:
             return True
-        largest = max((message.tokens for message in earlier if message.role is not Role.SYSTEM), default=0)
-        return reported + 2 * largest < window and 4 * reported >= 3 * estimated
+        # Judged by length, which spares the event loop a count of the whole history.
+        sizes = (
+            len(m.text) + sum(len(call.arguments) for call in m.calls) for m in earlier if m.role is not Role.SYSTEM
+        )
+        return reported + max(sizes, default=0) // 2 + 16 < window and 4 * reported >= 3 * estimated
 
     def learn_from_overflow(self, estimated: int, overflow: Overflow) -> None:
         self._job.backend.server.forget(self._model)
         if overflow.prompt_tokens:
             self._calibration.observe(self._model, estimated, overflow.prompt_tokens, trusted=True)
         if overflow.window:
-            self._job.backend.told_windows.put(self._model, overflow.window, len(self._model))
+            told = (overflow.window, time.monotonic() + TOLD_WINDOW_SECONDS)
+            self._job.backend.told_windows.put((self._job.caller.team.name, self._model), told, len(self._model))
             self._room = self._room_in(min(overflow.window, self._room.window) if self._room else overflow.window)
         allowance = self._job.request.reply_allowance or 0
         reply_is_to_blame = (
@@ -194,22 +206,3 @@ class Sizing:
     def _needed(self, tokens: int) -> int:
         assert self._room
         return grown_window(self.window or 0, self._room.window, tokens, self._guard, self._job.request.reply_allowance)
-
-    async def _recall_growth(self) -> None:
-        """Replicas share a grown window: each that asked for another would reload the model."""
-        self._grown = self._job.backend.grown_windows.get(self._model) or 0
-        with self._job.failing_open("pins"):
-            self._grown = max(self._grown, int((await self._job.services.store.read([self._growth_key()]))[0] or 0))
-        if self._grown:
-            self._job.backend.server.grew(self._model, self._grown)
-
-    async def _grow_to(self, window: int) -> None:
-        if window > (self.window or 0):
-            self._grown, self.grew = window, True
-            self._job.backend.grown_windows.put(self._model, window, len(self._model))
-            self._job.backend.server.grew(self._model, window)
-            with self._job.failing_open("pins"):
-                await self._job.services.store.write({self._growth_key(): b"%d" % window}, {})
-
-    def _growth_key(self) -> str:
-        return f"grown:{digest_of(self._job.backend.upstream.address, self._model).hex()}"
