@@ -36,7 +36,7 @@ services:
   redis:
     image: redis:7.4-alpine
     # When memory is full, writes fail and are counted. No note is ever evicted.
-    command: [redis-server, --appendonly, "yes", --maxmemory, 512mb, --maxmemory-policy, noeviction]
+    command: [redis-server, --appendonly, "yes", --appendfsync, everysec, --maxmemory, 512mb, --maxmemory-policy, noeviction]
     volumes:
       - redis:/data
     networks: [store]

@@ -22,7 +22,7 @@ spec:
         - name: redis
           image: redis:7.4-alpine
           # When memory is full, writes fail and are counted. No note is ever evicted.
-          args: [redis-server, --appendonly, "yes", --maxmemory, 512mb, --maxmemory-policy, noeviction]
+          args: [redis-server, --appendonly, "yes", --appendfsync, everysec, --maxmemory, 512mb, --maxmemory-policy, noeviction]
           ports:
             - {name: redis, containerPort: 6379}
           readinessProbe:

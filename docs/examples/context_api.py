@@ -2,15 +2,22 @@
 
 import json
 import sys
+import urllib.error
 import urllib.request
 
 URL = sys.argv[1] if len(sys.argv) > 1 else "http://127.0.0.1:11435"
+HINT = "Start the proxy with: trimtab serve --policies docs/examples/policies"
 
 
 def post(team, route, body):
     request = urllib.request.Request(f"{URL}/t/{team}/api/context/{route}", json.dumps(body).encode())
-    with urllib.request.urlopen(request) as response:
-        return json.load(response)
+    try:
+        with urllib.request.urlopen(request) as response:
+            return json.load(response)
+    except urllib.error.HTTPError as error:
+        sys.exit(f"{error.read().decode()}\n{HINT}")
+    except urllib.error.URLError as error:
+        sys.exit(f"{URL}: {error.reason}\n{HINT}")
 
 
 def inspect(team, messages, tools=()):

@@ -15,7 +15,7 @@ results:
   never_clear: [load_skill, "todo*"]   # these results are instructions, and don't go stale
 
 guard:
-  window: 128,000    # a hosted API does not reveal its window; 128k would be 131,072
+  window: 128,000    # spares one refused request, which would reveal it; 128k would be 131,072
 
 models:
   "gpt-4o*":

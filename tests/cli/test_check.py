@@ -1,3 +1,4 @@
+import hashlib
 import json
 
 import pytest
@@ -48,3 +49,9 @@ def test_the_folder_may_come_from_the_environment(folder, monkeypatch, capsys):
 def test_the_schema_is_printed(capsys):
     assert main(["check", "--schema"]) == 0
     assert "window" in json.loads(capsys.readouterr().out)["definitions"]["guard"]["properties"]
+
+
+def test_the_hash_of_an_unset_key_is_a_mistake(tmp_path, capsys):
+    (tmp_path / "web.yaml").write_text(f"api_keys_sha256: [{hashlib.sha256().hexdigest()}]")
+    assert main(["check", str(tmp_path)]) == 1
+    assert "empty text" in "".join(capsys.readouterr())

@@ -121,6 +121,13 @@ def test_a_small_window_overflows_direct_and_a_refusal_is_no_saving(simulate):
         assert totals[name]["overflows"] == 0 and totals[name]["largest_prompt"] < 4096
 
 
+def test_on_a_local_server_an_overflow_costs_the_cache_that_its_cut_loses(simulate):
+    whole = simulate(RUNS[:1], "--local")["totals"]
+    cut = simulate(RUNS[:1], "--local", "--window", "4,096")["totals"]
+    assert cut["off"]["cost"] == cut["direct"]["cost"] > 2 * whole["direct"]["cost"]
+    assert cut["balanced"]["cost"] < cut["direct"]["cost"]
+
+
 def test_a_team_adds_a_column_and_brings_its_prices(simulate, tmp_path):
     (tmp_path / "ops.yaml").write_text("cache: {read_price: 0.5}\nmodels:\n  m: {budget: {max_tokens: 2500}}")
     result = simulate(RUNS[:1], "--policies", str(tmp_path), "--team", "ops")

@@ -241,3 +241,22 @@ async def test_a_long_history_seen_for_the_first_time_is_reported_as_fitted(star
     response = await proxy.chat([*run(10), *step(10, "short")], tools=TOOLS)
     assert response.headers["x-trimtab-overflow"] == "fit"
     assert (await proxy.metrics()).total("overflows_total", action="fit") == 1
+
+
+async def test_a_prompt_over_the_window_claims_neither_a_saving_nor_a_loss(start):
+    proxy = await start(window=4096)
+    await proxy.sent(run(10), tools=TOOLS)
+    costs = (await proxy.metrics()).by("side", "prompt_cost_total")
+    assert costs["direct"] == costs["sent"] > 0
+
+
+async def test_a_shadow_reply_does_not_say_that_the_guard_acted(start):
+    response = await (await start("mode: shadow", window=4096)).chat(run(10), tools=TOOLS)
+    assert "x-trimtab-overflow" not in response.headers
+
+
+async def test_the_budget_shows_a_refused_request(start):
+    proxy = await start("guard: {on_overflow: refuse}", window=2048)
+    await proxy.chat(run(6), tools=TOOLS)
+    budget = (await proxy.client.get("/api/context/budget")).json()
+    assert budget["used_tokens"] > budget["max_tokens"] == 2048 and budget["remaining_tokens"] == 0

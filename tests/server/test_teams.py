@@ -123,3 +123,13 @@ async def test_edits_apply_while_serving_and_a_broken_file_keeps_the_last_good_p
     (folder / "web.yaml").write_text(LOCKED)
     await eventually(mended)
     assert (await proxy.chat(run(1), team="web")).status_code == 401
+
+
+@pytest.mark.parametrize(
+    "path", ["/t/web//v1/chat/completions", "/t/web/v1/chat/completions/", "/t/web/v1//chat/completions"]
+)
+async def test_a_stray_slash_keeps_the_team_and_the_guard(start, path):
+    proxy = await start(teams={"web": ""})
+    response = await proxy.client.post(path, json={"model": "m", "messages": [{"role": "user", "content": "Hi"}]})
+    assert response.status_code == 200 and proxy.upstream.last.target == "/v1/chat/completions"
+    assert (await proxy.metrics()).by("team", "requests_total") == {"web": 1}

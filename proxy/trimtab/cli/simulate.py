@@ -90,7 +90,7 @@ def _compare(arguments: argparse.Namespace, paths: list[str], note: Callable[[st
         runs = runs_of(progress.track(records, task_id=reading))
         progress.remove_task(reading)
         replaying = progress.add_task("replaying", total=len(senders) * sum(len(run.steps) for run in runs))
-        columns = billed_columns(runs, senders, lambda: progress.advance(replaying))
+        columns = billed_columns(runs, senders, arguments.local, lambda: progress.advance(replaying))
     return Comparison(runs, columns, prices, arguments.window)
 
 

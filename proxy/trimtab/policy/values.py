@@ -1,5 +1,6 @@
 """Reads one value, as people type it, into the type that its key declares."""
 
+import hashlib
 import re
 from decimal import Decimal
 from urllib.parse import urlsplit
@@ -20,6 +21,7 @@ _DECIMAL = re.compile(r"[+-]?(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[+-]?[0-9]{1,2})?")
 _THOUSANDS_OR_FRACTION = re.compile(r"[1-9][0-9]{0,2}[.,][0-9]{3}")
 # Tools print a digest as `sha256:…`, or with a dash for standard input after it.
 _DIGEST = re.compile(r"(?:sha256:)?([0-9a-f]{64})(?: +\*?-)?")
+_DIGEST_OF_NOTHING = hashlib.sha256().hexdigest()
 
 
 def read_value(node: Node, kind: inspect.Type) -> object:
@@ -67,6 +69,8 @@ def _convert(node: Scalar, kind: inspect.Type) -> object:
             return node.text
         case inspect.StrType(pattern=str(pattern)):
             value = digest[1] if (digest := _DIGEST.fullmatch(text)) else node.text
+            if value == _DIGEST_OF_NOTHING:
+                raise Mistake(node.line, "this is the hash of an empty text: was the variable with the key set?")
             return value if re.fullmatch(pattern, value) and _has_valid_address(value) else None
     return None
 

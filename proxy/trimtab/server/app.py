@@ -75,7 +75,10 @@ class App:
             # A reply that has begun is left unfinished, which drops the connection.
             if not exchange.status:
                 await exchange.refuse(error_dialect(route.path), error)
-        shown = "/".join(path.split("/")[: 4 if ours else 3])  # ids and keys come later in a path
+        # Ids and keys come later in a path.
+        shown = path if path in DIALECTS else "/".join(path.split("/")[: 4 if ours else 3])
+        if not team and route.named_team and self.services.policies.teams.get(route.named_team):
+            team = route.named_team
         log_other(exchange.status, exchange.method, shown, team, cause, time.perf_counter() - began)
 
     async def _serve_own(self, scope: Scope, receive: Receive, exchange: Exchange) -> None:

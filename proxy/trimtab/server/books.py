@@ -57,6 +57,6 @@ def figures_of(record: RequestRecord) -> Headers:
     headers = [(b"x-trimtab-tokens-received", b"%d" % record.received), (b"x-trimtab-tokens-sent", b"%d" % sent)]
     if record.shadow:
         headers.append((b"x-trimtab-tokens-shadow", b"%d" % record.sent))
-    if record.overflow:
+    if record.overflow and not record.shadow:
         headers.append((b"x-trimtab-overflow", record.overflow.encode()))
     return headers

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 from starlette.types import Scope
 
 from trimtab.dialects.base import ProxyError
+from trimtab.dialects.registry import DIALECTS
 from trimtab.policy.schema import Policy
 from trimtab.policy.teams import Team, TeamError, Teams
 
@@ -40,6 +41,9 @@ def route_of(scope: Scope) -> Route:
     if raw.startswith("/t/"):
         name, _, rest = raw[3:].partition("/")
         raw, named = f"/{rest}", unquote(name)
+    # Ollama would redirect a stray slash to a path with no team in it, and the prompt would go on under `default`.
+    if (tidy := "/" + "/".join(filter(None, raw.split("/")))) in DIALECTS:
+        raw = tidy
     query = scope["query_string"].decode("latin-1")
     return Route(named, unquote(raw), f"{raw}?{query}" if query else raw)
 

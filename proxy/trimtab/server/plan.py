@@ -82,9 +82,12 @@ class Planner:
             await decider.settle(limit, self.sizing.slack(limit))
             plan = await self._fitted(decider)
             assert plan.state
-            if not self.sizing.admits(plan.estimated, plan.tokens, plan.exact):
-                break
             latest = latest_draft(self._job, self.sizing, plan.state, plan.tokens, plan.layers)
+            if not self.sizing.admits(plan.estimated, plan.tokens, plan.exact):
+                if not self._job.dry:
+                    with self._job.failing_open("pins"):
+                        await self._job.services.store.write(latest, {})
+                break
             if await decider.keep(plan.state, latest):
                 break
         return plan
@@ -158,7 +161,9 @@ class Planner:
             record.overflow = "fit"
         bills = partial(bills_of, self.decider.history.settled, state, self.settings, self.decider.lost_cache)
         direct, sent = await computed(bills, len(state.slots) > HEAVY_SLOTS)
-        record.cost_direct += direct * scale
+        # Direct, a prompt over the window would be cut or refused: there is no bill to compare, so we claim nothing.
+        oversized = record.window is not None and record.received > record.window
+        record.cost_direct += (sent if oversized else direct) * scale
         record.cost_sent += sent * scale
         if job.dry and self.sizing.would_grow(state.tokens):
             record.overflow = record.overflow or "grow"

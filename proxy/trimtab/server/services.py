@@ -128,6 +128,6 @@ class Services:
             problems = self.policies.problems
             self.metrics.policy_problems(problems)
             for problem in dict.fromkeys(problems.values()):
-                logger.error("keeping the last good policy: %s", problem)
+                logger.error("a policy file is broken; its team keeps its last good policy, if it had one: %s", problem)
             if not problems:
                 logger.info("policies reloaded: %s", ", ".join(self.policies.teams.names))

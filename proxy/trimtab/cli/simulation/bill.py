@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import compress, count
 from operator import is_not
 
-from trimtab.conversation.model import Message, Prompt, Tool
+from trimtab.conversation.model import Message, Prompt, Role, Tool
 from trimtab.conversation.tokens import count_tokens
 
 CACHED_PROMPTS = 3
@@ -33,6 +33,17 @@ class PrefixCache:
 def blocks_of(prompt: Prompt) -> list[Block]:
     """In the order of most chat templates: tools first."""
     return [*(offer.tool for offer in prompt.offers), *(entry.message for entry in prompt.entries)]
+
+
+def truncated(blocks: Sequence[Block], window: int) -> list[Block]:
+    """What Ollama reads of a prompt over its window: the oldest messages go, but for the system's and the last."""
+    kept, excess = [], sum(block.tokens for block in blocks) - window
+    for block in blocks[:-1]:
+        if excess > 0 and isinstance(block, Message) and block.role is not Role.SYSTEM:
+            excess -= block.tokens
+        else:
+            kept.append(block)
+    return [*kept, blocks[-1]]
 
 
 def extends(blocks: Sequence[Block], earlier: Sequence[Block]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimtab.cli.simulation.bill import Block, PrefixCache, blocks_of, extends
+from trimtab.cli.simulation.bill import Block, PrefixCache, blocks_of, extends, truncated
 from trimtab.cli.simulation.replay import Fit, Sender
 from trimtab.cli.traces.runs import Run
 
@@ -65,7 +65,9 @@ class Comparison:
         }
 
 
-def billed_columns(runs: Sequence[Run], senders: Mapping[str, Sender], advance: Callable[[], None]) -> list[Column]:
+def billed_columns(
+    runs: Sequence[Run], senders: Mapping[str, Sender], local: bool, advance: Callable[[], None]
+) -> list[Column]:
     """Run by run, so that every column finds a run's results still in the rewrite's caches."""
     columns = [Column(name) for name in senders]
     caches: defaultdict[tuple[str, str], PrefixCache] = defaultdict(PrefixCache)
@@ -75,9 +77,15 @@ def billed_columns(runs: Sequence[Run], senders: Mapping[str, Sender], advance: 
             before: Sequence[Block] = ()
             for step, sent in zip(run.steps, senders[column.name].replay(run), strict=True):
                 blocks = blocks_of(sent.prompt)
-                cached = caches[column.name, step.source.model].read(blocks)
+                tokens, cache = sum(sent.layers.values()), caches[column.name, step.source.model]
+                if local and sent.window and tokens > sent.window:
+                    # Only what the server reads afresh costs anything, and its cut moves the prompt's start.
+                    blocks = truncated(blocks, sent.window)
+                    cached = tokens - (sum(block.tokens for block in blocks) - cache.read(blocks))
+                else:
+                    cached = cache.read(blocks)
                 broke, before = not extends(blocks, before), blocks
-                billed.append(Billed(sent.layers, sum(sent.layers.values()), cached, broke, sent.fit, sent.window))
+                billed.append(Billed(sent.layers, tokens, cached, broke, sent.fit, sent.window))
                 column.failures.update(set(sent.failed_stages))
                 advance()
             column.runs.append(billed)

@@ -55,7 +55,7 @@ def remarks_on(comparison: Comparison) -> list[str]:
     if any(totals.overflows for totals in comparison.totals().values()):
         remarks.append("Direct, an overflow is a prompt over the window, which the server cuts or rejects.")
         remarks.append("trimtab also keeps room for the reply, and refuses what it cannot fit.")
-        remarks.append("Overflows are billed as if they had fitted, so a policy that makes them fit can cost more.")
+        remarks.append("With --local an overflow is billed as Ollama would cut it, and otherwise as if it had fitted.")
     if not any(step.window for column in comparison.columns for run in column.runs for step in run):
         remarks.append("No window is set. Add --window N to see what would overflow.")
     remarks.append("Replies are recorded: a live model may fetch back what was cut, and that is not billed here.")
