@@ -129,7 +129,7 @@ class _Server(uvicorn.Server):
         return nullcontext()
 
     async def main_loop(self):
-        while not self.should_exit:
+        while not self.should_exit:  # noqa: ASYNC110 (uvicorn's own flag, which no event stands behind)
             await asyncio.sleep(0.01)
 
     async def shutdown(self, sockets=None):
