@@ -3,7 +3,7 @@ from itertools import pairwise
 import pytest
 from aiohttp import web
 
-from tests.support.histories import SYSTEM, TASK, TOOLS, assistant, opening, prose, requests_of, run, step, user
+from tests.support.histories import SYSTEM, TASK, TOOLS, assistant, opening, prose, requests_of, run, step, tool, user
 from tests.support.wire import CHAT_DIALECTS, PATHS
 
 every_dialect = pytest.mark.parametrize("dialect", CHAT_DIALECTS)
@@ -260,3 +260,55 @@ async def test_the_budget_shows_a_refused_request(start):
     await proxy.chat(run(6), tools=TOOLS)
     budget = (await proxy.client.get("/api/context/budget")).json()
     assert budget["used_tokens"] > budget["max_tokens"] == 2048 and budget["remaining_tokens"] == 0
+
+
+def rounds(count, first=0, lines=30):
+    return [message for n in range(first, first + count) for message in step(n, prose(n, lines))]
+
+
+@pytest.mark.parametrize("dialect", ["openai", "ollama"])
+@pytest.mark.parametrize("briefed", [True, False])
+async def test_a_windowed_chat_with_notes_gains_no_system_message(start, dialect, briefed):
+    proxy = await start(window=2048)
+    await proxy.client.post("/api/context/notes", json={"text": "The export runs on the host bramble."})
+    chat = opening()[not briefed :]
+    for number in range(30):
+        chat += [assistant(prose(number, 10)), user("Which host runs the export?")]
+    seen = await proxy.sent(chat, dialect)
+    assert "folded" in seen.text and "bramble" in seen.text
+    assert [n for n, message in enumerate(seen.json["messages"]) if message["role"] == "system"] == [0] * briefed
+
+
+@pytest.mark.parametrize("dialect", ["openai", "ollama"])
+async def test_a_file_read_again_after_the_window_cleared_it_stays_and_is_counted(start, dialect):
+    proxy = await start(window=4096)
+    history = opening() + rounds(12, lines=3)
+    assert "ref=" not in (await proxy.sent(history, dialect, tools=TOOLS)).text
+    history += rounds(1, 50, 40) + rounds(8, 12)
+    assert prose(50, 40) not in (await proxy.sent(history, dialect, tools=TOOLS)).text
+    history += rounds(1, 50, 40)
+    for number in range(20, 26):
+        assert prose(50, 40) in (await proxy.sent(history, dialect, tools=TOOLS)).results
+        history += rounds(1, number)
+    assert (await proxy.metrics()).total("repeated_calls_total") == 1
+
+
+@pytest.mark.parametrize("window", [3072, 4096])
+async def test_an_old_call_with_large_arguments_is_whole_or_gone(start, window):
+    proxy = await start(window=window)
+    written = step(0, "written", name="write_file", arguments={"path": "a.py", "content": prose(99, 90)}, text="Now.")
+    history, kept = opening() + written + rounds(10, 1), set()
+    for messages in requests_of(history)[1:]:
+        sent = (await proxy.sent(messages, tools=[*TOOLS, tool("write_file")])).json["messages"]
+        assert all(message in history for message in sent if message["role"] == "assistant")
+        assert (written[0] in sent) == any(message.get("tool_call_id") == "call_0_0" for message in sent)
+        kept.add(written[0] in sent)
+    assert kept == {True, False}
+
+
+async def test_a_special_token_in_a_result_is_counted_as_text_and_fails_no_stage(start):
+    proxy = await start(window=4096)
+    response = await proxy.chat(opening() + step(0, "<|endoftext|>" * 100), tools=TOOLS)
+    assert proxy.upstream.last.body == response.request.content
+    assert int(response.headers["x-trimtab-tokens-received"]) > 500
+    assert (await proxy.metrics()).total("fail_opens_total") == 0

@@ -11,7 +11,7 @@ from trimtab.policy.globs import matches
 from trimtab.rewrite.choices import Attachment
 from trimtab.rewrite.compact.repeats import fingerprints, point_at_repeats
 from trimtab.rewrite.compact.results import compact_result
-from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command
+from trimtab.rewrite.compact.sources import reads_a_file
 from trimtab.rewrite.marks import ref_of
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState, Form, Slot
@@ -21,11 +21,11 @@ POINTER_TARGETS = 32
 
 
 def fetch_key(call: Call, result: Message) -> int:
-    """The same for two fetches of one thing. A command that prints something new was rerun, and not fetched again."""
+    """The same for two fetches of one thing. A call that gives something new was rerun, unless it reads a file."""
     # An action written in text comes with the model's thoughts, which differ each time.
     action = call.arguments if call.name else call.arguments.rstrip("`\n ").rpartition("```")[2]
     key = zlib.crc32(f"{call.name}\0{action}".encode("utf-8", "surrogatepass"))
-    return zlib.crc32(result.digest, key) if runs_a_command(call) and not reads_a_file(call) else key
+    return key if reads_a_file(call) else zlib.crc32(result.digest, key)
 
 
 def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], settings: Settings) -> None:

@@ -66,7 +66,8 @@ class Catalogue:
         """The share that this tool has of the query's words that any tool has; 0 unless one is in its name."""
         words = _query_terms(query)
         holders = self._index.holders(words)
-        if holders.keys().isdisjoint(terms(self.tools[place].name)):
+        # Names are in Latin letters, so words of another script can only match a description.
+        if all(word.isascii() for word in holders) and holders.keys().isdisjoint(terms(self.tools[place].name)):
             return 0.0
         weights = {word: rarity(len(holders[word]), len(self.tools)) for word in words if word in holders}
         return sum(weight for word, weight in weights.items() if place in holders[word]) / sum(weights.values())

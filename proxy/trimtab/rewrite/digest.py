@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from trimtab.conversation.model import Call
 from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command, shows_source
-from trimtab.rewrite.lines import errors_in, is_name, lines_of, terms_in, totals_in, without_number
+from trimtab.rewrite.lines import errors_in, is_name, lines_of, reported_errors_in, terms_in, totals_in, without_number
 
 # What a line with a name that is visible nowhere else rates, in a result of the usual size.
 SOURCE, DATA, OUTPUT = 3.6, 3.0, 1.1
@@ -40,7 +40,7 @@ _DEFINITION = re.compile(
 )
 _CODE_SIGN = re.compile(r"[=(\[_]|\bimport ")
 _DIGIT = re.compile(r"\d")
-_LOGGED_ERROR = re.compile(r"(?:ERROR|FATAL|FAILED)[ :\]]")
+_HEADING = re.compile(r"[^\d/=]{1,40}+\d[\d,. ]{0,12}+[^\d/=]{0,40}+")
 
 
 class Digest(NamedTuple):
@@ -84,6 +84,8 @@ def digest(text: str, chars: int, call: Call | None, visible: Set[str], spoken: 
         chars -= len(lines[index]) + 1
 
     totals, verdicts = _notable(said, is_source, visible)
+    # A file that was read reports no error: it only holds the words.
+    verdicts = verdicts[-1:] if is_source and call and reads_a_file(call) else verdicts
     for index in totals:
         pick(index)
     for index in verdicts:
@@ -107,7 +109,7 @@ def digest(text: str, chars: int, call: Call | None, visible: Set[str], spoken: 
 def key_line(text: str) -> str:
     """The one line most worth keeping: a total, or else an error."""
     lines = lines_of(text)
-    found = totals_in(lines) or errors_in(lines)
+    found = totals_in(lines) or reported_errors_in(lines) or errors_in(lines)
     return lines[found[0]].strip() if found else ""
 
 
@@ -130,9 +132,11 @@ def _joints(said: list[str], picked: Set[int]) -> list[int]:
 
 def _notable(said: list[str], is_source: bool, visible: Set[str]) -> tuple[list[int], list[int]]:
     """The totals, and the lines that say how it went. Source speaks of both anywhere, so there only its ends count."""
-    last = len(said) - 1
+    last, reported = len(said) - 1, reported_errors_in(said)
     if is_source:
         ends = [line if min(index, last - index) < EDGE_LINES else "" for index, line in enumerate(said)]
-        return sorted(set(totals_in(ends))), [i for i, line in enumerate(said) if _LOGGED_ERROR.search(line)][-1:]
+        return sorted(set(totals_in(ends))), reported
+    # In any language, a short opening line with a number in it is likely to say how many follow.
+    heading = [0] if last >= FEW_RECORDS and _HEADING.fullmatch(said[0]) else []
     closing = [index for index in range(max(last + 1 - EDGE_LINES, 0), last + 1) if said[index] not in visible]
-    return sorted(set(totals_in(said))), [*reversed(errors_in(said)), *closing[-1:]]
+    return sorted({*heading, *totals_in(said)}), [*reported, *reversed(errors_in(said)), *closing[-1:]]

@@ -7,12 +7,14 @@ from trimtab.conversation.model import Tool
 
 DESCRIPTION_CHARS = 300
 MOST_SCHEMAS = 3
-_OUTCOME = r"(?:answer|result|response|output|task)"
+_OUTCOME = r"(?:answer|result|response|output|task|solution|patch)"
 _NAME = re.compile(
-    r"(?:final|finish|done|submit|terminate|stop|exit|respond|answer|structured|task_?(?:done|complete)"
-    rf"|(?:attempt|mark)_?complet(?:e|ion)|complete_?task|end_?(?:turn|conversation))(?:_?{_OUTCOME}\w*)?",
+    r"(?:final(?:i[sz]e)?|finish|done|complete|submit|terminate|stop|exit|respond|answer|structured|json"
+    r"|task_?(?:done|completed?|finished)|(?:attempt|mark)_?complet(?:e|ion)|end_?(?:turn|conversation|task)"
+    rf"|(?:provide|give|send|submit)_?final|return(?=_?{_OUTCOME}))(?:_?{_OUTCOME}\w*)?",
     re.IGNORECASE,
 )
+_NAMESPACE = re.compile(r"__|[./:]")
 _DESCRIPTION = re.compile(
     r"\bfinal (?:answer|response)"
     r"|\b(?:ends?|finish(?:es)?|terminates?) (?:the|this) (?:conversation|interaction|turn)"
@@ -24,7 +26,7 @@ _CLASS_NAME = re.compile(r"[A-Z][A-Za-z0-9]*")
 
 
 def is_finishing(name: str) -> bool:
-    return _NAME.fullmatch(name) is not None
+    return _NAME.fullmatch(_NAMESPACE.split(name)[-1]) is not None
 
 
 def finishing_places(tools: Sequence[Tool]) -> set[int]:

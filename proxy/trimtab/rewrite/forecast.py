@@ -99,7 +99,7 @@ class Forecast:
 
     def by_need(self, request: str, fill: bool) -> list[int]:
         """For a list that may be cut short anywhere. With `fill`, it goes on to the unlikely tools."""
-        matching = [] if self.settled else self.matching(request)
+        matching = [] if self.settled and self._callers else self.matching(request)
         places = [*self.asked_for(request, ()), *matching[:LEADING], *self.usual, *matching]
         if fill:
             places += [*(place for place, _ in self.ranked(request)), *self._catalogue.allowed]

@@ -70,3 +70,8 @@ def steps_left(habits: Habits, step: int) -> float:
 
 def usually_cut(habits: Habits) -> bool:
     return habits.runs_cut > 0 and habits.runs_cut * 3 >= habits.runs
+
+
+def resends_history(habits: Habits) -> bool:
+    """A client that leaves its history on the server shows us no step past the first."""
+    return len(habits.reached) > 1

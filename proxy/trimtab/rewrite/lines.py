@@ -6,11 +6,17 @@ from collections.abc import Iterator, Sequence
 LINE_CHARS = 300
 MAX_LINES = 4000
 NAME_CHARS = 4
+REPORTED_ERRORS = 4
 
 _TERM = re.compile(r"\w++(?:[./-]\w++)*+")
 _WORD = re.compile(r"\w{3,}+")
 _LINE_NUMBER = re.compile(r" {0,8}+L?\d{1,7}+(?:[\t→]| ?[|│]|[:-](?!\d))")
 _ERROR = re.compile(r"error|exception|fail|fatal|denied|not found|no such|ошибк|错误|失败")
+# How programs report an error, as against a name or a sentence that mentions one.
+_REPORTED_ERROR = re.compile(
+    r"(?:^|[:\]] |^E +)(?:[Ee]rror|[Ff]atal|panic)(?:\[\w{1,12}\])?: |^(?:E +)?[\w.]{1,80}(?:Error|Exception): "
+    r"|\b(?:ERROR|FATAL|FAILED)[ :\]]|ERR! |Segmentation fault|\*\*\* .{0,80}Error \d"
+)
 _TOTAL = re.compile(
     r"(?:total|count|rows|found|matches|results|records|sum|exit code|всего|итого|总计|共)\W{0,4}\d"
     r"|\d (?:\w{1,20}+ )?(?:rows|records|results|matches|items|files|entries|tests|passed|failed|errors|total|строк)"
@@ -56,6 +62,12 @@ def totals_in(lines: Sequence[str]) -> list[int]:
 
 def errors_in(lines: Sequence[str]) -> list[int]:
     return _first_and_last(_ERROR, lines)
+
+
+def reported_errors_in(lines: Sequence[str]) -> list[int]:
+    """The first few that differ, and the last."""
+    found = list({line: index for index, line in enumerate(lines) if _REPORTED_ERROR.search(line)}.values())
+    return found if len(found) <= REPORTED_ERRORS else [*found[: REPORTED_ERRORS - 1], found[-1]]
 
 
 def _first_and_last(pattern: re.Pattern[str], lines: Sequence[str]) -> list[int]:

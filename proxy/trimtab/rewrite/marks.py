@@ -29,8 +29,8 @@ def resolve(ref: str, messages: Sequence[Message]) -> range | None:
 
 
 def cleared(producer: str, tokens: int, ref: str, digest: str) -> str:
-    head = f"[{producer[:64]}{': ' if producer else ''}{tokens} tokens cleared ref={ref} don't guess"
-    return f"{head} the rest]\n{digest}" if digest else f"{head}]"
+    head = f"[{producer[:64]}{': ' if producer else ''}{tokens} tokens cleared ref={ref} don't guess]"
+    return f"{head}\n{digest}" if digest else head
 
 
 def middle_cut(text: str, tokens: int, ref: str, size: int | None = None) -> str:

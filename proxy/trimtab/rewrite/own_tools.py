@@ -18,7 +18,7 @@ def _schema(required: list[str], **properties: Any) -> dict[str, Any]:
 
 _TOOLS = {
     "recall": (
-        "Get back text that a ref=ID mark stands for: whole, by lines (10-40) or by search.",
+        "Get back the text behind a ref=ID mark: all, lines (10-40) or a search.",
         _schema(["ref"], ref=_TEXT, lines=_TEXT, search=_TEXT, offset={"type": "integer"}),
     ),
     "find_tools": (

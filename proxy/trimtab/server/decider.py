@@ -61,7 +61,7 @@ class Decider:
         self._first_sight = history.newest - 1 in unknown
         choices |= dict.fromkeys(unknown, Choice(limit, slack=slack))
         self.lost_cache |= history.newest - 1 in found and found[history.newest - 1].overruled
-        habits = await self._habits() if 0 in unknown or not history.newest else None
+        habits = await read_habits(job) if 0 in unknown or not history.newest else None
         if 0 in unknown:
             choices[0] = Choice(limit, habits=habits, slack=slack)
         request = history.request_at(history.newest)
@@ -149,11 +149,6 @@ class Decider:
                 return await self._fold(heavy=True)
         return state
 
-    async def _habits(self) -> Habits:
-        with self._job.failing_open("habits"):
-            return habits_from(await self._job.services.store.counters(agent_key(self._job)))
-        return Habits()
-
     async def _summary(self, state: FoldState, limit: int | None) -> str:
         end = state.block.span.stop
         if self._job.policy.history.summary != "model" or self._job.dry or end <= state.block.summarised_until:
@@ -191,6 +186,12 @@ class Decider:
         ]
         calls = tuple(OwnCall(searches[0].name, json.dumps({"query": _MASK.sub("", query)})) for query in queries)
         return HiddenTurn(calls, b"", limit=turn.limit, slack=turn.slack) if calls else None
+
+
+async def read_habits(job: Job) -> Habits:
+    with job.failing_open("habits"):
+        return habits_from(await job.services.store.counters(agent_key(job)))
+    return Habits()
 
 
 def agent_key(job: Job) -> str:

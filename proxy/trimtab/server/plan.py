@@ -1,6 +1,6 @@
 """From a request to the body that goes upstream: rewritten, checked, and verified to fit."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from trimtab.conversation.checks import check_promises
@@ -10,9 +10,10 @@ from trimtab.dialects.base import Overrides
 from trimtab.dialects.overflow import Overflow
 from trimtab.rewrite.choices import HiddenTurn
 from trimtab.rewrite.cost import bills_of
+from trimtab.rewrite.habits import resends_history
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
-from trimtab.server.decider import HEAVY_SLOTS, Decider
+from trimtab.server.decider import HEAVY_SLOTS, Decider, read_habits
 from trimtab.server.job import Job, computed
 from trimtab.server.latest import latest_draft
 from trimtab.server.sizing import Sizing
@@ -38,9 +39,7 @@ class Planner:
 
     def __init__(self, job: Job, sizing: Sizing) -> None:
         self._job, self.sizing = job, sizing
-        # A client could continue from a stored reply that ends in one of our calls. Local servers store none.
-        can_answer = sizing.profile.local or not job.request.may_continue
-        self.settings = Settings(job.policy, sizing.profile.local, can_answer)
+        self.settings = Settings(job.policy, sizing.profile.local)
         self.decider: Decider | None = None
         self._heavy = len(job.request.body) > HEAVY_BODY_BYTES
         self._last_round = False
@@ -49,6 +48,9 @@ class Planner:
         job, plan = self._job, None
         if job.request.editable:
             with job.failing_open("rewrite"):
+                # A client could continue from a stored reply that ends in one of our calls. Local servers store none.
+                if job.request.may_continue and not self.settings.local:
+                    self.settings = replace(self.settings, can_answer=resends_history(await read_habits(job)))
                 decider = await Decider.open(job, self.settings, self.sizing.declared_window)
                 plan = await self._settled(decider)
                 self.decider = decider

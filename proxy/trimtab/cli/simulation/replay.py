@@ -13,7 +13,7 @@ from trimtab.conversation.layers import layers_received
 from trimtab.conversation.model import Conversation, Prompt, Role, digest_of
 from trimtab.policy.schema import Policy
 from trimtab.rewrite.choices import Choice
-from trimtab.rewrite.habits import agent_of, habits_from, lessons_of
+from trimtab.rewrite.habits import agent_of, habits_from, lessons_of, resends_history
 from trimtab.rewrite.history import Checkpoints, History
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
@@ -95,7 +95,8 @@ class Proxied:
         self, source: Source, conversation: Conversation, policy: Policy, window: int | None, checkpoints: Checkpoints
     ) -> History:
         may_continue = source.stored and not any(message.role is Role.RESULT for message in conversation.messages)
-        settings = Settings(policy, self._local, can_answer=self._local or not may_continue)
+        at_risk = may_continue and not resends_history(habits_from(self._counters[agent_of(conversation)]))
+        settings = Settings(policy, self._local, can_answer=self._local or not at_risk)
         terms = repr((window, settings.can_answer, conversation.choices))
         seed = digest_of(source.model, terms, conversation.toolset.digest).hex()
         return History(conversation, settings, seed, checkpoints)

@@ -6,7 +6,8 @@ from itertools import islice
 from trimtab.conversation.model import Call
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
-_FILE_WORDS = frozenset({"file", "cat", "grep", "diff", "patch", "edit", "editor", "blob", "notebook"})
+_FILE_WORDS = frozenset({"file", "readfile", "cat", "grep", "diff", "patch", "edit", "editor", "blob", "notebook"})
+_READ_OBJECTS = frozenset({"files", "fs", "text", "source"})
 _READ_WORDS = frozenset({"read", "view", "open", "show", "load"})
 
 # Arguments are JSON text, so a line break in a command is a backslash and an n.
@@ -14,6 +15,7 @@ _COMMAND_START = r"""(?:^|\\n|[\n;&(`"'>]|\|\||\b(?:sudo|xargs|do|then|-?exec)\b
 _PRINTS_A_FILE = re.compile(
     _COMMAND_START + r"(?:cat|bat|tac|nl|head|tail|less|more|sed|awk|jq|open|view|type|[Gg]et-[Cc]ontent)"
     r'(?: (?![<>])|", ?")'
+    r"| cat [^\s<>]|\bcat <[^<]|\bxargs cat\b"  # also behind ssh, docker exec or a variable
     r"|\b(?:open|read_?[fF]ile\w{0,8}|read_text)\("
 )
 _PRINTS_EXCERPTS = re.compile(
@@ -51,7 +53,9 @@ def reads_a_file(call: Call) -> bool:
     if _names_only(_NOT_TEXT, call):  # what comes back is a report or a conversion, which no edit can quote
         return False
     words = {word.lower() for word in _WORD.findall(call.name)}
-    if words & _FILE_WORDS or (words & _READ_WORDS and (len(words) == 1 or "path" in call.arguments.lower())):
+    if words & _FILE_WORDS or (
+        words & _READ_WORDS and (len(words) == 1 or words & _READ_OBJECTS or "path" in call.arguments.lower())
+    ):
         return True
     return bool(_FILE_ARGUMENT.search(call.arguments))
 
