@@ -83,7 +83,7 @@ def test_keep_last_counts_results_but_spares_the_whole_newest_step():
 def test_a_mark_names_the_tool_the_size_and_a_ref_that_gives_the_text_back():
     history = opening() + commands(2)
     (slot,) = cleared(folded(history, KEEP_ONE, tools=TOOLS))
-    mark = re.match(r"\[run_command: (\d+) tokens cleared ref=([\w-]+) don't guess the rest\]\n", slot.body)
+    mark = re.match(r"\[run_command: (\d+) tokens cleared ref=([\w-]+) don't guess\]\n", slot.body)
     assert int(mark[1]) == slot.original.tokens
     assert text_behind(mark[2], parsed({"messages": history}).conversation.messages) == log(0)
 
