@@ -11,8 +11,8 @@ from tests.support.wire import CHAT_DIALECTS, PATHS, convert, reply_body, reply_
 from trimtab.conversation.model import Entry, Message, Offer, Prompt, Role, Tool
 from trimtab.dialects.base import Overrides, ProxyError, Unreadable
 from trimtab.dialects.codec import MAX_DEPTH, canonical_arguments
+from trimtab.dialects.pieces import MAX_MESSAGES
 from trimtab.dialects.registry import detect
-from trimtab.dialects.request import MAX_MESSAGES
 from trimtab.dialects.toollist import MAX_TOOLS
 
 every_chat = pytest.mark.parametrize("dialect", CHAT_DIALECTS)

@@ -13,7 +13,7 @@ from tests.support.histories import TOOLS, many_tools, opening, prose, run, step
 from tests.support.proxy import Proxies
 from tests.support.wire import CHAT_DIALECTS, PATHS
 from trimtab.dialects.codec import MAX_DEPTH
-from trimtab.dialects.request import MAX_MESSAGES
+from trimtab.dialects.pieces import MAX_MESSAGES
 from trimtab.dialects.toollist import MAX_TOOLS
 from trimtab.server.exchange import MAX_BODY_BYTES
 from trimtab.server.protocol import MAX_HEAD_BYTES

@@ -21,7 +21,7 @@ def check_promises(conversation: Conversation, prompt: Prompt) -> None:
 
 
 def _check_edits(conversation: Conversation, prompt: Prompt) -> None:
-    owed = 0
+    owed, messages = 0, conversation.messages
     for message, source, edited, _ in prompt.entries:
         role = message.role
         if source is None:
@@ -30,9 +30,9 @@ def _check_edits(conversation: Conversation, prompt: Prompt) -> None:
             owed += len(message.calls) - (role is _RESULT)
         elif owed:
             break
-        elif edited and role not in (_USER, _RESULT):
+        elif edited and role is not _RESULT and role is not _USER:
             raise BrokenPromise("a system or assistant message was edited")
-        elif role is not conversation.messages[source].role:
+        elif role is not messages[source].role:
             raise BrokenPromise("a message changed its role")
     _require(not owed, "a hidden call has no result")
 
@@ -44,12 +44,13 @@ def _check_survivors(conversation: Conversation, prompt: Prompt) -> None:
     task = task_index(conversation.messages)
     turn: int | None = None
     for index, message in enumerate(conversation.messages):
-        if message.role is _SYSTEM:
-            _require(index in kept, "a system message was dropped")
-        elif message.role is _ASSISTANT:
+        role = message.role
+        if role is _ASSISTANT:
             turn = index
-        elif message.role is _RESULT:
-            _require(turn is None or (index in kept) == (turn in kept), "a call and its result were parted")
+        elif role is _RESULT and turn is not None and (index in kept) != (turn in kept):
+            raise BrokenPromise("a call and its result were parted")
+        elif role is _SYSTEM and index not in kept:
+            raise BrokenPromise("a system message was dropped")
     if task is not None:
         shown = next((entry.message.text for entry in prompt.entries if entry.source == task), None)
         _require(shown is not None and shown.startswith(conversation.messages[task].text), "the task lost its text")

@@ -7,9 +7,10 @@ so every step ends where the client once sent a request.
 import re
 from collections.abc import Sequence
 from enum import StrEnum
+from hashlib import blake2b
 from typing import NamedTuple
 
-from trimtab.conversation.model import Call, Conversation, Message, Role, digest_of
+from trimtab.conversation.model import Call, Conversation, Message, Role
 
 ACTION_CHARS = 2000
 # Agents without native calls join a follow-up onto the last observation.
@@ -69,10 +70,10 @@ def task_index(messages: Sequence[Message]) -> int | None:
 def lineage_of(messages: Sequence[Message], ends: Sequence[int]) -> list[str]:
     """For each step, an id of the history up to its end."""
     digests = [message.digest for message in messages]
-    ids, link, start = [], b"", 0
+    ids, hasher, start = [], blake2b(digest_size=16), 0
     for end in ends:
-        link = digest_of(link + b"".join(digests[start:end]))
-        ids.append(link.hex())
+        hasher.update(b"".join(digests[start:end]))
+        ids.append(hasher.hexdigest())
         start = end
     return ids
 

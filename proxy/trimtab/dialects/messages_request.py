@@ -2,10 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import starmap
-from typing import Any, ClassVar
-
-from msgspec import Struct
+from typing import Any, ClassVar, NamedTuple
 
 from trimtab.conversation.model import Call, Conversation, Entry, Role
 from trimtab.dialects import codec
@@ -14,18 +11,8 @@ from trimtab.dialects.codec import Json, as_count, as_object, as_text
 from trimtab.dialects.content import Mark, is_thinking, last_mark, marked, message_of, parts_of
 from trimtab.dialects.errors import anthropic_error
 from trimtab.dialects.messages_reply import MessagesReply
-from trimtab.dialects.request import (
-    MAX_MESSAGES,
-    Fields,
-    JsonDialect,
-    Piece,
-    WireRequest,
-    cached_writing,
-    read_message,
-    read_system,
-    read_tool_choice,
-    too_many_messages,
-)
+from trimtab.dialects.pieces import MAX_MESSAGES, Holder, Piece, too_many_messages
+from trimtab.dialects.request import Fields, JsonDialect, WireRequest, cached_writing, read_system, read_tool_choice
 from trimtab.dialects.toollist import ToolShape, read_tools
 
 _TOOL_SHAPE = ToolShape(nested=False, schema_key="input_schema")
@@ -66,24 +53,26 @@ def _read_results(blocks: list[Json], encoded: bytes) -> tuple[Piece, ...]:
     if others:
         rest = codec.join_members(members | {"content": codec.join_elements(others)})
         pieces += _read_message(codec.loads(rest), rest)
-    return tuple(pieces)
+    # No JSON holds a bare NUL.
+    around = tuple(codec.join_members(members | {"content": b"[\0]"}).split(b"\0")) if len(pieces) == 1 else ()
+    holders = (Holder(encoded, place, len(pieces), around) for place in range(len(pieces)))
+    return tuple(piece._replace(holder=holder) for piece, holder in zip(pieces, holders, strict=True))
 
 
 def _is_result(block: Json) -> bool:
     return block.get("type") == "tool_result"
 
 
-class _Origin(Struct, frozen=True, gc=False):
-    """The wire's message that some neighbouring pieces came from."""
+class _Group(NamedTuple):
+    """The written pieces of one message of the wire."""
 
-    encoded: bytes
-    pieces: tuple[Piece, ...]
+    start: int | None  # where its pieces begin; None for a message of our own results
+    results: list[bytes]
+    rest: list[bytes]
 
 
 @dataclass(slots=True, kw_only=True)
 class MessagesRequest(WireRequest):
-    origins: Sequence[_Origin]  # one for each piece
-
     no_calls: ClassVar[Any] = {"type": "none"}
 
     def write_result(self, text: str, call: Call) -> Json:
@@ -104,16 +93,33 @@ class MessagesRequest(WireRequest):
         return codec.dumps(wire | {"content": kept}) if 0 < len(kept) < len(blocks) else encoded
 
     def assemble(self, entries: Sequence[Entry], written: list[bytes]) -> bytes:
-        groups: list[tuple[_Origin | None, list[bytes], list[bytes]]] = []
-        result = Role.RESULT
+        messages: list[bytes | _Group] = []
+        pieces, result = self.pieces, Role.RESULT
         for (message, source, _, _), encoded in zip(entries, written, strict=True):
-            origin = None if source is None else self.origins[source]
-            is_result = message.role is result
-            if not groups or groups[-1][0] is not origin or groups[-1][2] or not (origin or is_result):
-                groups.append((origin, [], []))
-            _, results, rest = groups[-1]
-            (results if is_result else rest).append(encoded)
-        return codec.join_elements(filter(None, starmap(_joined, groups)))
+            holder = None if source is None else pieces[source].holder
+            if holder is None and message.role is not result:
+                messages.append(encoded)
+            elif source is not None and holder and holder.around:
+                messages.append(holder.encoded if encoded == pieces[source].encoded else encoded.join(holder.around))
+            else:
+                start = source - holder.place if source is not None and holder else None
+                group = messages[-1] if messages else None
+                if not isinstance(group, _Group) or group.start != start:
+                    messages.append(group := _Group(start, [], []))
+                (group.results if message.role is result else group.rest).append(encoded)
+        return codec.join_elements(
+            [each if isinstance(each, bytes) else self._joined(each) for each in messages if each]
+        )
+
+    def _joined(self, group: _Group) -> bytes:
+        start, results, rest = group
+        if not results:
+            return rest[0]
+        if start is None or not (holder := self.pieces[start].holder):
+            return _holding(results, b'{"role":"user"}', keep_blocks=False)
+        if results + rest == [piece.encoded for piece in self.pieces[start : start + holder.parts]]:
+            return holder.encoded
+        return _holding(results, rest[0] if rest else holder.encoded, keep_blocks=bool(rest))
 
     def finalise(self, fields: Fields, overrides: Overrides) -> None:
         limit = overrides.reply_allowance
@@ -132,14 +138,6 @@ def _signature(block: Json) -> str:
     return as_text(block.get("signature") or block.get("data")) if is_thinking(block) else ""
 
 
-def _joined(origin: _Origin | None, results: list[bytes], rest: list[bytes]) -> bytes:
-    if not results:
-        return rest[0]
-    if origin and results + rest == [piece.encoded for piece in origin.pieces]:
-        return origin.encoded
-    return _holding(results, rest[0] if rest else origin.encoded if origin else b'{"role":"user"}', bool(rest))
-
-
 def _holding(results: list[bytes], shell: bytes, keep_blocks: bool) -> bytes:
     def write() -> bytes:
         members = codec.members(shell)
@@ -154,15 +152,8 @@ class MessagesDialect(JsonDialect):
     path = "/v1/messages"
 
     def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        pieces = list(read_system(fields, "system"))
-        origins = [_Origin(b"", tuple(pieces))] * len(pieces)
-        messages = fields.messages("messages")
-        for encoded in messages:
-            found = read_message(_read_message, encoded)
-            origins += [_Origin(encoded, found)] * len(found)
-            pieces += found
-            if len(pieces) > MAX_MESSAGES:
-                raise too_many_messages()
+        messages = fields.pieces("messages", _read_message)
+        pieces = [*read_system(fields, "system"), *messages]
         tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
         choice = read_tool_choice(fields.get("tool_choice"))
         return MessagesRequest(
@@ -176,7 +167,6 @@ class MessagesDialect(JsonDialect):
             fields=fields,
             pieces=pieces,
             tools=tools,
-            origins=origins,
         )
 
     def error_body(self, error: ProxyError) -> bytes:

@@ -11,7 +11,7 @@ from trimtab.dialects.content import message_of
 from trimtab.dialects.errors import ollama_error
 from trimtab.dialects.ollama_reply import OllamaReply
 from trimtab.dialects.openai_request import TOOL_SHAPE, read_chat_message
-from trimtab.dialects.request import Fields, JsonDialect, WireRequest, read_message
+from trimtab.dialects.request import Fields, JsonDialect, WireRequest
 from trimtab.dialects.toollist import read_tools
 
 _RUNNER_KEYS = ("options", "keep_alive", "think", "shift")
@@ -66,8 +66,7 @@ class OllamaDialect(JsonDialect):
     sets_window = True
 
     def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        encoded = [] if codec.is_null(fields.encoded.get("messages")) else fields.messages("messages")
-        pieces = [read_message(read_chat_message, message)[0] for message in encoded]
+        pieces = [] if codec.is_null(fields.encoded.get("messages")) else fields.pieces("messages", read_chat_message)
         tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
         return OllamaRequest(
             body=body,

@@ -9,7 +9,8 @@ from trimtab.dialects.codec import Json, as_object, as_text
 from trimtab.dialects.content import last_mark, message_of
 from trimtab.dialects.errors import openai_error
 from trimtab.dialects.openai_reply import OpenAIReply
-from trimtab.dialects.request import Fields, JsonDialect, Piece, WireRequest, read_message, read_tool_choice
+from trimtab.dialects.pieces import Piece
+from trimtab.dialects.request import Fields, JsonDialect, WireRequest, read_tool_choice
 from trimtab.dialects.toollist import ToolShape, read_tools
 
 TOOL_SHAPE = ToolShape(nested=True, schema_key="parameters", type_name="function")
@@ -99,7 +100,7 @@ class OpenAIDialect(JsonDialect):
     path = "/v1/chat/completions"
 
     def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        pieces = [read_message(read_chat_message, message)[0] for message in fields.messages("messages")]
+        pieces = fields.pieces("messages", read_chat_message)
         tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
         functions = read_tools(_LEGACY_SHAPE, fields.encoded.get("functions"))
         if tools.encoded and functions.encoded:

@@ -1,47 +1,22 @@
-"""What every dialect's request shares: cached reading, limits, and writing a prompt back over the client's bytes."""
+"""What every dialect's request shares: its fields, and writing a prompt back over the client's bytes."""
 
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
 from trimtab.conversation.cache import BoundedCache
-from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt, Role
+from trimtab.conversation.model import Call, Entry, Offer, Prompt, Role
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Unreadable
 from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
 from trimtab.dialects.content import Mark, last_mark, marked, message_of, with_text
+from trimtab.dialects.pieces import Merger, Piece, Reader, cached_pieces, read_array
 from trimtab.dialects.toollist import ToolList, name_in
 
-MAX_MESSAGES = 100_000
-# Enough for a history of 20 MB. One that does not fit would evict its own start, and be read anew on every step.
-_CACHE_BYTES = 128 << 20
-_EDITS_CACHE_BYTES = 32 << 20
-_PIECE_BYTES = 400
-
-
-class Piece(NamedTuple):
-    """A message of the conversation, and the bytes that stand for it on the wire."""
-
-    message: Message
-    encoded: bytes  # empty for one that lives outside the array, such as a top-level system prompt
-    mark: Mark | None = None
-
-
-Reader = Callable[[Json, bytes], tuple[Piece, ...]]
-
-_pieces: BoundedCache[Hashable, tuple[Piece, ...]] = BoundedCache(_CACHE_BYTES)
-_edits: BoundedCache[Hashable, bytes] = BoundedCache(_EDITS_CACHE_BYTES)
-
-
-def cached_pieces(key: Hashable, key_bytes: int, make: Callable[[], tuple[Piece, ...]]) -> tuple[Piece, ...]:
-    """The same `Message` objects for the same key, since each remembers its token count and digest."""
-    pieces = _pieces.get(key)
-    if pieces is None:
-        pieces = make()
-        _pieces.put(key, pieces, key_bytes + sum(_size(piece) for piece in pieces))
-    return pieces
+_edits: BoundedCache[Hashable, bytes] = BoundedCache(32 << 20)
 
 
 def cached_writing(key: tuple[Hashable, ...], write: Callable[[], bytes]) -> bytes:
@@ -53,25 +28,6 @@ def cached_writing(key: tuple[Hashable, ...], write: Callable[[], bytes]) -> byt
             key, written, len(written) + sum(sys.getsizeof(part) for part in key if isinstance(part, str | bytes))
         )
     return written
-
-
-def read_message(reader: Reader, encoded: bytes) -> tuple[Piece, ...]:
-    return _pieces.get((reader, encoded)) or _read_anew(reader, encoded)
-
-
-def _read_anew(reader: Reader, encoded: bytes) -> tuple[Piece, ...]:
-    message = codec.loads(encoded)
-    if not isinstance(message, dict):
-        raise Unreadable("a message is not an object")
-    pieces = reader(message, encoded)
-    key_bytes = 0 if pieces[0].encoded is encoded else len(encoded)
-    return cached_pieces((reader, encoded), key_bytes, lambda: pieces)
-
-
-def _size(piece: Piece) -> int:
-    message = piece.message
-    texts = (message.text, message.reasoning, message.call_id, *(text for call in message.calls for text in call))
-    return _PIECE_BYTES + len(piece.encoded) + sum(map(sys.getsizeof, texts))
 
 
 class Fields:
@@ -106,17 +62,10 @@ class Fields:
         if limit is not None and (self.limit(key) or 0) > limit:
             self.set(key, limit)
 
-    def messages(self, key: str) -> list[bytes]:
+    def pieces(self, key: str, reader: Reader, merge: Merger = list) -> list[Piece]:
         if key not in self.encoded:
             raise Unreadable(f"`{key}` is missing")
-        try:
-            return codec.elements(self.encoded[key], MAX_MESSAGES)
-        except codec.TooMany:
-            raise too_many_messages() from None
-
-
-def too_many_messages() -> ProxyError:
-    return ProxyError(413, "too_many_messages", f"The request has more than {MAX_MESSAGES:,} messages.")
+        return read_array(reader, self.encoded[key], merge)
 
 
 def read_system(fields: Fields, key: str) -> tuple[Piece, ...]:
@@ -221,16 +170,17 @@ class WireRequest(ChatRequest):
         return wire | {key: content} if key and content else None
 
     def _write_entries(self, entries: Iterable[Entry]) -> list[bytes]:
-        written = []
+        written, pieces, kind = [], self.pieces, type(self)
         unanswered: list[Call] = []
         hidden_turns: list[bytes] = []
         for message, source, edited, wire in entries:
-            if hidden_turns and source is not None and message.role is Role.ASSISTANT:
-                written.append(self._after_hidden(self.pieces[source].encoded, hidden_turns))
-                hidden_turns = []
-            elif source is not None:
-                piece = self.pieces[source]
-                written.append(self._edit(piece, message.text) if edited and piece.encoded else piece.encoded)
+            if source is not None:
+                encoded = pieces[source].encoded
+                if hidden_turns and message.role is Role.ASSISTANT:
+                    encoded, hidden_turns = self._after_hidden(encoded, hidden_turns), []
+                elif edited and encoded:
+                    encoded = _edits.get((kind, encoded, message.text)) or self._edit(pieces[source], message.text)
+                written.append(encoded)
             elif message.role is Role.RESULT:
                 written.append(codec.dumps(self.write_result(message.text, _take_call(unanswered, message.call_id))))
             else:
@@ -254,7 +204,7 @@ class WireRequest(ChatRequest):
 
     def _move_marks(self, entries: Sequence[Entry], written: list[bytes]) -> None:
         """A dropped message's mark goes to the last entry before the gap, so it closes the same part of the prompt."""
-        if not any(piece.mark for piece in self.pieces):
+        if not any(map(attrgetter("mark"), self.pieces)):
             return
         gaps: dict[int, Mark] = {}
         expected = 0

@@ -11,17 +11,8 @@ from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Unr
 from trimtab.dialects.codec import Json, as_objects, as_text
 from trimtab.dialects.content import Mark, last_mark, message_of, readable
 from trimtab.dialects.errors import openai_error
-from trimtab.dialects.request import (
-    MAX_MESSAGES,
-    Fields,
-    JsonDialect,
-    Piece,
-    WireRequest,
-    cached_pieces,
-    read_message,
-    read_system,
-    read_tool_choice,
-)
+from trimtab.dialects.pieces import MAX_MESSAGES, Piece, cached_pieces, read_array
+from trimtab.dialects.request import Fields, JsonDialect, WireRequest, read_system, read_tool_choice
 from trimtab.dialects.responses_items import awaits_output, call_id_of, call_of, is_output, kind_of, substance_of
 from trimtab.dialects.responses_reply import ResponsesReply
 from trimtab.dialects.toollist import ToolShape, read_tools
@@ -68,6 +59,14 @@ def _message_for(item: Json) -> Message:
 
 def _holds_text(item: Json) -> bool:
     return kind_of(item) in _TEXT_OUTPUTS and isinstance(item.get("output"), str | list | None)
+
+
+def _as_turns(items: list[Piece]) -> list[Piece]:
+    pieces = []
+    for by_model, run in groupby(items, lambda item: item.message.role is Role.ASSISTANT):
+        neighbours = list(run)
+        pieces += [_one_turn(neighbours)] if by_model else neighbours
+    return pieces
 
 
 def _one_turn(items: list[Piece]) -> Piece:
@@ -144,12 +143,8 @@ class ResponsesDialect(JsonDialect):
     path = "/v1/responses"
 
     def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        items = [read_message(_read_item, item)[0] for item in _items_in(fields)]
-        pieces = list(read_system(fields, "instructions"))
-        assistant = Role.ASSISTANT
-        for by_model, run in groupby(items, lambda item: item.message.role is assistant):
-            neighbours = list(run)
-            pieces += [_one_turn(neighbours)] if by_model else neighbours
+        items = _pieces_in(fields)
+        pieces = [*read_system(fields, "instructions"), *items]
         tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
         choice = read_tool_choice(fields.get("tool_choice"))
         stored = fields.flag("store", True)
@@ -172,11 +167,11 @@ class ResponsesDialect(JsonDialect):
         return codec.dumps(openai_error(error, "input"))
 
 
-def _items_in(fields: Fields) -> list[bytes]:
+def _pieces_in(fields: Fields) -> list[Piece]:
     given = fields.encoded.get("input", b"null")
     if _is_string(given):
-        return [b'{"role":"user","content":%b}' % bytes(given)]
-    return [] if codec.is_null(given) else fields.messages("input")
+        given = b'[{"role":"user","content":%b}]' % bytes(given)
+    return [] if codec.is_null(given) else read_array(_read_item, given, _as_turns)
 
 
 def _bypass(fields: Fields, has_input: bool) -> str:

@@ -1,7 +1,7 @@
 """A text as the lines that a digest chooses from, and what each of them shows."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 LINE_CHARS = 300
 MAX_LINES = 4000
@@ -11,16 +11,17 @@ REPORTED_ERRORS = 4
 _TERM = re.compile(r"\w++(?:[./-]\w++)*+")
 _WORD = re.compile(r"\w{3,}+")
 _LINE_NUMBER = re.compile(r" {0,8}+L?\d{1,7}+(?:[\t→]| ?[|│]|[:-](?!\d))")
-_ERROR = re.compile(r"error|exception|fail|fatal|denied|not found|no such|ошибк|错误|失败")
+_ERROR_WORDS = ("error", "exception", "fail", "fatal", "denied", "not found", "no such", "ошибк", "错误", "失败")
 # How programs report an error, as against a name or a sentence that mentions one.
 _REPORTED_ERROR = re.compile(
     r"(?:^|[:\]] |^E +)(?:[Ee]rror|[Ff]atal|panic)(?:\[\w{1,12}\])?: |^(?:E +)?[\w.]{1,80}(?:Error|Exception): "
     r"|\b(?:ERROR|FATAL|FAILED)[ :\]]|ERR! |Segmentation fault|\*\*\* .{0,80}Error \d"
 )
-_TOTAL = re.compile(
-    r"(?:total|count|rows|found|matches|results|records|sum|exit code|всего|итого|总计|共)\W{0,4}\d"
-    r"|\d (?:\w{1,20}+ )?(?:rows|records|results|matches|items|files|entries|tests|passed|failed|errors|total|строк)"
-)
+_REPORT_SIGNS = ("rror", "Exception", "atal", "panic", "ERR", "FATAL", "FAILED", "Segmentation")
+_BEFORE_TOTAL = "total|count|rows|found|matches|results|records|sum|exit code|всего|итого|总计|共"
+_AFTER_TOTAL = "rows|records|results|matches|items|files|entries|tests|passed|failed|errors|total|строк"
+_TOTAL = re.compile(rf"(?:{_BEFORE_TOTAL})\W{{0,4}}\d|\d (?:\w{{1,20}}+ )?(?:{_AFTER_TOTAL})")
+_TOTAL_WORDS = frozenset(f"{_BEFORE_TOTAL}|{_AFTER_TOTAL}".split("|"))
 
 
 def lines_of(text: str) -> list[str]:
@@ -57,25 +58,30 @@ def words_in(text: str) -> list[str]:
 
 
 def totals_in(lines: Sequence[str]) -> list[int]:
-    return _first_and_last(_TOTAL, lines)
+    lowered = list(map(str.lower, lines))
+    return _first_and_last([index for index in _holding(_TOTAL_WORDS, lowered) if _TOTAL.search(lowered[index])])
 
 
 def errors_in(lines: Sequence[str]) -> list[int]:
-    return _first_and_last(_ERROR, lines)
+    return _first_and_last(_holding(_ERROR_WORDS, list(map(str.lower, lines))))
 
 
 def reported_errors_in(lines: Sequence[str]) -> list[int]:
     """The first few that differ, and the last."""
-    found = list({line: index for index, line in enumerate(lines) if _REPORTED_ERROR.search(line)}.values())
+    reports = (index for index in _holding(_REPORT_SIGNS, lines) if _REPORTED_ERROR.search(lines[index]))
+    found = list({lines[index]: index for index in reports}.values())
     return found if len(found) <= REPORTED_ERRORS else [*found[: REPORTED_ERRORS - 1], found[-1]]
 
 
-def _first_and_last(pattern: re.Pattern[str], lines: Sequence[str]) -> list[int]:
+def _holding(words: Iterable[str], lines: Sequence[str]) -> list[int]:
+    """The lines with one of these words. Plain search is many times faster than a pattern with as many branches."""
+    text = "\n".join(lines)
+    return sorted({index for word in words if word in text for index, line in enumerate(lines) if word in line})
+
+
+def _first_and_last(found: list[int]) -> list[int]:
     """Only these two, so that a text that speaks of errors throughout does not fill its digest with them."""
-    first = next((index for index, line in enumerate(lines) if pattern.search(line.lower())), None)
-    if first is None:
-        return []
-    return [first, next(index for index in reversed(range(len(lines))) if pattern.search(lines[index].lower()))]
+    return found[:1] + found[-1:]
 
 
 def _pieces(line: str) -> Iterator[str]:

@@ -1,8 +1,10 @@
 """Signs that a result is source text, which the agent may quote in an edit. A false alarm only costs a saving."""
 
 import re
+import sys
 from itertools import islice
 
+from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Call
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
@@ -46,10 +48,18 @@ _SOURCE_LINE = re.compile(
     re.MULTILINE | re.VERBOSE,
 )
 
+_verdicts: BoundedCache[Call, bool] = BoundedCache(2 << 20)
+
 
 def reads_a_file(call: Call) -> bool:
-    if _PRINTS_A_FILE.search(call.arguments):
-        return True
+    """Remembered, since each stage that handles a result asks, and arguments can hold a whole file."""
+    if (verdict := _verdicts.get(call)) is None:
+        verdict = _names_a_file(call) or bool(_PRINTS_A_FILE.search(call.arguments))
+        _verdicts.put(call, verdict, sum(map(sys.getsizeof, call)))
+    return verdict
+
+
+def _names_a_file(call: Call) -> bool:
     if _names_only(_NOT_TEXT, call):  # what comes back is a report or a conversion, which no edit can quote
         return False
     words = {word.lower() for word in _WORD.findall(call.name)}
