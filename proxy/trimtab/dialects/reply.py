@@ -14,6 +14,8 @@ from trimtab.dialects.framing import MAX_EVENT_BYTES, Framer, SSEFramer
 
 # What reading an event of an unexpected shape raises. Such an event is junk, and junk passes through.
 _ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
+# A reply that we only watch is read in batches, at a fraction of the cost. The client never waits for one.
+_BATCH_BYTES = 8 << 10
 
 
 @dataclass(slots=True)
@@ -50,6 +52,7 @@ class Splicer(ABC):
         self._mid_event = False
         self._round: Round | None = None
         self._body = bytearray()
+        self._unread = bytearray()
         self._begin()
 
     @abstractmethod
@@ -85,9 +88,11 @@ class Splicer(ABC):
     def feed(self, chunk: bytes) -> bytes:
         if self._round:
             self._begin_next(self._round)
-        ready = self._take(chunk)
         if self._watching:
-            ready = chunk
+            self._unread += chunk
+            if len(self._unread) > _BATCH_BYTES:
+                self._catch_up()
+        ready = chunk if self._watching else self._take(chunk)
         if not self._stream:
             self._unsent.append(ready)
             return b""
@@ -96,6 +101,7 @@ class Splicer(ABC):
     def end_round(self) -> Round:
         if self._round:
             self._begin_next(self._round)
+        self._catch_up()
         ready = self._end_body() if self._body else b""
         ready += self._end_stream()
         if not self._watching:
@@ -120,6 +126,7 @@ class Splicer(ABC):
         return self._drain()
 
     def abort(self, error: ProxyError) -> bytes:
+        self._catch_up()
         # Half an event has gone out only where bytes are relayed as they come.
         cut = self._watching and (self._mid_event or self._body or self._framer.flush())
         return self._drain() + (b"\n\n" if cut else b"") + self.error_event(error)
@@ -172,6 +179,11 @@ class Splicer(ABC):
         ready = b"".join(self._unsent)
         self._unsent.clear()
         return ready
+
+    def _catch_up(self) -> None:
+        if self._unread:
+            unread, self._unread = bytes(self._unread), bytearray()
+            self._take(unread)
 
     def _take(self, chunk: bytes) -> bytes:
         if self._whole is False:

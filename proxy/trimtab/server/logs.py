@@ -38,7 +38,9 @@ def log_request(record: RequestRecord) -> None:
     troubled = record.outcome in ("refused", "rejected", "upstream_error", "broken") or record.failed_stages
     level = logging.WARNING if troubled else logging.INFO
     if logger.isEnabledFor(level):
-        logger.log(level, "%s", _request_line(record), extra={"fields": _request_fields(record)})
+        # `logger.log` would walk the stack to find its caller.
+        line = logger.makeRecord(logger.name, level, "", 0, _request_line(record), (), None, extra={"request": record})
+        logger.handle(line)
 
 
 def log_other(status: int, method: str, route: str, team: str, error: str, seconds: float) -> None:
@@ -172,4 +174,5 @@ class _TextFormatter(logging.Formatter):
 class _JsonFormatter(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
         head = {"time": _time(record), "level": record.levelname.lower(), "logger": record.name}
-        return json.dumps({**head, "message": _message(record), **getattr(record, "fields", {})})
+        fields = _request_fields(record.request) if hasattr(record, "request") else getattr(record, "fields", {})
+        return json.dumps({**head, "message": _message(record), **fields})

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from functools import lru_cache
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
@@ -17,6 +17,8 @@ _OVERHEAD_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1,
 _FIRST_BYTE_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)  # a local model can take minutes
 _WHO = ("team", "model")
 
+Family = TypeVar("Family", Counter, Histogram)
+
 
 def _add(counter: Counter, amount: float | None, *labels: str) -> None:
     # Some amounts are the upstream's word. One that is negative, NaN or absurd would spoil the total for good.
@@ -25,9 +27,9 @@ def _add(counter: Counter, amount: float | None, *labels: str) -> None:
 
 
 @lru_cache(maxsize=4096)
-def _series(counter: Counter, labels: tuple[str, ...]) -> Counter:
+def _series(family: Family, labels: tuple[str, ...]) -> Family:
     """`labels` checks and locks each time, which takes longer than the counting."""
-    return counter.labels(*labels)
+    return family.labels(*labels)
 
 
 class _Savings:
@@ -145,9 +147,9 @@ class Metrics:
             _add(self._team_fail_opens, 1, *who, stage)
         if record.outcome != "rejected":
             self._overhead.observe(record.overhead_seconds)
-            self._team_overhead.labels(*who).observe(record.overhead_seconds)
+            _series(self._team_overhead, who).observe(record.overhead_seconds)
         if record.first_byte_seconds is not None and record.status < 400:
-            self._first_token.labels(*who).observe(record.first_byte_seconds)
+            _series(self._first_token, who).observe(record.first_byte_seconds)
 
     def passed_through(self, team: str, route: str) -> None:
         """A prompt went on unguarded. `route` must come from a fixed set, never from the client's path."""
