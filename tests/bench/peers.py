@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 import trimtab
 from tests.bench.contestants import TRIMTAB, clean_environment
 from tests.bench.figures import Figure, percentile
-from tests.bench.prompts import question
+from tests.bench.prompts import TOOLS, question
 
 WORKLOADS = ("coding", "support")
 REQUESTS = 1500
@@ -53,13 +53,22 @@ async def forwarding(arena):
     for name, share in (("p50", 0.5), ("p99", 0.99)):
         added = [percentile(times[server], share) - percentile(times[arena.upstream], 0.5) for server in (ours, theirs)]
         figures.append(Figure(f"added latency, {name}", "ms", *added, "LiteLLM", 1 / 8))
+    # With one of our tools on offer, every event is parsed, in case it calls that tool.
+    watchful = await arena.trimtab(policy="own_tools: [remember]")
+    for name, server, fields in (("", ours, {}), (", our tools on offer", watchful, {"tools": TOOLS})):
+        costs = await _chunk_costs(arena, (server, theirs), fields)
+        figures.append(Figure(f"CPU a streamed chunk{name}", "µs", *costs, "LiteLLM", 1 / 8))
+    return figures
+
+
+async def _chunk_costs(arena, servers, fields):
     costs = defaultdict(list)
     for number in range(arena.scaled(9)):
-        for server in (ours, theirs):
-            short, long = [await _cpu_of(server, question(number, chunks, pause_ms=2)) for chunks in (1, 1 + CHUNKS)]
+        for server in servers:
+            bodies = [question(number, chunks, pause_ms=2, **fields) for chunks in (1, 1 + CHUNKS)]
+            short, long = [await _cpu_of(server, body) for body in bodies]
             costs[server].append((long - short) / CHUNKS * 1e6)
-    per_chunk = [statistics.median(costs[server]) for server in (ours, theirs)]
-    return [*figures, Figure("CPU a streamed chunk", "µs", *per_chunk, "LiteLLM", 1 / 8)]
+    return [statistics.median(costs[server]) for server in servers]
 
 
 async def _cpu_of(server, body):

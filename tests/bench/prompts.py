@@ -28,9 +28,9 @@ def encoded(messages, dialect="openai", **fields):
     return json.dumps(wire.convert(dialect, {"model": MODEL, "stream": True, "messages": messages, **fields})).encode()
 
 
-def question(number, chunks=1, pause_ms=0):
+def question(number, chunks=1, pause_ms=0, **fields):
     """A small request that no proxy has seen, for a reply of so many chunks."""
-    return encoded([{"role": "user", "content": f"Question {number}: chunks={chunks} pause_ms={pause_ms}"}])
+    return encoded([{"role": "user", "content": f"Question {number}: chunks={chunks} pause_ms={pause_ms}"}], **fields)
 
 
 class Run:
