@@ -1,6 +1,7 @@
 """Finding known messages again must never change what a request is read as."""
 
 import json
+import tracemalloc
 from unittest.mock import patch
 
 import pytest
@@ -87,3 +88,21 @@ def test_a_comma_after_known_messages_is_still_malformed():
         pieces.read_array(read_chat_message, b"[%b,]" % message)
     with pytest.raises(Unreadable):
         read("openai", b'{"messages":[%b,]}' % message)
+
+
+def test_a_wide_gap_between_messages_is_neither_multiplied_nor_kept():
+    message = b'{"role":"user"}'
+    body = b'{"messages":[%b,%b%b]}' % (message, b" " * 200_000, b",".join([message] * 2500))
+    tracemalloc.start()
+    try:
+        assert len(read("openai", body)[0].messages) == 2501
+        assert tracemalloc.get_traced_memory()[1] < 20 * len(body)
+    finally:
+        tracemalloc.stop()
+
+
+@every_chat
+def test_an_edit_at_the_start_leaves_the_other_messages_known(dialect):
+    before, _ = read(dialect, body_of(dialect, long_results(50)))
+    after, _ = read(dialect, body_of(dialect, [["edited"], *long_results(50)[1:]]))
+    assert [old is new for old, new in zip(before.messages, after.messages, strict=True)].count(False) == 1

@@ -54,8 +54,8 @@ def _read_results(blocks: list[Json], encoded: bytes) -> tuple[Piece, ...]:
         rest = codec.join_members(members | {"content": codec.join_elements(others)})
         pieces += _read_message(codec.loads(rest), rest)
     # No JSON holds a bare NUL.
-    around = tuple(codec.join_members(members | {"content": b"[\0]"}).split(b"\0")) if len(pieces) == 1 else ()
-    holders = (Holder(encoded, place, len(pieces), around) for place in range(len(pieces)))
+    before, after = codec.join_members(members | {"content": b"[\0]"}).split(b"\0") if len(pieces) == 1 else (b"", b"")
+    holders = (Holder(encoded, place, len(pieces), before, after) for place in range(len(pieces)))
     return tuple(piece._replace(holder=holder) for piece, holder in zip(pieces, holders, strict=True))
 
 
@@ -99,8 +99,9 @@ class MessagesRequest(WireRequest):
             holder = None if source is None else pieces[source].holder
             if holder is None and message.role is not result:
                 messages.append(encoded)
-            elif source is not None and holder and holder.around:
-                messages.append(holder.encoded if encoded == pieces[source].encoded else encoded.join(holder.around))
+            elif source is not None and holder and holder.parts == 1:
+                is_same = encoded == pieces[source].encoded
+                messages.append(holder.encoded if is_same else holder.before + encoded + holder.after)
             else:
                 start = source - holder.place if source is not None and holder else None
                 group = messages[-1] if messages else None

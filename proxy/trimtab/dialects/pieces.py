@@ -15,13 +15,14 @@ from trimtab.dialects.content import Mark
 
 MAX_MESSAGES = 100_000
 SPAN_BYTES = 16 << 10
-_SINGLES_BYTES = 32 << 20
-# Enough for a history of 20 MB. One that does not fit would evict its own start, and be read anew on every step.
-_SPANS_BYTES = 96 << 20
+# For each of two caches, which mostly hold the same objects. It is enough for a history of 20 MB: one that does not
+# fit evicts its own start, and is read anew on every step.
+_CACHE_BYTES = 96 << 20
 _PIECE_BYTES = 400
 _SAMPLE_STRIDE = 61
 _OPENING = re.compile(rb"\[[ \t\r\n]*+")
-_SEPARATOR = re.compile(rb"[ \t\r\n]*+,[ \t\r\n]*+")
+# Short, since a span is spelled out with one after each element.
+_SEPARATOR = re.compile(rb"[ \t\r\n]{0,32}+,[ \t\r\n]{0,32}+")
 
 
 class Holder(NamedTuple):
@@ -30,7 +31,8 @@ class Holder(NamedTuple):
     encoded: bytes
     place: int  # of this piece, among its `parts`
     parts: int
-    around: tuple[bytes, ...] = ()  # what stands before and after a piece that is its only part
+    before: bytes = b""  # with `after`, what stands around a piece that is its only part
+    after: bytes = b""
 
 
 class Piece(NamedTuple):
@@ -58,8 +60,8 @@ class _Span(NamedTuple):
 Reader = Callable[[Json, bytes], tuple[Piece, ...]]
 Merger = Callable[[list[Piece]], list[Piece]]
 
-_singles: BoundedCache[Hashable, tuple[Piece, ...]] = BoundedCache(_SINGLES_BYTES)
-_spans: BoundedCache[tuple[Reader, bytes], _Span] = BoundedCache(_SPANS_BYTES)
+_singles: BoundedCache[Hashable, tuple[Piece, ...]] = BoundedCache(_CACHE_BYTES)
+_spans: BoundedCache[tuple[Reader, bytes], _Span] = BoundedCache(_CACHE_BYTES)
 
 
 def too_many_messages() -> ProxyError:
@@ -90,15 +92,20 @@ def read_array(reader: Reader, encoded: Encoded, merge: Merger = list) -> list[P
         raise too_many_messages() from None
     if spans and not rest:
         raise ValueError("a comma ends the array")
-    separator = _SEPARATOR.match(array, start + len(rest[0])) if rest else None
-    for elements, found in _runs(reader, rest, MAX_MESSAGES - len(pieces)):
-        span = _Span(elements, separator[0] if separator else b",", merge(found))
-        pieces += span.pieces
-        # No separator follows the last run, so it is not kept: the next request will lengthen it.
-        if end := start and span.end_in(array, start):
-            _spans.put(_key_at(reader, array, start), span, _span_size(span))
+    gap = _SEPARATOR.match(array, start + len(rest[0])) if rest else None
+    runs = _runs(reader, rest, MAX_MESSAGES - len(pieces))
+    fresh = [_Span(elements, gap[0] if gap else b",", merge(found)) for elements, found in runs]
+    # The next request will lengthen the last one.
+    _remember(reader, array, start, fresh[:-1])
+    return pieces + [piece for span in fresh for piece in span.pieces]
+
+
+def _remember(reader: Reader, array: bytes, start: int, spans: Sequence[_Span]) -> None:
+    for span in spans:
+        if not (end := span.end_in(array, start)):  # its elements are not evenly spaced
+            return
+        _spans.put(_key_at(reader, array, start), span, _span_size(span))
         start = end
-    return pieces
 
 
 def _known_spans(reader: Reader, array: bytes, start: int) -> tuple[list[_Span], int]:
@@ -110,6 +117,7 @@ def _known_spans(reader: Reader, array: bytes, start: int) -> tuple[list[_Span],
 
 
 def _key_at(reader: Reader, array: bytes, start: int) -> tuple[Reader, bytes]:
+    """Only a sample: `end_in` proves the match. After a miss, the messages are looked up one by one."""
     return reader, array[start : start + SPAN_BYTES : _SAMPLE_STRIDE]
 
 
@@ -140,12 +148,12 @@ def _read_anew(reader: Reader, encoded: bytes) -> tuple[Piece, ...]:
 
 
 def _span_size(span: _Span) -> int:
-    merged = len(span.pieces) < len(span.elements)
-    return SPAN_BYTES // _SAMPLE_STRIDE + sum(map(_size, span.pieces)) + merged * sum(map(len, span.elements))
+    unmerged = sum(map(len, span.elements)) if len(span.pieces) < len(span.elements) else 0
+    return SPAN_BYTES // _SAMPLE_STRIDE + sum(map(_size, span.pieces)) + unmerged
 
 
 def _size(piece: Piece) -> int:
     message, holder = piece.message, piece.holder
     texts = (message.text, message.reasoning, message.call_id, *(text for call in message.calls for text in call))
-    held = len(holder.encoded) + sum(map(len, holder.around)) if holder and not holder.place else 0
+    held = len(holder.encoded) + len(holder.before) + len(holder.after) if holder and not holder.place else 0
     return _PIECE_BYTES + len(piece.encoded) + held + sum(map(sys.getsizeof, texts))

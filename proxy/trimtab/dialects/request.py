@@ -4,6 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
@@ -179,7 +180,8 @@ class WireRequest(ChatRequest):
                 if hidden_turns and message.role is Role.ASSISTANT:
                     encoded, hidden_turns = self._after_hidden(encoded, hidden_turns), []
                 elif edited and encoded:
-                    encoded = _edits.get((kind, encoded, message.text)) or self._edit(pieces[source], message.text)
+                    key = (kind, encoded, message.text)
+                    encoded = _edits.get(key) or cached_writing(key, partial(self._edit, pieces[source], message.text))
                 written.append(encoded)
             elif message.role is Role.RESULT:
                 written.append(codec.dumps(self.write_result(message.text, _take_call(unanswered, message.call_id))))
@@ -194,13 +196,10 @@ class WireRequest(ChatRequest):
         return cached_writing(key, lambda: self.without_repeats(encoded, hidden_turns))
 
     def _edit(self, piece: Piece, text: str) -> bytes:
-        def write() -> bytes:
-            wire = codec.loads(piece.encoded)
-            if not (key := self.content_key(wire)):
-                return piece.encoded
-            return codec.dumps(wire | {key: with_text(wire.get(key), piece.message.text, text, self.text_type)})
-
-        return cached_writing((type(self), piece.encoded, text), write)
+        wire = codec.loads(piece.encoded)
+        if not (key := self.content_key(wire)):
+            return piece.encoded
+        return codec.dumps(wire | {key: with_text(wire.get(key), piece.message.text, text, self.text_type)})
 
     def _move_marks(self, entries: Sequence[Entry], written: list[bytes]) -> None:
         """A dropped message's mark goes to the last entry before the gap, so it closes the same part of the prompt."""

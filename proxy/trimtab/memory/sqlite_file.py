@@ -19,8 +19,9 @@ APPLICATION_ID = int.from_bytes(b"trim")
 LOCK_SECONDS = 0.5
 STALL_SECONDS = 5.0
 QUEUED_CALLS = 64
-# The write that fills the log waits for the disk. At SQLite's own size, that is one request in a hundred.
+# The write that fills the log waits for the disk. At SQLite's own 4 MB, enough requests do to show in p99.
 LOG_BYTES = 16 << 20
+PAGE_BYTES = 4096
 
 SCHEMA = (
     "CREATE TABLE choices (key TEXT PRIMARY KEY, pinned INT, expires INT, value BLOB)",
@@ -137,7 +138,7 @@ class Lane:
             blank = self._verify(database)
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = NORMAL")
-            database.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // 4096}")
+            database.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // PAGE_BYTES}")
             database.execute(f"PRAGMA journal_size_limit = {2 * LOG_BYTES}")
             if blank:
                 self._create(database)

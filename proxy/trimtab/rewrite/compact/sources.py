@@ -54,12 +54,12 @@ _verdicts: BoundedCache[Call, bool] = BoundedCache(2 << 20)
 def reads_a_file(call: Call) -> bool:
     """Remembered, since each stage that handles a result asks, and arguments can hold a whole file."""
     if (verdict := _verdicts.get(call)) is None:
-        verdict = _names_a_file(call) or bool(_PRINTS_A_FILE.search(call.arguments))
+        verdict = _is_a_file_tool(call) or bool(_PRINTS_A_FILE.search(call.arguments))
         _verdicts.put(call, verdict, sum(map(sys.getsizeof, call)))
     return verdict
 
 
-def _names_a_file(call: Call) -> bool:
+def _is_a_file_tool(call: Call) -> bool:
     if _names_only(_NOT_TEXT, call):  # what comes back is a report or a conversion, which no edit can quote
         return False
     words = {word.lower() for word in _WORD.findall(call.name)}
