@@ -10,6 +10,7 @@ from tests.support.histories import (
     opening,
     prose,
     requests_of,
+    run,
     step,
     tool,
     user,
@@ -55,6 +56,25 @@ async def test_a_small_cut_that_breaks_a_long_cached_prefix_is_reported_as_a_los
     assert 1500 < tokens["received"] - tokens["sent"] < 2500
     assert costs["sent"] > 5 * costs["direct"]
     assert after.total("cache_breaks_total", reason="clear") == 1
+
+
+async def test_a_history_that_was_never_seen_is_billed_as_fresh_on_both_sides(start):
+    proxy = await start()
+    await proxy.sent(run(12), tools=TOOLS)
+    metrics = await proxy.metrics()
+    tokens, costs = metrics.by("side", "prompt_tokens_total"), metrics.by("side", "prompt_cost_total")
+    assert costs == {"direct": pytest.approx(tokens["received"]), "sent": pytest.approx(tokens["sent"])}
+
+
+async def test_a_note_on_a_short_prompt_costs_what_it_adds_whatever_the_template_adds(start):
+    proxy = await start()
+    await proxy.client.post("/api/context/notes", json={"text": "The staging database listens on port 5433."})
+    proxy.app.services.backend(None).calibration.observe("m", 10, 40, trusted=True)
+    await proxy.sent([user("Which port does staging use?")])
+    metrics = await proxy.metrics()
+    tokens, costs = metrics.by("side", "prompt_tokens_total"), metrics.by("side", "prompt_cost_total")
+    assert 30 < tokens["received"] < tokens["sent"]
+    assert costs == {"direct": pytest.approx(tokens["received"]), "sent": pytest.approx(tokens["sent"])}
 
 
 async def test_a_run_saves_alike_in_every_dialect(start):

@@ -88,9 +88,9 @@ def bill(tokens: int, cached: int, settings: Settings) -> float:
     return cached * settings.read_price + (tokens - cached) * settings.write_price
 
 
-def bills_of(before: FoldState, after: FoldState, settings: Settings, lost_cache: bool) -> tuple[float, float]:
-    """The newest step's prompt bill going direct, and through us."""
-    if after.step:
+def bills_of(before: FoldState | None, after: FoldState, settings: Settings, lost_cache: bool) -> tuple[float, float]:
+    """The newest step's prompt bill going direct, and through us. `before`: None if no earlier step was ever sent."""
+    if before:
         cached_direct, cached = before.received, 0 if lost_cache else shared_tokens(before, after)
     elif after.habits.runs:
         # A known agent's tools and system prompt are cached from its last run, unless we chose other tools this time.

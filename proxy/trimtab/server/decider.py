@@ -34,6 +34,7 @@ class Decider:
         self.choice = Choice()
         self.lost_cache = False  # earlier steps have other notes than they were sent with
         self.fitted_unseen_steps = False  # the guard acted on a step that no earlier request brought
+        self.is_new = False  # no step of this history was seen before, so no cache is taken to hold it
         self._adopted: dict[int, Choice] = {}
         self._first_sight = False  # no earlier request of this history is known
         self._summaries: dict[int, str] = {}
@@ -59,6 +60,7 @@ class Decider:
         choices = {step: known.choice for step, known in found.items()}
         unknown = [step for step in range(start + 1, history.newest) if step not in found]
         self._first_sight = history.newest - 1 in unknown
+        self.is_new |= len(unknown) == history.newest
         choices |= dict.fromkeys(unknown, Choice(limit, slack=slack))
         self.lost_cache |= history.newest - 1 in found and found[history.newest - 1].overruled
         habits = await read_habits(job) if 0 in unknown or not history.newest else None

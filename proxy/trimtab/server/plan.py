@@ -154,19 +154,21 @@ class Planner:
             record.cost_sent += record.cost_direct
             record.layers = await self._layers(plan)
             return
-        scale = plan.tokens / max(plan.estimated, 1)
         record.received = plan.tokens + round((state.received - state.tokens) * self.sizing.ratio)
         record.layers, record.removed = plan.layers, state.removed
         record.breaks = ["notes"] if self.decider.lost_cache else state.report.breaks
         record.repeats = state.report.repeats
         if state.report.overflowed or self.decider.fitted_unseen_steps:
             record.overflow = "fit"
-        bills = partial(bills_of, self.decider.history.settled, state, self.settings, self.decider.lost_cache)
+        before = None if self.decider.is_new else self.decider.history.settled
+        bills = partial(bills_of, before, state, self.settings, self.decider.lost_cache)
         direct, sent = await computed(bills, len(state.slots) > HEAVY_SLOTS)
+        # Each side has its own scale, since a template's fixed text weighs more in the shorter prompt.
+        direct, sent = direct * record.received / max(state.received, 1), sent * plan.tokens / max(plan.estimated, 1)
         # Direct, a prompt over the window would be cut or refused: there is no bill to compare, so we claim nothing.
         oversized = record.window is not None and record.received > record.window
-        record.cost_direct += (sent if oversized else direct) * scale
-        record.cost_sent += sent * scale
+        record.cost_direct += sent if oversized else direct
+        record.cost_sent += sent
         if job.dry and self.sizing.would_grow(state.tokens):
             record.overflow = record.overflow or "grow"
 
