@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from trimtab.conversation.model import Call, Message, Role
+from trimtab.conversation.steps import lineage_of, step_ends
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import Draft, Note, Scope
 
@@ -28,6 +30,16 @@ def version_1(request, store_url, store):
         for line in (FIXTURES / "version-1.redis.jsonl").read_text("utf-8").splitlines():
             request.getfixturevalue("shared_redis").command(*json.loads(line))
     return store
+
+
+def test_a_history_keeps_its_ids():
+    """Notes without a conversation label are stored under these."""
+    turn = Message(Role.ASSISTANT, "Looking.", calls=(Call("read", '{"path":"a"}', "c1"),))
+    messages = [Message(Role.USER, "Mend it."), turn, Message(Role.RESULT, "text", call_id="c1")]
+    assert lineage_of(messages, step_ends(messages)) == [
+        "b87657a1b29eebecbcc8299709f540b6",
+        "71f075c9d468d30369be52cc125bafa6",
+    ]
 
 
 async def test_version_1_is_read(version_1):
