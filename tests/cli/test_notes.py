@@ -49,6 +49,22 @@ def test_export_round_trips_every_scope_and_field(notes, store_url, tmp_path):
     assert notes("export", "--store", store_url, "--team", "copy") == (tmp_path / "backup.jsonl").read_text()
 
 
+@pytest.mark.parametrize("typo", [("--store", "sqlite:///./stoer.db"), ("--team", "defualt"), ("--user", "nobody")])
+def test_a_typo_does_not_empty_a_backup(notes, tmp_path, typo):
+    notes("add", "Lunch is at noon.", "--user", "ann")
+    notes("export", "backup.jsonl")
+    assert notes.err == "exported 1 note of team 'default'\n"
+    notes("export", "backup.jsonl", *typo, status=1)
+    assert "Lunch" in (tmp_path / "backup.jsonl").read_text()
+
+
+@pytest.mark.parametrize("words", [("list",), ("search", "lunch"), ("rm", "1"), ("export",)])
+def test_only_a_write_creates_a_store(notes, tmp_path, words):
+    notes(*words, "--store", "sqlite:///./typo.db", status=1)
+    assert f"no store at {tmp_path / 'typo.db'}" in notes.err
+    assert not (tmp_path / "typo.db").exists()
+
+
 def test_policies_allow_contacts_and_catch_a_mistyped_team(notes, tmp_path):
     (tmp_path / "policies").mkdir()
     (tmp_path / "policies/sales.yaml").write_text("notes: {allow_contacts: true}")

@@ -241,7 +241,7 @@ async def test_each_request_gets_one_log_line(start, log):
     await proxy.client.get("/api/context/budget")
     await proxy.client.post("/t/private-typo/api/chat", content=body_of("ollama"))
     expected = [f"200 unchanged {dialect} team=default model=m tokens=" for dialect in PATHS]
-    expected += ["404 GET team=default route=/v1/models ", "200 GET team=default route=/api/context/budget "]
+    expected += ["404 GET team=default route=/v1/models/... ", "200 GET team=default route=/api/context/budget "]
     expected += ["404 POST route=/api/chat "]
     await eventually(lambda: len(log.messages) >= len(expected))
     assert [line[: len(opening)] for line, opening in zip(log.messages, expected, strict=True)] == expected

@@ -100,7 +100,7 @@ def _allows_contacts(policies: Path | None, name: str) -> bool:
 
 
 async def _perform(arguments: argparse.Namespace, allow_contacts: bool) -> None:
-    store = open_store(arguments.store)
+    store = open_store(arguments.store, create=arguments.perform in (_add, _import))
     try:
         await store.check()
         scope = Scope(arguments.team, arguments.user, arguments.conversation)
@@ -136,11 +136,13 @@ async def _remove(desk: Desk, arguments: argparse.Namespace) -> None:
 
 
 async def _export(desk: Desk, arguments: argparse.Namespace) -> None:
-    data = "".join(f"{_json_line(note)}\n" for note in await _in_reach(desk)).encode()
+    notes, path = await _in_reach(desk), Path(arguments.file)
+    data = "".join(f"{_json_line(note)}\n" for note in notes).encode()
     if arguments.file == "-":
         sys.stdout.buffer.write(data)
     else:
-        _replace_file(Path(arguments.file), data)
+        _replace_file(path, data)
+    print(f"exported {_counted(len(notes))} of team {desk.scope.team!r}", file=sys.stderr)
 
 
 async def _import(desk: Desk, arguments: argparse.Namespace) -> None:
@@ -166,7 +168,7 @@ async def _import(desk: Desk, arguments: argparse.Namespace) -> None:
             replaced += 1
         elif (old.user, old.conversation) == (desk.scope.user, desk.scope.conversation) and reading.outdates(old):
             replaced += await desk.notebook.delete(desk.scope, old.id)
-    print(f"imported {stored:,} note{'s' * (stored != 1)}" + f", in place of {replaced:,} older" * bool(replaced))
+    print(f"imported {_counted(stored)}" + f", in place of {replaced:,} older" * bool(replaced))
     _report_masked(notes)
 
 
@@ -183,7 +185,7 @@ def _read(desk: Desk, paths: Sequence[str], encoding: str | None) -> Reading:
             else:
                 reading.read_path(Path(path))
     except ImportFailed as error:
-        raise CommandError(f"{error}. Nothing was imported") from None
+        raise CommandError(f"{error}{'' if str(error).endswith('?') else '.'} Nothing was imported") from None
     for remark in reading.remarks:
         print(remark, file=sys.stderr)
     return reading
@@ -196,7 +198,9 @@ async def _in_reach(desk: Desk) -> list[Note]:
 
 
 def _replace_file(path: Path, data: bytes) -> None:
-    """An export that fails leaves the last one whole."""
+    """An export that fails, or that finds nothing because of a mistyped team, leaves the last one whole."""
+    if not data and path.is_file() and path.stat().st_size:
+        raise CommandError(f"there are no notes here, so {path} was left as it is. Check --store and --team")
     if path.exists() and not path.is_file():
         path.write_bytes(data)
         return
@@ -210,7 +214,13 @@ def _replace_file(path: Path, data: bytes) -> None:
         partial.unlink(missing_ok=True)
 
 
+def _counted(notes: int) -> str:
+    return f"{notes:,} note{'s' * (notes != 1)}"
+
+
 def _show(notes: Sequence[Note], as_json: bool) -> None:
+    if not notes:
+        print("no notes found", file=sys.stderr)
     for note in notes:
         _print(_json_line(note) if as_json else _row(note))
 

@@ -97,8 +97,13 @@ class Store(Protocol):
     async def note_changes(self, team: str, since: str) -> Changes: ...
 
 
-def open_store(url: str | None, on_error: Callable[[str], None] = lambda operation: None) -> Store:
-    """Does no I/O. `on_error` is told the name of each operation that fails."""
+def open_store(
+    url: str | None, on_error: Callable[[str], None] = lambda operation: None, *, create: bool = True
+) -> Store:
+    """Does not connect. `on_error` is told the name of each operation that fails.
+
+    Without `create`, a SQLite file that the URL names must exist: a mistyped one would read as empty.
+    """
     scheme, _, rest = (url or "").partition("://")
     if scheme.lower() in ("redis", "rediss"):
         from trimtab.memory.redis_store import RedisStore
@@ -115,7 +120,10 @@ def open_store(url: str | None, on_error: Callable[[str], None] = lambda operati
     if not rest.startswith("/") or rest.endswith(("/", "/:memory:")):
         raise StoreError("a SQLite URL names a file by its absolute path, as in sqlite:///var/lib/trimtab/store.db")
     path = unquote(rest).lstrip("/")
-    return SqliteStore(Path(path).expanduser() if path.startswith(("./", "../", "~/")) else Path("/", path), on_error)
+    file = Path(path).expanduser().absolute() if path.startswith(("./", "../", "~/")) else Path("/", path)
+    if not create and not file.exists():
+        raise StoreError(f"there is no store at {file}")
+    return SqliteStore(file, on_error)
 
 
 def verify_format(version: int, address: str) -> None:

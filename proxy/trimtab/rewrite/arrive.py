@@ -95,5 +95,5 @@ def attach_notes(state: FoldState, notes: tuple[Attachment, ...]) -> None:
         if slot.kind in (Kind.TASK, Kind.REQUEST) or slot.follow_up:
             noted = slot.attaching(notes, slot.block)
             state.put(index, noted, "notes")
-            state.record("notes", slot.ref, f"{len(notes)} notes match this message", slot.tokens - noted.tokens)
+            state.record("notes", slot.ref, f"notes that match this message: {len(notes)}", slot.tokens - noted.tokens)
             return

@@ -76,7 +76,8 @@ class App:
             if not exchange.status:
                 await exchange.refuse(error_dialect(route.path), error)
         # Ids and keys come later in a path.
-        shown = path if path in DIALECTS else "/".join(path.split("/")[: 4 if ours else 3])
+        parts, kept = path.split("/"), 4 if ours else 3
+        shown = path if path in DIALECTS or len(parts) <= kept else "/".join([*parts[:kept], "..."])
         if not team and route.named_team and self.services.policies.teams.get(route.named_team):
             team = route.named_team
         log_other(exchange.status, exchange.method, shown, team, cause, time.perf_counter() - began)

@@ -45,7 +45,8 @@ async def services_for(upstream: str | ModelProfile, store_url: str | None, auth
     """`upstream` is a server's URL, or what the flags say of one."""
     try:
         with TemporaryDirectory(prefix="trimtab-") as folder:
-            store = open_store(store_url) if store_url else SqliteStore(Path(folder, "empty.db"), lambda _: None)
+            empty = Path(folder, "empty.db")
+            store = open_store(store_url, create=False) if store_url else SqliteStore(empty, lambda _: None)
             services = OneUpstream(Config(upstream=upstream if isinstance(upstream, str) else DEFAULT_UPSTREAM), store)
             try:
                 await store.check()

@@ -59,8 +59,8 @@ def _subjects_in(conversation: Conversation) -> dict[str, str]:
 
 def _decisions(decisions: Sequence[Mapping[str, Any]], subjects: Mapping[str, str]) -> Table:
     table = Table(box=box.SIMPLE_HEAD, pad_edge=False)
-    for heading in ("step", "stage", "subject", "tokens", "reason"):
-        table.add_column(heading, justify="right" if heading in ("step", "tokens") else "left", overflow="fold")
+    for heading in ("step", "stage", "subject", "change", "reason"):
+        table.add_column(heading, justify="right" if heading in ("step", "change") else "left", overflow="fold")
     for decision in decisions:
         subject = excerpt(subjects.get(decision["subject"], decision["subject"]), SUBJECT_CHARS)
         reason = printable(decision["reason"])
