@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support.splicing import OWN_TOOLS, READ, RECALL, new_reply, splice
 from tests.support.wire import CHAT_DIALECTS, PATHS, events_in, read_reply, reply_body, reply_events
 from trimtab.conversation.model import Call
-from trimtab.dialects.base import Usage
+from trimtab.dialects.base import ProxyError, Usage
 
 every_chat = pytest.mark.parametrize("dialect", CHAT_DIALECTS)
 every_size = pytest.mark.parametrize("size", [1, 1 << 30])
@@ -235,3 +235,19 @@ def test_no_reply_can_make_the_reader_raise(dialect, data, stream, size, junk):
     assert splice(new_reply(dialect, stream=stream, own_tools=NONE), body, size=size)[0] == body
     _, rounds = splice(new_reply(dialect, stream=stream, reported_prompt=9), body, body, size=size)
     assert all(bool(read.wire) == bool(read.own_calls) for read in rounds)
+
+
+@every_chat
+@pytest.mark.parametrize("calls", [[], [RECALL], [READ, RECALL]], ids=["text", "ours", "mixed"])
+@pytest.mark.parametrize("kept", [0.5, 1], ids=["cut", "whole"])
+def test_reading_plain_events_late_changes_nothing(dialect, calls, kept):
+    events = reply_events(dialect, "lorem ipsum", calls, reasoning="Hm.")
+    place = next(place for place, event in enumerate(events) if b"lorem" in event)
+    events[place : place + 1] *= 100
+    rounds = [events[: int(len(events) * kept)], *[reply_events(dialect, "more")] * (calls == [RECALL] and kept == 1)]
+    late, at_once = new_reply(dialect), new_reply(dialect)
+    assert late.is_plain(events[place])
+    at_once.is_plain = lambda frame: False
+    assert splice(late, *rounds, size=300) == splice(at_once, *rounds, size=300)
+    error = ProxyError(502, "upstream_error", "gone")
+    assert late.abort(error) == at_once.abort(error)

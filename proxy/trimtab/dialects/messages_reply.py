@@ -47,6 +47,9 @@ class MessagesReply(Splicer):
         self._counts: dict[str, int] = {}
         self._hid = False
 
+    def is_plain(self, frame: bytes) -> bool:
+        return not self._hid and frame.startswith(b"event: content_block_delta")
+
     def on_event(self, event: Json, frame: bytes) -> bytes:
         match event.get("type"):
             case "message_start":

@@ -27,6 +27,9 @@ class OllamaReply(Splicer):
         # A body on one line reads the same either way. Only an indented one must not be cut into lines.
         return start.startswith((b"{\n", b"{\r")) if len(start) > 1 else None
 
+    def is_plain(self, frame: bytes) -> bool:
+        return not self.telling.search(frame)
+
     def on_event(self, event: Json, frame: bytes) -> bytes:
         changed = self._read(event)
         message = as_object(event.get("message"))

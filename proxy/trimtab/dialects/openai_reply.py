@@ -14,6 +14,8 @@ from trimtab.dialects.reply import Splicer, sendable_arguments
 _PROSE_KEYS = ("content", "reasoning_content", "reasoning")
 _STREAMED_KEYS = frozenset([*_PROSE_KEYS, "thinking", "refusal", "text", "summary", "arguments", "input"])
 _CALL_REASONS = ("tool_calls", "function_call")
+# A null counts for nothing: many servers write every field in every event.
+_EVENTFUL = re.compile(rb'"(?:tool_calls|function_call|finish_reason|usage|error)"\s*+:\s*+(?!null)|\[DONE\]')
 
 
 def merge_deltas(deltas: list[Json]) -> Json:
@@ -69,6 +71,9 @@ class OpenAIReply(Splicer):
         self._hid = False
         self._legacy = False
         self._own: list[Json] = []
+
+    def is_plain(self, frame: bytes) -> bool:
+        return not _EVENTFUL.search(frame)
 
     def on_event(self, event: Json, frame: bytes) -> bytes:
         if event.get("error"):

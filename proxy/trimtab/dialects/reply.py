@@ -14,8 +14,9 @@ from trimtab.dialects.framing import MAX_EVENT_BYTES, Framer, SSEFramer
 
 # What reading an event of an unexpected shape raises. Such an event is junk, and junk passes through.
 _ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
-# A reply that we only watch is read in batches, at a fraction of the cost. The client never waits for one.
+# What goes on unchanged is read afterwards, in batches, at a fraction of the cost. The client never waits for one.
 _BATCH_BYTES = 8 << 10
+_BATCH_FRAMES = 40
 
 
 @dataclass(slots=True)
@@ -52,7 +53,8 @@ class Splicer(ABC):
         self._mid_event = False
         self._round: Round | None = None
         self._body = bytearray()
-        self._unread = bytearray()
+        self._unread = bytearray()  # of a reply that we only watch
+        self._passed: list[bytes] = []  # plain frames that went on unread
         self._begin()
 
     @abstractmethod
@@ -73,6 +75,10 @@ class Splicer(ABC):
 
     @abstractmethod
     def error_event(self, error: ProxyError) -> bytes: ...
+
+    @abstractmethod
+    def is_plain(self, frame: bytes) -> bool:
+        """In a first round: whether `on_event` would surely give this frame back, so that it can be read later."""
 
     def on_other(self, payload: bytes, frame: bytes) -> bytes | None:
         """An event that is not a JSON object. None: it means nothing to this dialect."""
@@ -184,6 +190,7 @@ class Splicer(ABC):
         if self._unread:
             unread, self._unread = bytes(self._unread), bytearray()
             self._take(unread)
+        self._read_passed()
 
     def _take(self, chunk: bytes) -> bytes:
         if self._whole is False:
@@ -203,9 +210,20 @@ class Splicer(ABC):
     def _read_frames(self, chunk: bytes) -> bytes:
         frames = self._framer.feed(chunk)
         for position, frame in enumerate(frames):
-            if (self.own_tools or self.telling.search(frame)) and (ready := self._read_frame(frame)) is not None:
-                frames[position] = ready
+            if self.own_tools and not self.earlier_rounds and self.is_plain(frame):
+                self._passed.append(frame)
+                if len(self._passed) >= _BATCH_FRAMES:
+                    self._read_passed()
+            elif self.own_tools or self.telling.search(frame):
+                self._read_passed()
+                if (ready := self._read_frame(frame)) is not None:
+                    frames[position] = ready
         return b"".join(frames)
+
+    def _read_passed(self) -> None:
+        for frame in self._passed:
+            self._read_frame(frame)
+        self._passed.clear()
 
     def _read_frame(self, frame: bytes) -> bytes | None:
         payload = self._framer.payload(frame)
@@ -231,6 +249,7 @@ class Splicer(ABC):
         return b""
 
     def _end_stream(self) -> bytes:
+        self._read_passed()
         ready = None
         if tail := self._framer.flush():
             self._mid_event = True

@@ -18,6 +18,7 @@ from trimtab.dialects.responses_items import awaits_output, call_id_of, call_of,
 
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
+_DELTAS = (b"event: response.output_text.delta", b"event: response.function_call_arguments.delta")
 
 
 @dataclass(slots=True)
@@ -50,6 +51,9 @@ class ResponsesReply(Splicer):
         self._done: list[Json] = []
         self._output: list[Json] = []
         self._hid = False
+
+    def is_plain(self, frame: bytes) -> bool:
+        return not self._hid and not self._waiting and frame.startswith(_DELTAS)
 
     def on_event(self, event: Json, frame: bytes) -> bytes:
         kind = event.get("type")
