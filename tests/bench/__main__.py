@@ -6,6 +6,7 @@ import os
 import sys
 from pathlib import Path
 
+import psutil
 import pytest
 
 from tests.bench import histories, load, peers, selection
@@ -19,6 +20,7 @@ async def notes(arena):
     return [Figure("time to choose", "ms", found["select_ms_10000"], found["select_ms_1000"], "1,000 notes", 3)]
 
 
+NOISY_SHARE = 0.03
 NEED_THE_KIT = (peers.steps, peers.forwarding, peers.footprint)
 _OURS = (histories.known, histories.growth, histories.blocking, load.endurance, load.replicas, notes)
 ROWS = {row.__name__: row for row in (*NEED_THE_KIT, *_OURS)}
@@ -54,6 +56,11 @@ async def run(row, kit, scale):
     return figures if scale == 1 else [figure._replace(target=None) for figure in figures]
 
 
+def stolen_share(before, after):
+    stolen = getattr(after, "steal", 0) - getattr(before, "steal", 0)
+    return stolen / max(stolen + after.user - before.user + after.system - before.system, 1)
+
+
 def main(words=None):
     options, missed = parse(words), False
     kit = options.kit.resolve()
@@ -63,12 +70,15 @@ def main(words=None):
         if ROWS[name] in NEED_THE_KIT and not has_kit:
             print(f"  left out: {kit} holds no peers/start and referee/replay.py. Name the folder with --kit")
             continue
+        before = psutil.cpu_times()
         try:
             figures = asyncio.run(run(ROWS[name], kit, options.scale))
         except pytest.skip.Exception as lack:
             print(f"  left out: {lack}")
             continue
         print("\n".join(figure.line() for figure in figures), flush=True)
+        if (share := stolen_share(before, psutil.cpu_times())) >= NOISY_SHARE:
+            print(f"  noisy: the host held back {share:.0%} of the CPU time that this machine asked for", flush=True)
         missed |= any(figure.missed for figure in figures)
     return int(missed)
 
