@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple
 
+from trimtab.conversation.pacing import give_way
 from trimtab.conversation.tokens import count_tokens
 
 MESSAGE_FRAME_TOKENS = 4
@@ -59,6 +60,7 @@ class Message:
     def digest(self) -> bytes:
         """Of the meaning alone: cache marks, call ids and the shape of the content are left out."""
         if not self._digest:
+            give_way()
             calls = [part for call in self.calls for part in (call.name, call.arguments)]
             self._digest = digest_of(self.role, self.text, self.reasoning, self.opaque, bytes(self.failed), *calls)
         return self._digest

@@ -10,6 +10,7 @@ from importlib.resources import files
 import tiktoken
 
 from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.pacing import give_way
 
 # A megabyte of one character makes the tokenizer's regular expression panic, and its merges are quadratic.
 SLICE_CHARS = 8192
@@ -62,6 +63,7 @@ def count_tokens(text: str) -> int:
 
 
 def _counted(text: str) -> int:
+    give_way()
     encode = vocabulary().encode_ordinary
     if not text.isascii():
         text = _SURROGATE.sub("\ufffd", text)  # tiktoken mends these too, but ten times slower

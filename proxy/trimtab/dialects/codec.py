@@ -12,6 +12,8 @@ from typing import Any
 
 import msgspec
 
+from trimtab.conversation.pacing import give_way
+
 MAX_DEPTH = 200
 _COUNT_FIRST_BYTES = 1 << 20
 _LONGEST_INTEGER = 4000
@@ -113,9 +115,11 @@ def elements(data: Encoded, limit: int) -> list[bytes]:
     found: list[bytes] = []
     try:
         try:
+            give_way()
             # Counting first keeps millions of tiny elements from each becoming a slice.
             if len(data) > _COUNT_FIRST_BYTES and len(_decode_objects(data)) > limit:
                 raise TooMany
+            give_way()
             found = list(map(bytes, _decode_elements(data)))
         except msgspec.ValidationError:
             raise ValueError("not an array of objects") from None

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Message, Role
+from trimtab.conversation.pacing import give_way
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
 from trimtab.dialects.codec import Encoded, Json
@@ -141,6 +142,7 @@ def _runs(reader: Reader, elements: list[bytes], room: int) -> Iterator[tuple[li
 
 
 def _read_anew(reader: Reader, encoded: bytes) -> tuple[Piece, ...]:
+    give_way()
     message = codec.loads(encoded)
     if not isinstance(message, dict):
         raise Unreadable("a message is not an object")

@@ -10,6 +10,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Call, Entry, Offer, Prompt, Role
+from trimtab.conversation.pacing import give_way
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Unreadable
 from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
@@ -24,6 +25,7 @@ def cached_writing(key: tuple[Hashable, ...], write: Callable[[], bytes]) -> byt
     """An edit is repeated on every later request of its conversation. `key` holds all that it is made from."""
     written = _edits.get(key)
     if written is None:
+        give_way()
         written = write()
         _edits.put(
             key, written, len(written) + sum(sys.getsizeof(part) for part in key if isinstance(part, str | bytes))

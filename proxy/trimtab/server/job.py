@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
+from trimtab.conversation.pacing import paced
 from trimtab.dialects.base import ChatRequest, Dialect, Usage
 from trimtab.memory.notes import Scope
 from trimtab.memory.store import StoreUnavailable
@@ -71,4 +72,4 @@ class Job:
 
 async def computed(work: Callable[[], Result], heavy: bool) -> Result:
     """Small work is cheaper on the event loop than the hop to a thread; large work would stall every other stream."""
-    return await asyncio.to_thread(work) if heavy else work()
+    return await asyncio.to_thread(paced, work) if heavy else work()
