@@ -9,6 +9,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from trimtab.cli.options import add_policies, add_store, add_upstream
+from trimtab.cli.plain_text import counted
 from trimtab.memory.store import StoreError, StoreUnavailable, open_store
 from trimtab.policy.folder import PolicyError, PolicyFolder
 from trimtab.policy.teams import Team
@@ -47,7 +48,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     verdicts = asyncio.run(_report(arguments))
     problems = verdicts[Verdict.PROBLEM]
-    print(f"\n{problems or 'No'} problem{'' if problems == 1 else 's'} found.")
+    print(f"\n{counted(problems, 'problem') if problems else 'No problems'} found.")
     return 1 if problems else 0
 
 

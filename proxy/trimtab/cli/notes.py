@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store
+from trimtab.cli.plain_text import counted
 from trimtab.memory.note_files import ImportFailed, Reading
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Saved, Scope, parse_draft
@@ -136,13 +137,13 @@ async def _remove(desk: Desk, arguments: argparse.Namespace) -> None:
 
 
 async def _export(desk: Desk, arguments: argparse.Namespace) -> None:
-    notes, path = await _in_reach(desk), Path(arguments.file)
+    notes = await _in_reach(desk)
     data = "".join(f"{_json_line(note)}\n" for note in notes).encode()
     if arguments.file == "-":
         sys.stdout.buffer.write(data)
     else:
-        _replace_file(path, data)
-    print(f"exported {_counted(len(notes))} of team {desk.scope.team!r}", file=sys.stderr)
+        _replace_file(Path(arguments.file), data)
+    print(f"exported {counted(len(notes), 'note')} of team {desk.scope.team!r}", file=sys.stderr)
 
 
 async def _import(desk: Desk, arguments: argparse.Namespace) -> None:
@@ -168,7 +169,7 @@ async def _import(desk: Desk, arguments: argparse.Namespace) -> None:
             replaced += 1
         elif (old.user, old.conversation) == (desk.scope.user, desk.scope.conversation) and reading.outdates(old):
             replaced += await desk.notebook.delete(desk.scope, old.id)
-    print(f"imported {_counted(stored)}" + f", in place of {replaced:,} older" * bool(replaced))
+    print(f"imported {counted(stored, 'note')}" + f", in place of {replaced:,} older" * bool(replaced))
     _report_masked(notes)
 
 
@@ -212,10 +213,6 @@ def _replace_file(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _counted(notes: int) -> str:
-    return f"{notes:,} note{'s' * (notes != 1)}"
 
 
 def _show(notes: Sequence[Note], as_json: bool) -> None:

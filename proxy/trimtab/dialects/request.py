@@ -4,7 +4,6 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import partial
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
@@ -15,7 +14,7 @@ from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Unreadable
 from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
 from trimtab.dialects.content import Mark, last_mark, marked, message_of, with_text
-from trimtab.dialects.pieces import Merger, Piece, Reader, cached_pieces, read_array
+from trimtab.dialects.pieces import Piece, Reader, cached_pieces, read_array
 from trimtab.dialects.toollist import ToolList, name_in
 
 _edits: BoundedCache[Hashable, bytes] = BoundedCache(32 << 20)
@@ -65,10 +64,10 @@ class Fields:
         if limit is not None and (self.limit(key) or 0) > limit:
             self.set(key, limit)
 
-    def pieces(self, key: str, reader: Reader, merge: Merger = list) -> list[Piece]:
+    def pieces(self, key: str, reader: Reader) -> list[Piece]:
         if key not in self.encoded:
             raise Unreadable(f"`{key}` is missing")
-        return read_array(reader, self.encoded[key], merge)
+        return read_array(reader, self.encoded[key])
 
 
 def read_system(fields: Fields, key: str) -> tuple[Piece, ...]:
@@ -173,7 +172,7 @@ class WireRequest(ChatRequest):
         return wire | {key: content} if key and content else None
 
     def _write_entries(self, entries: Iterable[Entry]) -> list[bytes]:
-        written, pieces, kind = [], self.pieces, type(self)
+        written, pieces = [], self.pieces
         unanswered: list[Call] = []
         hidden_turns: list[bytes] = []
         for message, source, edited, wire in entries:
@@ -182,8 +181,7 @@ class WireRequest(ChatRequest):
                 if hidden_turns and message.role is Role.ASSISTANT:
                     encoded, hidden_turns = self._after_hidden(encoded, hidden_turns), []
                 elif edited and encoded:
-                    key = (kind, encoded, message.text)
-                    encoded = _edits.get(key) or cached_writing(key, partial(self._edit, pieces[source], message.text))
+                    encoded = self._edit(pieces[source], message.text)
                 written.append(encoded)
             elif message.role is Role.RESULT:
                 written.append(codec.dumps(self.write_result(message.text, _take_call(unanswered, message.call_id))))
@@ -198,10 +196,13 @@ class WireRequest(ChatRequest):
         return cached_writing(key, lambda: self.without_repeats(encoded, hidden_turns))
 
     def _edit(self, piece: Piece, text: str) -> bytes:
-        wire = codec.loads(piece.encoded)
-        if not (key := self.content_key(wire)):
-            return piece.encoded
-        return codec.dumps(wire | {key: with_text(wire.get(key), piece.message.text, text, self.text_type)})
+        def write() -> bytes:
+            wire = codec.loads(piece.encoded)
+            if not (key := self.content_key(wire)):
+                return piece.encoded
+            return codec.dumps(wire | {key: with_text(wire.get(key), piece.message.text, text, self.text_type)})
+
+        return cached_writing((type(self), piece.encoded, text), write)
 
     def _move_marks(self, entries: Sequence[Entry], written: list[bytes]) -> None:
         """A dropped message's mark goes to the last entry before the gap, so it closes the same part of the prompt."""

@@ -52,8 +52,8 @@ def digest(text: str, chars: int, call: Call | None, visible: Set[str], spoken: 
         chars = min(chars, max(int(len(text) * LIST_SHARE), LIST_CHARS))
     weights = _weights(survey, base * (max(len(text), 1) / USUAL_CHARS) ** SIZE_EXPONENT, spoken)
     names = [list(filterfalse(visible.__contains__, found)) for found in survey.names]
-    numbered = (found for found in names if found and all(map(_DIGIT.search, found)))
-    numbers = ONLY_NUMBERS if from_command or is_source or len(list(numbered)) > FEW_RECORDS else 1.0
+    numbered = (all(map(_DIGIT.search, found)) for found in names if found)
+    numbers = ONLY_NUMBERS if from_command or is_source or sum(numbered) > FEW_RECORDS else 1.0
     shown: set[str] = set()
     picked: set[int] = set()
 

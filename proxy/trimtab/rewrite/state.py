@@ -205,5 +205,5 @@ class FoldState:
         return Prompt([slot.entry for slot in self.slots], self.offers)
 
     def layers(self) -> dict[str, int]:
-        sizes = [(slot.kind, slot.own_tokens if slot.added else slot.tokens) for slot in self.slots]
+        sizes = [(slot.kind, slot.own_tokens) for slot in self.slots]
         return layers_of(self.tool_tokens, sizes, (pair for slot in self.slots if slot.added for pair in slot.added))
