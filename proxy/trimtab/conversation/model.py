@@ -87,12 +87,19 @@ class Tool:
     description: str = ""
     parameters: Mapping[str, Any] = field(default_factory=dict)
     fixed: bool = False  # built-in or custom: never pruned and never edited
+    _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
     _tokens: int = field(default=0, init=False, repr=False, compare=False)
 
     def rendered(self) -> str:
         """The tool as most chat templates print it."""
         function = {"name": self.name, "description": self.description, "parameters": self.parameters}
         return json.dumps({"type": "function", "function": function}, ensure_ascii=False)
+
+    @property
+    def digest(self) -> bytes:
+        if not self._digest:
+            self._digest = digest_of(self.rendered())
+        return self._digest
 
     @property
     def tokens(self) -> int:

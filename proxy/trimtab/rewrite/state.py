@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec import Struct, structs
 
 from trimtab.conversation.layers import layers_of
-from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt
+from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt, digest_of
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.block import Block
@@ -203,6 +203,12 @@ class FoldState:
 
     def prompt(self) -> Prompt:
         return Prompt([slot.entry for slot in self.slots], self.offers)
+
+    def digest(self) -> bytes:
+        """Of the prompt as the model reads it, less a reply that the client began."""
+        tools = b"".join([offer.tool.digest for offer in self.offers])
+        sent = [slot.entry.message.digest for slot in self.slots if slot.entry.source != self.end]
+        return digest_of(tools, b"".join(sent))
 
     def layers(self) -> dict[str, int]:
         sizes = [(slot.kind, slot.own_tokens) for slot in self.slots]

@@ -3,14 +3,13 @@
 import json
 import re
 from collections.abc import Mapping
-from functools import lru_cache, partial
+from functools import partial
 
 from msgspec import structs
 
 from trimtab.conversation.model import digest_of
 from trimtab.memory.pins import Found, read_choices, write_choices
 from trimtab.memory.sensitive import mask
-from trimtab.policy.schema import Policy
 from trimtab.rewrite.choices import Choice, Habits, HiddenTurn, OwnCall
 from trimtab.rewrite.habits import agent_of, habits_from
 from trimtab.rewrite.history import Checkpoint, History
@@ -20,6 +19,7 @@ from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 from trimtab.server import recollection
 from trimtab.server.job import Job, computed
+from trimtab.server.seed import first_release_seed, seed_of
 from trimtab.server.summaries import summary_of
 
 HEAVY_CHARS = 24_000
@@ -29,9 +29,11 @@ _MASK = re.compile(r"\[masked [^\]]{1,40}\]")
 
 
 class Decider:
-    def __init__(self, job: Job, history: History) -> None:
+    def __init__(self, job: Job, history: History, owner: str, old_seed: str) -> None:
         self._job, self.history = job, history
+        self._owner, self._old_seed = owner, old_seed
         self.choice = Choice()
+        self.drifted = False  # the previous step now folds to another prompt than was sent for it
         self.lost_cache = False  # earlier steps have other notes than they were sent with
         self.fitted_unseen_steps = False  # the guard acted on a step that no earlier request brought
         self.is_new = False  # no step of this history was seen before, so no cache is taken to hold it
@@ -41,17 +43,18 @@ class Decider:
 
     @classmethod
     async def open(cls, job: Job, settings: Settings, window: int | None) -> "Decider":
-        def walk() -> History:
-            labels = (job.caller.team.name, job.user, job.caller.conversation, job.request.model, job.dialect.name)
-            terms = repr((window, settings.local, settings.can_answer, conversation.choices, job.record.shadow))
-            seed = digest_of(*labels, terms, _fingerprint(job.policy), conversation.toolset.digest)
-            return History(
-                conversation, settings, seed.hex(), job.services.checkpoints, job.dry and not job.record.shadow
-            )
-
         conversation = job.request.conversation
+        labels = (job.caller.team.name, job.user, job.caller.conversation, job.request.model, job.dialect.name)
+        terms = repr((window, settings.local, settings.can_answer, conversation.choices, job.record.shadow))
+
+        def walk() -> History:
+            seed = seed_of(labels, terms, job.policy, conversation.toolset.digest)
+            return History(conversation, settings, seed, job.services.checkpoints, job.dry and not job.record.shadow)
+
         heavy = len(conversation.messages) > HEAVY_SLOTS or len(job.request.body) > HEAVY_HASHING_BYTES
-        return cls(job, await computed(walk, heavy))
+        history = await computed(walk, heavy)
+        old_seed = first_release_seed(labels, terms, job.policy, conversation.toolset.digest)
+        return cls(job, history, digest_of(*labels).hex(), old_seed)
 
     async def settle(self, limit: int | None, slack: int) -> None:
         """Brings the fold to where the previous request left it, and makes this request's own choice."""
@@ -75,6 +78,10 @@ class Decider:
         await computed(lambda: history.settle(checkpoint, choices), self._is_heavy(start, history.newest - 1))
         self.fitted_unseen_steps = history.last_overflow in unknown
         settled = history.settled
+        if history.newest and not job.dry:
+            with job.failing_open("pins"):
+                (sent,) = await job.services.store.read([self._sent_key(history.newest - 1)])
+                self.drifted |= sent is not None and sent != settled.digest()
         self.choice = Choice(
             limit,
             tuple(sorted(history.conversation.chosen_tools)),
@@ -113,9 +120,24 @@ class Decider:
                 draft = structs.replace(
                     self.choice, hidden=tuple(filter(None, map(self._storable, self.choice.hidden)))
                 )
+                also = {**also, self._sent_key(history.newest): state.digest()}
                 won = await write_choices(job.services.store, history.key, history.newest, draft, self._adopted, also)
                 self._adopted = {}
         return won
+
+    def _sent_key(self, step: int) -> str:
+        """Free of the policy, so that a new policy finds what was sent under the old one."""
+        return f"sent:{self._owner}{self.history.lineage[step]}"
+
+    async def _first_release_choices(self) -> dict[int, Found]:
+        job, history = self._job, self.history
+        with job.failing_open("pins"):
+            found = await read_choices(
+                job.services.store, lambda step: self._old_seed + history.lineage[step], range(history.newest)
+            )
+            self.drifted |= bool(found)
+            return {step: Found(known.choice, pinned=False) for step, known in found.items()}
+        return {}
 
     async def _resume(self) -> tuple[int, Checkpoint | None, dict[int, Found]]:
         """The latest cached state that the store agrees with, and the choices from its step on."""
@@ -127,6 +149,8 @@ class Decider:
             step, checkpoint = (-1, None) if gone else await computed(partial(history.checkpoint_before, step), long)
             with job.failing_open("pins"):
                 found |= await read_choices(job.services.store, history.key, range(max(step, 0), until))
+            if checkpoint is None and not found:
+                found = await self._first_release_choices()
             shown = {note.id for note in checkpoint.state.notes} if checkpoint else set()
             gone |= await recollection.withdrawn(job, shown, [known.choice for known in found.values()])
             if gone:
@@ -198,10 +222,3 @@ async def read_habits(job: Job) -> Habits:
 
 def agent_key(job: Job) -> str:
     return f"agent:{digest_of(job.caller.team.name, agent_of(job.request.conversation)).hex()}"
-
-
-@lru_cache(maxsize=256)
-def _fingerprint(policy: Policy) -> str:
-    """Of the keys that shape a prompt: changing a team's API keys must not cost its conversations their pins."""
-    stages = (policy.cache, policy.budget, policy.tools, policy.results, policy.history, policy.guard)
-    return repr((stages, policy.own_tools, policy.notes.enabled))

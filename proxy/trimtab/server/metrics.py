@@ -12,7 +12,7 @@ from trimtab.server.labels import ModelLabels, safe_label
 from trimtab.server.record import Outcome, RequestRecord
 
 _OVERFLOW_ACTIONS = ("fit", "refuse", "grow", "retry")
-_BREAK_REASONS = ("clear", "window", "tools", "overflow", "notes")
+_BREAK_REASONS = ("clear", "window", "tools", "overflow", "notes", "drift")
 _OVERHEAD_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _FIRST_BYTE_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)  # a local model can take minutes
 _WHO = ("team", "model")

@@ -156,12 +156,13 @@ class Planner:
             return
         record.received = plan.tokens + round((state.received - state.tokens) * self.sizing.ratio)
         record.layers, record.removed = plan.layers, state.removed
-        record.breaks = ["notes"] if self.decider.lost_cache else state.report.breaks
+        lost = ["notes"] if self.decider.lost_cache else ["drift"] if self.decider.drifted else []
+        record.breaks = lost or state.report.breaks
         record.repeats = state.report.repeats
         if state.report.overflowed or self.decider.fitted_unseen_steps:
             record.overflow = "fit"
         before = None if self.decider.is_new else self.decider.history.settled
-        bills = partial(bills_of, before, state, self.settings, self.decider.lost_cache)
+        bills = partial(bills_of, before, state, self.settings, bool(lost))
         direct, sent = await computed(bills, len(state.slots) > HEAVY_SLOTS)
         # Each side has its own scale, since a template's fixed text weighs more in the shorter prompt.
         direct, sent = direct * record.received / max(state.received, 1), sent * plan.tokens / max(plan.estimated, 1)

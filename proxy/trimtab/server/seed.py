@@ -1,0 +1,72 @@
+"""The seed of a conversation's pins: all that shapes its prompts, apart from the history. It is a stored format."""
+
+import json
+from collections.abc import Sequence
+from functools import lru_cache, reduce
+from itertools import groupby
+
+from trimtab.conversation.model import digest_of
+from trimtab.policy.schema import Policy
+
+# The keys that shape a prompt, each with the default that it had when it was added. Only values that differ from these
+# enter the seed, so a new key orphans no pin. Add rows; never change one.
+FROZEN_DEFAULTS: dict[str, object] = {
+    "own_tools": ("recall", "find_tools"),
+    "cache.read_price": "auto",
+    "cache.write_price": 1.0,
+    "cache.breaks": "when_it_pays",
+    "budget.max_tokens": None,
+    "tools.max": "auto",
+    "tools.always": (),
+    "tools.never": (),
+    "tools.slim": True,
+    "results.keep_last": "auto",
+    "results.never_clear": (),
+    "results.compact": "all",
+    "results.digest_share": 0.6,
+    "results.min_tokens": 40,
+    "results.min_age": 2,
+    "history.keep_last": "auto",
+    "history.summary": "extractive",
+    "guard.window": "auto",
+    "guard.reserve": "auto",
+    "guard.on_overflow": "fit",
+    "notes.enabled": True,
+}
+
+_FIRST_RELEASE_KEYS = (
+    "cache.read_price cache.write_price cache.breaks budget.max_tokens tools.max tools.always tools.never tools.slim "
+    "results.keep_last results.never_clear results.compact results.digest_share results.min_tokens results.min_age "
+    "history.keep_last history.summary history.summary_model history.summary_upstream history.summary_api_key_env "
+    "history.summary_seconds guard.window guard.reserve guard.on_overflow"
+)
+
+
+def seed_of(labels: Sequence[str], terms: str, policy: Policy, tools: bytes) -> str:
+    """`labels` say whose conversation it is, `terms` what the server is like, and `tools` is the tool set's digest."""
+    return digest_of(*labels, terms, _changed_keys(policy), tools).hex()
+
+
+def first_release_seed(labels: Sequence[str], terms: str, policy: Policy, tools: bytes) -> str:
+    """The seed under which the first release pinned, so that a conversation that began there keeps its choices."""
+    return digest_of(*labels, terms, _first_release_spelling(policy), tools).hex()
+
+
+@lru_cache(maxsize=256)
+def _changed_keys(policy: Policy) -> str:
+    values = {key: _value(policy, key) for key in FROZEN_DEFAULTS}
+    return json.dumps({key: value for key, value in values.items() if value != FROZEN_DEFAULTS[key]}, sort_keys=True)
+
+
+@lru_cache(maxsize=256)
+def _first_release_spelling(policy: Policy) -> str:
+    """That release used the `repr` of the policy's sections."""
+    sections = [
+        f"{name.title()}Policy({', '.join(f'''{key.partition('.')[2]}={_value(policy, key)!r}''' for key in keys)})"
+        for name, keys in groupby(_FIRST_RELEASE_KEYS.split(), lambda key: key.partition(".")[0])
+    ]
+    return f"(({', '.join(sections)}), {policy.own_tools!r}, {policy.notes.enabled!r})"
+
+
+def _value(policy: Policy, key: str) -> object:
+    return reduce(getattr, key.split("."), policy)
