@@ -10,7 +10,7 @@ from itertools import accumulate
 
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import Note, Saved, Scope
-from trimtab.memory.store import open_store
+from trimtab.memory.stores.open import open_store
 from trimtab.policy.schema import NotesPolicy
 
 SIZES = (1_000, 10_000)

@@ -9,7 +9,7 @@ import typing
 import pytest
 
 from tests.support.deployment import DASHBOARD, DEPLOY, dashboard_queries, library
-from trimtab.server.metrics import Metrics
+from trimtab.telemetry.metrics import Metrics
 
 
 def has_type(value, hint):

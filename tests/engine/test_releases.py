@@ -8,11 +8,11 @@ from msgspec import structs
 
 from tests.support.folding import policy_of
 from tests.support.histories import TOOLS, run
-from trimtab.memory.pins import _decoded, _encoded
+from trimtab.engine.pins import _decoded, _encoded
+from trimtab.engine.seed import FROZEN_DEFAULTS, seed_of
 from trimtab.policy.keys import KEYS, SECTIONS
 from trimtab.policy.schema import HistoryPolicy, Policy
-from trimtab.rewrite.choices import Attachment, Choice, Habits, HiddenTurn, OwnCall
-from trimtab.server.seed import FROZEN_DEFAULTS, seed_of
+from trimtab.rewrite.choices import AgentStats, Attachment, Choice, HiddenTurn, OwnCall
 
 FIXTURES = Path(__file__).parent.parent / "memory" / "fixtures"
 CLEARING = "cache: {breaks: always}\nresults: {keep_last: 2}"
@@ -21,7 +21,7 @@ UNSEEDED = ("history.summary_", "notes.")
 PIN = Choice(
     4000,
     ("read_file",),
-    Habits(2, (2, 1), (("read_file", 2),)),
+    AgentStats(2, (2, 1), (("read_file", 2),)),
     (Attachment("n1", "fact", "The port is 8080."),),
     hidden=(HiddenTurn((OwnCall("context_recall", '{"ref":"r3ab"}', "c1"),), b"{}", "Looking.", 4000),),
 )

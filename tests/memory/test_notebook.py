@@ -6,7 +6,7 @@ import pytest
 from trimtab.memory import mirror, sqlite_notes
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import Draft, Note, NoteError, Saved, Scope
-from trimtab.memory.store import JOURNAL_ENTRIES, Quota
+from trimtab.memory.stores.base import JOURNAL_ENTRIES, Quota
 from trimtab.policy.schema import NotesPolicy
 
 TEAM = Scope("team")

@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from trimtab.memory.runner import Runner
+from trimtab.memory.stores.runner import Runner
 
 
 async def test_calls_run_in_order_off_the_loop_and_survive_a_failure():

@@ -7,8 +7,9 @@ from contextlib import closing
 
 import pytest
 
-from trimtab.memory import sqlite_store
-from trimtab.memory.store import DRAFT_SECONDS, PIN_SECONDS, StoreError, open_store
+from trimtab.memory.stores import sqlite_store
+from trimtab.memory.stores.base import DRAFT_SECONDS, PIN_SECONDS, StoreError
+from trimtab.memory.stores.open import open_store
 
 
 async def test_drafts_overwrite_and_the_first_pin_wins(store):
@@ -71,7 +72,7 @@ async def test_a_cancelled_call_leaves_no_reply_for_the_next(store):
 
 WORKER = """
 import asyncio, sys
-from trimtab.memory.store import open_store
+from trimtab.memory.stores.open import open_store
 async def main():
     store = open_store(sys.argv[1])
     await asyncio.gather(*(store.add("c", {"n": 1}) for _ in range(300)))

@@ -11,7 +11,7 @@ from tests.support.redis_server import RedisServer
 from tests.support.stores import fails_without_waiting, recovered
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import Draft, Scope
-from trimtab.memory.store import StoreError, StoreUnavailable
+from trimtab.memory.stores.base import StoreError, StoreUnavailable
 
 TEAM = Scope("team")
 
@@ -140,7 +140,8 @@ FULL_DISK = """
 import asyncio, resource, sys
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import Draft, Scope
-from trimtab.memory.store import StoreUnavailable, open_store
+from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.memory.stores.open import open_store
 async def main():
     notebook, team, stored = Notebook(open_store(sys.argv[1])), Scope("team"), 0
     limits = resource.getrlimit(resource.RLIMIT_FSIZE)
@@ -195,7 +196,7 @@ CRASH = """
 import asyncio, os, signal, sys
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import Draft, Scope
-from trimtab.memory.store import open_store
+from trimtab.memory.stores.open import open_store
 async def main():
     await Notebook(open_store(sys.argv[1])).add(Scope("team"), Draft("acknowledged"))
     os.kill(os.getpid(), signal.SIGKILL)

@@ -25,7 +25,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from tests.support.deployment import DEPLOY, Scrape, dashboard_queries, program
 from tests.support.lab import SLOW_SECONDS, free_port, running
 from trimtab.conversation.tokens import count_tokens
-from trimtab.server.labels import MAX_MODELS
+from trimtab.telemetry.labels import MAX_MODELS
 
 POLICIES = {
     "default": "extends: balanced",

@@ -10,10 +10,10 @@ import pytest
 from tests.support.folding import folded, parsed, policy_of, texts
 from tests.support.histories import TOOLS, opening, prose, requests_of, run, step, user
 from trimtab.conversation.cache import BoundedCache
-from trimtab.rewrite import clear
+from trimtab.rewrite.context_tools.recall import text_behind
 from trimtab.rewrite.cost import bills_of
-from trimtab.rewrite.recall import text_behind
 from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages import clear
 from trimtab.rewrite.state import Form
 
 KEEP_ONE = "cache: {breaks: always}\nresults: {keep_last: 1}\n"

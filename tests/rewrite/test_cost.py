@@ -2,22 +2,22 @@ import pytest
 
 from tests.support.folding import folded, policy_of
 from tests.support.histories import TOOLS, run
-from trimtab.rewrite.choices import Habits
+from trimtab.rewrite.agent_stats import MILESTONES, steps_left, usually_cut
+from trimtab.rewrite.choices import AgentStats
 from trimtab.rewrite.cost import best_break, gain_of_break
-from trimtab.rewrite.habits import MILESTONES, steps_left, usually_cut
 from trimtab.rewrite.settings import Settings
 
 HOSTED = Settings(policy_of(""))
 
 
 def runs_of(steps, count=20):
-    return Habits(count, (*(count for milestone in MILESTONES if milestone <= steps), 0))
+    return AgentStats(count, (*(count for milestone in MILESTONES if milestone <= steps), 0))
 
 
-def state_after(steps, habits):
+def state_after(steps, stats):
     """Every result is whole, about 900 tokens, and cached but for the newest."""
     state = folded(run(steps), "extends: lossless", tools=TOOLS)
-    state.habits = habits
+    state.stats = stats
     return state
 
 
@@ -26,7 +26,7 @@ def result_of(step):
 
 
 def test_a_gain_is_the_rent_saved_less_the_cache_lost():
-    state = state_after(4, Habits())
+    state = state_after(4, AgentStats())
     assert gain_of_break(state, 1000, 200, HOSTED) == pytest.approx(1000 * 0.1 * (1 + 4) - 200 * 0.9)
     dear_writes = Settings(policy_of("cache: {read_price: 0.5, write_price: 1.25}"))
     assert gain_of_break(state, 1000, 200, dear_writes) == pytest.approx(1000 * 0.5 * (1 + 4) - 200 * 0.75)
@@ -65,7 +65,7 @@ def test_frequent_breaks_raise_what_the_next_must_be_worth():
 
 
 def test_an_unknown_agent_is_not_expected_to_run_as_long_again():
-    assert [steps_left(Habits(), step) for step in (0, 4, 30, 1000)] == [0, 4, 19, 60]
+    assert [steps_left(AgentStats(), step) for step in (0, 4, 30, 1000)] == [0, 4, 19, 60]
 
 
 def test_many_runs_outweigh_the_guess_and_one_run_does_not():
@@ -75,5 +75,5 @@ def test_many_runs_outweigh_the_guess_and_one_run_does_not():
 
 
 def test_our_tools_open_the_runs_of_an_agent_that_often_needs_cuts():
-    assert usually_cut(Habits(runs=3, runs_cut=1))
-    assert not usually_cut(Habits(runs=10, runs_cut=1)) and not usually_cut(Habits())
+    assert usually_cut(AgentStats(runs=3, runs_cut=1))
+    assert not usually_cut(AgentStats(runs=10, runs_cut=1)) and not usually_cut(AgentStats())

@@ -15,7 +15,7 @@ from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Role
 from trimtab.dialects.base import Overrides
 from trimtab.dialects.registry import DIALECTS
-from trimtab.rewrite.recall import recall
+from trimtab.rewrite.context_tools.recall import recall
 from trimtab.rewrite.state import Form
 
 policies = st.sampled_from(

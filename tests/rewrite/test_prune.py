@@ -12,9 +12,9 @@ from tests.support.histories import assistant, prose, step, tool, user
 from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Conversation
 from trimtab.conversation.steps import step_ends
-from trimtab.rewrite.choices import Choice, Habits, HiddenTurn, OwnCall
+from trimtab.rewrite.agent_stats import lessons_of
+from trimtab.rewrite.choices import AgentStats, Choice, HiddenTurn, OwnCall
 from trimtab.rewrite.fold import Fold
-from trimtab.rewrite.habits import lessons_of
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 
@@ -38,13 +38,13 @@ def system(text=BRIEFING):
     return {"role": "system", "content": text}
 
 
-def habits(runs=20, steps=12, missed=0, **tools):
-    return Habits(runs, (runs,) * (1 + steps // 3), tuple(tools.items()), missed_calls=missed)
+def stats(runs=20, steps=12, missed=0, **tools):
+    return AgentStats(runs, (runs,) * (1 + steps // 3), tuple(tools.items()), missed_calls=missed)
 
 
 def roaming(runs=40, **options):
     """Every run called another tool."""
-    return habits(runs, **options, **{f"sync_item{n}": 1 for n in range(runs)})
+    return stats(runs, **options, **{f"sync_item{n}": 1 for n in range(runs)})
 
 
 def walk(messages, tools, policy="", *, known=None, limit=None, local=False, searches=(), **fields):
@@ -54,7 +54,7 @@ def walk(messages, tools, policy="", *, known=None, limit=None, local=False, sea
     calls = [OwnCall("context_find_tools", json.dumps({"query": query})) for query in searches]
     last = Choice(limit, tuple(whole.chosen_tools), known, hidden=tuple(HiddenTurn((call,), b"{}") for call in calls))
     for end in step_ends(whole.messages):
-        fold.advance(end, last if end == len(whole.messages) else Choice(limit, habits=known))
+        fold.advance(end, last if end == len(whole.messages) else Choice(limit, stats=known))
         assert not fold.state.failures
         states.append(fold.state.copy())
     check_promises(whole, fold.state.prompt())
@@ -116,7 +116,7 @@ class TestWhetherToPrune:
         messages = [system(prose(1, 400)), user("Look at subject7.")]
         assert len(offered(messages, catalogue(), known=roaming(steps=1))) == 80
         assert len(offered(messages, catalogue(), known=roaming(steps=12))) < 20
-        assert offered(messages, catalogue(), known=habits(500, steps=1, sync_item7=500)) == ["sync_item7"]
+        assert offered(messages, catalogue(), known=stats(500, steps=1, sync_item7=500)) == ["sync_item7"]
 
 
 class TestWhatAnAgentIsOffered:
@@ -131,18 +131,18 @@ class TestWhatAnAgentIsOffered:
     def test_a_tool_that_the_system_prompt_names_is_offered(self):
         messages = [system("Always begin with sync_item70. Use `ping`; never poke."), user("Hello!")]
         tools = [*catalogue(), tool("ping", BOILERPLATE), tool("poke", BOILERPLATE)]
-        assert offered(messages, tools, known=habits(sync_item1=20)) == ["sync_item1", "sync_item70", "ping"]
+        assert offered(messages, tools, known=stats(sync_item1=20)) == ["sync_item1", "sync_item70", "ping"]
 
     def test_a_settled_agent_has_its_tools_and_their_kin_in_one_order(self):
         tools = LIBRARY + catalogue()
-        first = walk([system(), user("Renew my loan.")], tools, known=habits(renew_loan=20, borrow_book=9))
-        other = walk([system(), user(f"Fix {BOILERPLATE}")], tools, known=habits(30, borrow_book=29, renew_loan=21))
+        first = walk([system(), user("Renew my loan.")], tools, known=stats(renew_loan=20, borrow_book=9))
+        other = walk([system(), user(f"Fix {BOILERPLATE}")], tools, known=stats(30, borrow_book=29, renew_loan=21))
         assert first[0].offers == other[0].offers
         assert theirs(first[0]) == ["borrow_book", "renew_loan", "pay_fine", "shelf_of"]
         assert not first[0].pruning.varies
 
     def test_a_settled_agent_keeps_a_tool_that_it_seldom_calls(self):
-        assert "sync_item9" in offered([user("Hi")], LIBRARY + catalogue(), known=habits(renew_loan=20, sync_item9=1))
+        assert "sync_item9" in offered([user("Hi")], LIBRARY + catalogue(), known=stats(renew_loan=20, sync_item9=1))
 
     def test_an_agent_whose_runs_all_differ_does_not_collect_tools(self):
         (state,) = walk([user("Look at subject7, subject8.")], catalogue(), known=roaming())
@@ -152,15 +152,15 @@ class TestWhatAnAgentIsOffered:
 
     def test_an_agent_that_calls_nothing_settles_too(self):
         messages = chat("Hello!", "subject7, subject8 and subject9", "Run sync_item4.")
-        assert [theirs(state) for state in walk(messages, catalogue(), known=habits())] == [[], [], ["sync_item4"]]
+        assert [theirs(state) for state in walk(messages, catalogue(), known=stats())] == [[], [], ["sync_item4"]]
 
     def test_an_agent_that_keeps_missing_tools_is_not_settled(self):
         messages = [user(" ".join(f"subject{n}" for n in range(10, 16)))]
-        assert offered(messages, catalogue(), known=habits(sync_item1=20)) == ["sync_item1"]
-        assert "sync_item12" in offered(messages, catalogue(), known=habits(missed=6, sync_item1=20))
+        assert offered(messages, catalogue(), known=stats(sync_item1=20)) == ["sync_item1"]
+        assert "sync_item12" in offered(messages, catalogue(), known=stats(missed=6, sync_item1=20))
 
     def test_of_equal_matches_the_tool_that_was_called_before_wins(self):
-        known = habits(4, sync_item5=1, sync_item60=1)
+        known = stats(4, sync_item5=1, sync_item60=1)
         assert offered([user("subject50 subject60")], catalogue(), "tools: {max: 1}", known=known) == ["sync_item60"]
 
     def test_an_unsure_ranking_is_hedged_with_the_tools_called_before(self):
@@ -215,7 +215,7 @@ class TestLaterSteps:
     def test_a_required_call_always_has_a_tool(self, policy):
         assert walk([user("Hello!")], catalogue(), policy, tool_choice="required")[0].offers
 
-    @pytest.mark.parametrize("known", [None, roaming(), habits(sync_item1=20)])
+    @pytest.mark.parametrize("known", [None, roaming(), stats(sync_item1=20)])
     def test_a_called_tool_stays_and_a_message_with_no_signal_changes_nothing(self, known):
         messages = [user("subject7"), *step(0, "ok", name="sync_item50"), assistant("More?"), user("yes, go on")]
         *_, before, after = walk(messages, catalogue(), known=known)
@@ -232,7 +232,7 @@ class TestLaterSteps:
     def test_a_settled_agent_grows_only_for_a_clear_request(self):
         tools = [*LIBRARY, *catalogue(), tool("get_weather", "The forecast for a city.")]
         messages = [system(), *chat("Hi", "Renew my loan, I am out of the city.", "What is the weather like?")]
-        first, second, third = walk(messages, tools, known=habits(renew_loan=20))
+        first, second, third = walk(messages, tools, known=stats(renew_loan=20))
         assert first.offers == second.offers
         assert theirs(third) == [*theirs(first), "get_weather"]
 
@@ -268,7 +268,7 @@ class TestLimits:
     @pytest.mark.parametrize("count", [10, 80])
     def test_never_holds_against_requests_calls_habits_and_searches(self, count):
         messages = [user("sync_item7 subject7 subject8"), *step(0, "ok", name="sync_item7")]
-        options = {"known": habits(sync_item7=20, sync_item8=20), "searches": ["sync_item7"]}
+        options = {"known": stats(sync_item7=20, sync_item8=20), "searches": ["sync_item7"]}
         got = offered(messages, catalogue(count), "tools: {never: [sync_item7]}", **options)
         assert "sync_item8" in got
         assert "sync_item7" not in got
@@ -286,7 +286,7 @@ class TestLimits:
         assert theirs(last) == [f"sync_item{n}" for n in range(6, 130)]
 
     def test_ours_do_not_join_a_list_that_is_full(self):
-        known = Habits(runs=5, runs_cut=5)
+        known = AgentStats(runs=5, runs_cut=5)
         for count, own in ((127, ("recall",)), (128, ())):
             assert walk([user("Hi")], catalogue(count), "tools: {max: off}", known=known)[0].own == own
 
@@ -312,7 +312,7 @@ class TestSearch:
 
     def test_the_search_says_what_kinds_of_tool_are_hidden(self):
         tools = [tool(f"get_{kind}_{n}", BOILERPLATE) for kind in ("invoice", "calendar") for n in range(40)]
-        (state,) = walk([user("Hi")], tools + LIBRARY[1:2], known=habits(renew_loan=20))
+        (state,) = walk([user("Hi")], tools + LIBRARY[1:2], known=stats(renew_loan=20))
         assert state.offers[1].tool.description.endswith("They cover: invoice, calendar.")
 
     def test_a_found_tool_that_is_called_counts_as_a_miss(self):

@@ -15,7 +15,7 @@ from tests.support.wire import CHAT_DIALECTS, PATHS
 from trimtab.dialects.codec import MAX_DEPTH
 from trimtab.dialects.pieces import MAX_MESSAGES
 from trimtab.dialects.toollist import MAX_TOOLS
-from trimtab.server.exchange import MAX_BODY_BYTES
+from trimtab.server.client import MAX_BODY_BYTES
 from trimtab.server.protocol import MAX_HEAD_BYTES
 
 ODD = '<|endoftext|>\ud83d\x00\u2028"\n'

@@ -21,20 +21,20 @@ STAGES = {
     "rewrite.fold.offer_from_the_start": ("own_tools", True),
     "rewrite.fold.clear_when_it_pays": ("clear", True),
     "rewrite.fold.window_by_policy": ("window", True),
-    "rewrite.fit.clear_to_fit": ("clear", True),
+    "rewrite.stages.fit.clear_to_fit": ("clear", True),
     "rewrite.fold.fit": ("fit", False),
-    "server.plan.check_promises": ("rewrite", False),
+    "engine.planner.check_promises": ("rewrite", False),
     "dialects.request.WireRequest.render": ("rewrite", False),
     "memory.notebook.Notebook.select": ("notes", True),
-    "server.decider.read_choices": ("pins", True),
-    "server.decider.write_choices": ("pins", True),
-    "server.decider.habits_from": ("habits", True),
+    "engine.pinning.read_choices": ("pins", True),
+    "engine.pinning.write_choices": ("pins", True),
+    "engine.pinning.stats_from": ("habits", True),
     "upstream.models.ModelServer.count": ("count", True),
     "conversation.model.count_tokens": ("rewrite", False),
-    "server.plan.bills_of": ("rewrite", False),
+    "engine.planner.bills_of": ("rewrite", False),
     "server.books.learn": ("learning", True),
-    "server.metrics.Metrics.observe": ("metrics", True),
-    "server.metrics.Metrics.in_flight": ("metrics", True),
+    "telemetry.metrics.Metrics.observe": ("metrics", True),
+    "telemetry.metrics.Metrics.in_flight": ("metrics", True),
 }
 
 
@@ -115,7 +115,7 @@ async def test_reading_a_reply_on_the_side_never_breaks_it(start, monkeypatch, m
 
 async def test_a_fault_between_hidden_rounds_is_an_error_in_the_clients_shape(start, monkeypatch, log):
     proxy = await start(CLEARING)
-    monkeypatch.setattr("trimtab.server.plan.Planner.after_hidden", explode)
+    monkeypatch.setattr("trimtab.engine.planner.Planner.after_hidden", explode)
     for dialect in CHAT_DIALECTS:
         for stream in (False, True):
             proxy.upstream.script.append({"calls": [("context_recall", {"ref": "r1"})]})
@@ -141,7 +141,7 @@ async def test_a_fault_in_fitting_tighter_gives_the_upstreams_own_error(start, m
         return web.Response(status=400, text='{"error": "prompt is too long"}')
 
     proxy = await start()
-    monkeypatch.setattr("trimtab.server.plan.Planner.tighter", explode)
+    monkeypatch.setattr("trimtab.engine.planner.Planner.tighter", explode)
     proxy.upstream.script.append(overflow)
     assert (await proxy.chat(run(3))).json() == {"error": "prompt is too long"}
     assert (await proxy.metrics()).by("stage", "fail_opens_total") == {"rewrite": 1}
@@ -159,7 +159,7 @@ async def test_a_fault_in_our_own_routes_is_no_500(start, monkeypatch, log):
     proxy = await start()
     with monkeypatch.context() as patch:
         patch.setattr("trimtab.memory.notebook.Notebook.list", explode)
-        patch.setattr("trimtab.server.metrics.Metrics.render", explode)
+        patch.setattr("trimtab.telemetry.metrics.Metrics.render", explode)
         for path in ("/api/context/notes", "/metrics"):
             response = await proxy.client.get(path)
             assert (response.status_code, "Its log says where" in response.text) == (502, True)

@@ -6,9 +6,9 @@ from dataclasses import replace
 
 import pytest
 
-from trimtab.server import stderr
-from trimtab.server.logs import configure_logging, log_failure, log_request
-from trimtab.server.record import RequestRecord
+from trimtab.telemetry import stderr
+from trimtab.telemetry.logs import configure_logging, log_failure, log_request
+from trimtab.telemetry.record import RequestRecord
 
 RECORD = RequestRecord(
     "openai",

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from tests.support.deployment import ROOT, Scrape
 from trimtab.dialects.base import Usage
-from trimtab.server.labels import MAX_LABEL_CHARS, MAX_MODELS, ModelLabels
-from trimtab.server.metrics import Metrics
-from trimtab.server.record import RequestRecord
+from trimtab.telemetry.labels import MAX_LABEL_CHARS, MAX_MODELS, ModelLabels
+from trimtab.telemetry.metrics import Metrics
+from trimtab.telemetry.record import RequestRecord
 
 REWRITTEN = RequestRecord(
     "openai",
@@ -201,8 +201,8 @@ def test_every_family_is_in_the_manual():
 WORKER = """
 import os, sys
 from pathlib import Path
-from trimtab.server.metrics import Metrics
-from trimtab.server.record import RequestRecord
+from trimtab.telemetry.metrics import Metrics
+from trimtab.telemetry.record import RequestRecord
 
 metrics = Metrics(Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]))
 for n in range(int(sys.argv[1])):

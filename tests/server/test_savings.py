@@ -69,7 +69,7 @@ async def test_a_history_that_was_never_seen_is_billed_as_fresh_on_both_sides(st
 async def test_a_note_on_a_short_prompt_costs_what_it_adds_whatever_the_template_adds(start):
     proxy = await start()
     await proxy.client.post("/api/context/notes", json={"text": "The staging database listens on port 5433."})
-    proxy.app.services.backend(None).calibration.observe("m", 10, 40, trusted=True)
+    proxy.app.runtime.backend(None).calibration.observe("m", 10, 40, trusted=True)
     await proxy.sent([user("Which port does staging use?")])
     metrics = await proxy.metrics()
     tokens, costs = metrics.by("side", "prompt_tokens_total"), metrics.by("side", "prompt_cost_total")

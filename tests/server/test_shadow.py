@@ -9,7 +9,7 @@ from tests.support import wire
 from tests.support.edge import CLEARING, Feed, body_of, every_dialect, feed_for, outcomes, streamed
 from tests.support.histories import TOOLS, assistant, opening, prose, requests_of, run, user
 from tests.support.wire import PATHS
-from trimtab.server.exchange import MAX_BODY_BYTES
+from trimtab.server.client import MAX_BODY_BYTES
 
 SHADOW = {"x-trimtab-mode": "shadow"}
 EAGER = CLEARING + "usage: received\nown_tools: [recall, remember]\nhistory: {keep_last: 2, summary: model}\n"

@@ -52,7 +52,7 @@ async def test_no_chat_fails_with_redis(start, tmp_path, log, fault, cure):
     def outage():
         getattr(redis, fault)()
         yield
-        assert fault == "fill" or fails_without_waiting(proxy.app.services.store.read(["any"]))
+        assert fault == "fill" or fails_without_waiting(proxy.app.runtime.store.read(["any"]))
         getattr(redis, cure)()
 
     redis = start.enter_context(RedisServer(tmp_path, password=PASSWORD))
@@ -84,7 +84,7 @@ async def test_no_chat_fails_with_sqlite_locked(start, tmp_path, log):
         with closing(sqlite3.connect(tmp_path / "store.db", isolation_level=None)) as other:
             other.execute("BEGIN IMMEDIATE")
             yield
-            assert fails_without_waiting(proxy.app.services.store.write({"any": b""}, {}))
+            assert fails_without_waiting(proxy.app.runtime.store.write({"any": b""}, {}))
 
     proxy = await start(CLEARING, window=4096)
     await survives(proxy, outage(), log)

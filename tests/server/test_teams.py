@@ -8,7 +8,7 @@ from tests.support.proxy import FakeUpstream
 from tests.support.wire import PATHS
 from trimtab.policy.folder import SETTLE_SECONDS
 from trimtab.policy.source import hash_key
-from trimtab.server.services import POLICY_POLL_SECONDS
+from trimtab.server.runtime import POLICY_POLL_SECONDS
 
 LOCKED = f"api_keys_sha256: [{hash_key('key-of-locked')}]\n"
 ROUTES = [
@@ -102,7 +102,7 @@ async def test_a_model_can_have_its_own_settings_and_upstream(start, elsewhere):
 async def test_edits_apply_while_serving_and_a_broken_file_keeps_the_last_good_policy(start, log):
     assert 2 * POLICY_POLL_SECONDS + SETTLE_SECONDS < 2
     proxy = await start(teams={"web": ""})
-    folder = proxy.app.services.config.policy_folder
+    folder = proxy.app.runtime.config.policy_folder
 
     async def clears():
         return "ref=" in (await proxy.sent(run(3), team="web", tools=TOOLS)).text

@@ -163,7 +163,7 @@ class Proxy:
     async def idle(self):
         """Waits for the work that follows a reply: habits and episodes."""
         await self.client.get("/healthz")
-        await self.app.services.finish_chores()
+        await self.app.runtime.finish_chores()
 
 
 @asynccontextmanager

@@ -6,7 +6,8 @@ import time
 import pytest
 
 from tests.support.redis_server import RedisServer
-from trimtab.memory.store import StoreUnavailable, open_store
+from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.memory.stores.open import open_store
 
 
 @pytest.fixture(scope="session")

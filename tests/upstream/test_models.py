@@ -8,8 +8,8 @@ from tests.support.model_servers import FakeClock, ScriptedServer, connected, ol
 from trimtab.conversation.model import MEDIA_TOKENS, Prompt
 from trimtab.dialects.registry import DIALECTS
 from trimtab.upstream.client import UpstreamError
-from trimtab.upstream.findings import Failure, Findings
 from trimtab.upstream.models import Count, ModelProfile, ModelServer
+from trimtab.upstream.probe_cache import Failure, ProbeCache
 
 GOOD, BAD = [(b"authorization", b"Bearer good")], [(b"authorization", b"Bearer bad")]
 HOSTED = {"/v1/models": {"data": [{"id": "m", "owned_by": "openai"}]}}
@@ -83,7 +83,7 @@ async def test_a_probe_that_hung_rests_for_every_caller():
         clock.now += 3
         raise UpstreamError("silent", timed_out=True)
 
-    findings = Findings(10, clock)
+    findings = ProbeCache(10, clock)
     for second in range(100):
         clock.now += 1
         assert await findings.get("", [(b"x-api-key", b"%d" % second)], hang) == Failure(None)
@@ -91,7 +91,7 @@ async def test_a_probe_that_hung_rests_for_every_caller():
 
 
 async def test_a_client_that_hangs_up_does_not_fail_those_who_wait_with_it():
-    release, findings = asyncio.Event(), Findings(10, FakeClock())
+    release, findings = asyncio.Event(), ProbeCache(10, FakeClock())
     first, second = (asyncio.create_task(findings.get("", [], release.wait)) for _ in range(2))
     await asyncio.sleep(0)
     first.cancel()

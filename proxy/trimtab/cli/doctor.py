@@ -10,13 +10,14 @@ from typing import NamedTuple
 
 from trimtab.cli.options import add_policies, add_store, add_upstream
 from trimtab.cli.plain_text import counted
-from trimtab.memory.store import StoreError, StoreUnavailable, open_store
+from trimtab.memory.stores.base import StoreError, StoreUnavailable
+from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyError, PolicyFolder
 from trimtab.policy.teams import Team
 from trimtab.upstream.calls import call
 from trimtab.upstream.client import Headers, Upstream, UpstreamError
-from trimtab.upstream.findings import Declined
 from trimtab.upstream.models import Kind, ModelServer
+from trimtab.upstream.probe_cache import Declined
 from trimtab.upstream.profile import ModelReport
 
 KEY_VARIABLE = "TRIMTAB_UPSTREAM_KEY"

@@ -15,7 +15,8 @@ from trimtab.cli.plain_text import counted
 from trimtab.memory.note_files import ImportFailed, Reading
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Saved, Scope, parse_draft
-from trimtab.memory.store import StoreError, StoreUnavailable, open_store
+from trimtab.memory.stores.base import StoreError, StoreUnavailable
+from trimtab.memory.stores.open import open_store
 from trimtab.memory.text_files import FileMistake, decode
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import PolicyError

@@ -21,15 +21,16 @@ from uvicorn.supervisors import Multiprocess
 from trimtab import __version__
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream
 from trimtab.conversation.tokens import vocabulary
-from trimtab.memory.store import StoreError, StoreUnavailable, open_store
+from trimtab.memory.stores.base import StoreError, StoreUnavailable
+from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import PolicyError
 from trimtab.policy.teams import Teams
+from trimtab.server.access import is_loopback
 from trimtab.server.app import App
 from trimtab.server.config import Config
-from trimtab.server.door import is_loopback
-from trimtab.server.logs import configure_logging, logger
 from trimtab.server.protocol import Protocol
+from trimtab.telemetry.logs import configure_logging, logger
 from trimtab.upstream.client import Upstream
 from trimtab.upstream.models import ModelServer
 

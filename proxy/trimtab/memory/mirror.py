@@ -8,7 +8,7 @@ from trimtab.conversation.cache import ENTRY_BYTES, BoundedCache
 from trimtab.memory.index import NoteIndex, note_terms
 from trimtab.memory.notes import Note
 from trimtab.memory.records import decoded
-from trimtab.memory.store import Store
+from trimtab.memory.stores.base import Store
 
 INDEX_BYTES = 512 << 20
 PAGE_NOTES = 128

@@ -14,7 +14,7 @@ from trimtab.memory.index import View
 from trimtab.memory.mirror import Mirror
 from trimtab.memory.notes import KINDS, NOTE_ID, Draft, Note, NoteError, Saved, Scope
 from trimtab.memory.records import encoded, filtered
-from trimtab.memory.store import Quota, Store
+from trimtab.memory.stores.base import Quota, Store
 from trimtab.policy.schema import NotesPolicy
 
 PEOPLE_QUOTA = Quota(notes=50_000, size=64 << 20)

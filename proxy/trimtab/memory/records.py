@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from trimtab.memory.notes import MAX_LABEL_CHARS, Draft, Note, NoteError, Saved, check_size, parse_kind
 from trimtab.memory.sensitive import mask
-from trimtab.memory.store import NoteRow
+from trimtab.memory.stores.base import NoteRow
 
 
 def filtered(note: Note, *, allow_contacts: bool) -> Saved:

@@ -93,7 +93,7 @@ def attach_notes(state: FoldState, notes: tuple[Attachment, ...]) -> None:
         if slot.step != state.step:
             return
         if slot.kind in (Kind.TASK, Kind.REQUEST) or slot.follow_up:
-            noted = slot.attaching(notes, slot.block)
+            noted = slot.attaching(notes, slot.recap)
             state.put(index, noted, "notes")
             state.record("notes", slot.ref, f"notes that match this message: {len(notes)}", slot.tokens - noted.tokens)
             return

@@ -1,13 +1,13 @@
 """What a step's rewrite takes from outside the history. The store pins these, so their fields are a stored format."""
 
-from msgspec import Struct
+from msgspec import Struct, field
 
 
-class Habits(Struct, frozen=True, omit_defaults=True):
+class AgentStats(Struct, frozen=True, omit_defaults=True):
     """What an agent's earlier runs showed."""
 
     runs: int = 0
-    reached: tuple[int, ...] = ()  # how many runs came as far as each milestone of habits.py
+    reached: tuple[int, ...] = ()  # how many runs came as far as each milestone of agent_stats.py
     tools: tuple[tuple[str, int], ...] = ()  # how many runs called each tool
     runs_cut: int = 0
     rare_calls: int = 0  # the counts of the tools that `tools` has no room for
@@ -41,9 +41,9 @@ class HiddenTurn(Struct, frozen=True, omit_defaults=True):
 class Choice(Struct, frozen=True, omit_defaults=True):
     limit: int | None = None  # the most tokens, by our count, that leave the reply its room
     chosen_tools: tuple[str, ...] = ()
-    habits: Habits | None = None
+    stats: AgentStats | None = field(default=None, name="habits")
     notes: tuple[Attachment, ...] = ()
-    task_state: tuple[Attachment, ...] | None = None  # constraints and plan steps, for the block
+    task_state: tuple[Attachment, ...] | None = None  # constraints and plan steps, for the recap
     summary: str = ""  # a model's, of all that is folded
     hidden: tuple[HiddenTurn, ...] = ()
     slack: int = 0  # how far past `limit` the window still takes it, with less room for the reply

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 
 from trimtab.conversation.steps import Kind
-from trimtab.rewrite.habits import steps_left
+from trimtab.rewrite.agent_stats import steps_left
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 
@@ -60,7 +60,7 @@ def _is_due(state: FoldState, savings: Mapping[int, int], settings: Settings) ->
 
 
 def _price_of_keeping(state: FoldState, settings: Settings) -> float:
-    return settings.read_price * (1 + steps_left(state.habits, state.step))
+    return settings.read_price * (1 + steps_left(state.stats, state.step))
 
 
 def _price_of_resending(settings: Settings) -> float:
@@ -92,7 +92,7 @@ def bills_of(before: FoldState | None, after: FoldState, settings: Settings, los
     """The newest step's prompt bill going direct, and through us. `before`: None if no earlier step was ever sent."""
     if before:
         cached_direct, cached = before.received, 0 if lost_cache else shared_tokens(before, after)
-    elif after.habits.runs:
+    elif after.stats.runs:
         # A known agent's tools and system prompt are cached from its last run, unless we chose other tools this time.
         system = sum(slot.tokens for slot in after.slots if slot.kind is Kind.SYSTEM)
         cached_direct = after.received - sum(slot.original.tokens for slot in after.slots) + system

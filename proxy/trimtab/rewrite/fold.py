@@ -7,15 +7,15 @@ from trimtab.conversation.model import Conversation, Offer
 from trimtab.conversation.steps import parts_of, request_in
 from trimtab.rewrite.arrive import arrive, attach_notes, compact_arrivals
 from trimtab.rewrite.choices import Choice, HiddenTurn
-from trimtab.rewrite.clear import clear_when_it_pays
-from trimtab.rewrite.fit import fit
-from trimtab.rewrite.hidden import add_hidden_turn
+from trimtab.rewrite.context_tools.definitions import offer_from_the_start
+from trimtab.rewrite.context_tools.turns import add_hidden_turn
 from trimtab.rewrite.limits import Limits
-from trimtab.rewrite.own_tools import offer_from_the_start
-from trimtab.rewrite.prune import grow_tools, open_tools
 from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages.clear import clear_when_it_pays
+from trimtab.rewrite.stages.collapse import recap_room, restate_recap, window_by_policy
+from trimtab.rewrite.stages.fit import fit
+from trimtab.rewrite.stages.prune import grow_tools, open_tools
 from trimtab.rewrite.state import FoldState
-from trimtab.rewrite.window import block_room, restate_block, window_by_policy
 
 
 class Fold:
@@ -29,7 +29,7 @@ class Fold:
         parts = parts_of(conversation, state.end, end)
         request = request_in(conversation, parts)
         state.begin_request()
-        state.step, state.end, state.habits = state.step + 1, end, choice.habits or state.habits
+        state.step, state.end, state.stats = state.step + 1, end, choice.stats or state.stats
         arrive(state, conversation, parts, settings)
         self._attempt("compact", lambda: compact_arrivals(state, len(parts), settings))
         if choice.notes:
@@ -41,8 +41,8 @@ class Fold:
         limits = self._limits(choice)
         self._attempt("window", lambda: window_by_policy(state, conversation, settings, self._limit(limits)))
         self._guard(limits)
-        if state.block.steps and (choice.summary or choice.task_state is not None):
-            self._attempt("window", lambda: self._enrich_block(choice))
+        if state.recap.steps and (choice.summary or choice.task_state is not None):
+            self._attempt("window", lambda: self._enrich_recap(choice))
             self._guard(limits)
         for turn in choice.hidden:
             self._hide(turn)
@@ -62,14 +62,14 @@ class Fold:
         self._attempt("own_tools", lambda: add_hidden_turn(state, turn, limit, self._conversation, self._settings))
         self._guard(limits)
 
-    def _enrich_block(self, choice: Choice) -> None:
-        state, block = self.state, self.state.block
+    def _enrich_recap(self, choice: Choice) -> None:
+        state, recap = self.state, self.state.recap
         if choice.summary:
-            block = replace(block, summary=choice.summary, summarised_until=block.span.stop)
+            recap = replace(recap, summary=choice.summary, summarised_until=recap.span.stop)
         if choice.task_state is not None:
-            block = replace(block, task_state=choice.task_state)
-        restate_block(
-            state, block, block_room(state, block, self._limit(self._limits(choice))), self._settings, "window"
+            recap = replace(recap, task_state=choice.task_state)
+        restate_recap(
+            state, recap, recap_room(state, recap, self._limit(self._limits(choice))), self._settings, "window"
         )
 
     def _guard(self, limits: Limits) -> None:

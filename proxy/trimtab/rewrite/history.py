@@ -107,6 +107,6 @@ class History:
 
 def _bytes_held(state: FoldState) -> int:
     """Roughly. Slots keep each result's original, and two states of a conversation share nearly everything."""
-    held = state.received if not state.block.steps else sum(slot.original.tokens for slot in state.slots)
+    held = state.received if not state.recap.steps else sum(slot.original.tokens for slot in state.slots)
     remembered = len(state.names) + len(state.spoken) + len(state.decisions)
     return 2000 + 5 * held + 600 * len(state.slots) + 120 * remembered

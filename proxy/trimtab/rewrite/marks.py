@@ -14,8 +14,8 @@ _REF = re.compile(r"r(\d{1,9})(?:-(\d{1,9}))?([a-z]{2})")
 
 def ref_of(messages: Sequence[Message], first: int, last: int | None = None) -> str:
     """Names one message, or a run of them. Two check letters make another conversation's reference miss."""
-    digest = messages[first if last is None else last].digest
-    check = "".join(chr(ord("a") + byte % 26) for byte in digest[:2])
+    excerpt = messages[first if last is None else last].digest
+    check = "".join(chr(ord("a") + byte % 26) for byte in excerpt[:2])
     return f"r{first}{check}" if last is None else f"r{first}-{last}{check}"
 
 
@@ -28,9 +28,9 @@ def resolve(ref: str, messages: Sequence[Message]) -> range | None:
     return span if span and span.stop <= len(messages) and ref == ref_of(messages, first, last) else None
 
 
-def cleared(producer: str, tokens: int, ref: str, digest: str) -> str:
+def cleared(producer: str, tokens: int, ref: str, excerpt: str) -> str:
     head = f"[{producer[:64]}{': ' if producer else ''}{tokens} tokens cleared ref={ref} don't guess]"
-    return f"{head}\n{digest}" if digest else head
+    return f"{head}\n{excerpt}" if excerpt else head
 
 
 def middle_cut(text: str, tokens: int, ref: str, size: int | None = None) -> str:

@@ -10,9 +10,9 @@ from trimtab.conversation.layers import layers_of
 from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt, digest_of
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
-from trimtab.rewrite.block import Block
-from trimtab.rewrite.choices import Attachment, Habits
+from trimtab.rewrite.choices import AgentStats, Attachment
 from trimtab.rewrite.marks import NOTES_HEADING
+from trimtab.rewrite.recap import Recap
 
 _LAYER_OF_NOTE = {"example": "examples", "document": "documents"}
 
@@ -50,7 +50,7 @@ class Slot(Struct, frozen=True, gc=False):
     refetched: bool = False
     never_clear: bool = False
     notes: tuple[Attachment, ...] = ()
-    block: str = ""
+    recap: str = ""
     added: tuple[tuple[str, int], ...] = ()  # the tokens of what is attached, by layer
 
     @property
@@ -61,17 +61,17 @@ class Slot(Struct, frozen=True, gc=False):
     def shown_as(self, body: str, form: Form, points_at: tuple[str, ...] = ()) -> "Slot":
         return structs.replace(self, body=body, form=form, points_at=points_at)._composed()
 
-    def attaching(self, notes: tuple[Attachment, ...], block: str) -> "Slot":
+    def attaching(self, notes: tuple[Attachment, ...], recap: str) -> "Slot":
         added = [(_LAYER_OF_NOTE.get(note.kind, "notes"), count_tokens(note.text)) for note in notes]
         if notes:
             added.append((added[0][0], count_tokens(f"\n\n{NOTES_HEADING}\n")))
-        if block:
-            added.append(("state", count_tokens(block)))
-        return structs.replace(self, notes=notes, block=block, added=tuple(added))._composed()
+        if recap:
+            added.append(("state", count_tokens(recap)))
+        return structs.replace(self, notes=notes, recap=recap, added=tuple(added))._composed()
 
     def _composed(self) -> "Slot":
         notes = "\n".join([NOTES_HEADING, *(note.text for note in self.notes)]) if self.notes else ""
-        text = "\n\n".join(filter(None, [self.body + self.follow_up, notes, self.block]))
+        text = "\n\n".join(filter(None, [self.body + self.follow_up, notes, self.recap]))
         edited = text != self.original.text
         message = self.original.with_text(text) if edited else self.original
         return structs.replace(self, entry=Entry(message, self.entry.source, edited), tokens=message.tokens)
@@ -110,8 +110,8 @@ class FoldState:
     end: int = 0  # how many of the client's messages have arrived
     received: int = 0  # their tokens, and the tools'
     intact: int = 0  # how many leading slots the upstream still has cached
-    habits: Habits = field(default_factory=Habits)
-    block: Block = field(default_factory=Block)
+    stats: AgentStats = field(default_factory=AgentStats)
+    recap: Recap = field(default_factory=Recap)
     called: frozenset[str] = frozenset()
     own: tuple[str, ...] = ()  # the jobs of our offered tools
     pruned: bool = False
@@ -199,7 +199,7 @@ class FoldState:
 
     @property
     def notes(self) -> list[Attachment]:
-        return [*(note for slot in self.slots if slot.notes for note in slot.notes), *self.block.task_state]
+        return [*(note for slot in self.slots if slot.notes for note in slot.notes), *self.recap.task_state]
 
     def prompt(self) -> Prompt:
         return Prompt([slot.entry for slot in self.slots], self.offers)

@@ -14,17 +14,17 @@ from starlette.types import Receive, Scope, Send
 from trimtab.conversation.tokens import vocabulary
 from trimtab.dialects.base import ProxyError
 from trimtab.dialects.registry import DIALECTS, error_dialect
-from trimtab.memory.store import Store
+from trimtab.memory.stores.base import Store
 from trimtab.server import caller as callers
+from trimtab.server.access import Door
 from trimtab.server.chat import Chat
+from trimtab.server.client import Client, HungUp
 from trimtab.server.config import Config
 from trimtab.server.context_routes import PREFIX, ContextRoutes
-from trimtab.server.door import Door
-from trimtab.server.exchange import Exchange, HungUp
 from trimtab.server.failures import error_for
-from trimtab.server.logs import log_other
 from trimtab.server.passthrough import pass_through
-from trimtab.server.services import Services
+from trimtab.server.runtime import Runtime
+from trimtab.telemetry.logs import log_other
 
 _OPEN_ROUTES = ("/metrics", "/healthz", "/readyz")
 
@@ -33,14 +33,14 @@ class App:
     """Prompts and passed-through requests skip Starlette's router and middleware, which would only slow them."""
 
     def __init__(self, config: Config, store: Store | None = None) -> None:
-        self.services = Services(config, store)
+        self.runtime = Runtime(config, store)
         self._door = Door(config)
         self._own_routes = Router(
             [
                 Route("/metrics", self._metrics),
                 Route("/healthz", _alive),
                 Route("/readyz", _alive),
-                *ContextRoutes(self.services).routes(),
+                *ContextRoutes(self.runtime).routes(),
             ],
             redirect_slashes=False,
             lifespan=self._lifespan,
@@ -50,57 +50,57 @@ class App:
         if scope["type"] != "http":
             await self._own_routes(scope, receive, send)
             return
-        route, exchange = callers.route_of(scope), Exchange(scope, receive, send)
+        route, client = callers.route_of(scope), Client(scope, receive, send)
         path, began, team, cause = route.path.rstrip("/"), time.perf_counter(), "", ""
         ours = path in _OPEN_ROUTES or f"{path}/".startswith(f"{PREFIX}/")
         try:
-            self._door.admit(exchange.headers, ours)
+            self._door.admit(client.headers, ours)
             if path in _OPEN_ROUTES:
-                await self._serve_own({**scope, "path": path}, receive, exchange)
+                await self._serve_own({**scope, "path": path}, receive, client)
                 return
-            caller = callers.identify(scope, route, exchange.headers, self.services.policies.teams)
+            caller = callers.identify(scope, route, client.headers, self.runtime.policies.teams)
             team = caller.team.name
             if ours:
-                await self._serve_own({**scope, "path": path, "trimtab.caller": caller}, receive, exchange)
-            elif exchange.method == "POST" and path in DIALECTS:
-                await Chat(self.services, exchange, caller, DIALECTS[path]).serve()
+                await self._serve_own({**scope, "path": path, "trimtab.caller": caller}, receive, client)
+            elif client.method == "POST" and path in DIALECTS:
+                await Chat(self.runtime, client, caller, DIALECTS[path]).serve()
                 return  # it writes a fuller line
             else:
-                await pass_through(self.services, exchange, caller)
+                await pass_through(self.runtime, client, caller)
         except HungUp:
             pass
         except (Exception, asyncio.CancelledError) as failure:
-            error = error_for(self.services, failure)
+            error = error_for(self.runtime, failure)
             cause = error.message if error.status >= 500 else error.code
             # A reply that has begun is left unfinished, which drops the connection.
-            if not exchange.status:
-                await exchange.refuse(error_dialect(route.path), error)
+            if not client.status:
+                await client.refuse(error_dialect(route.path), error)
         # Ids and keys come later in a path.
         parts, kept = path.split("/"), 4 if ours else 3
         shown = path if path in DIALECTS or len(parts) <= kept else "/".join([*parts[:kept], "..."])
-        if not team and route.named_team and self.services.policies.teams.get(route.named_team):
+        if not team and route.named_team and self.runtime.policies.teams.get(route.named_team):
             team = route.named_team
-        log_other(exchange.status, exchange.method, shown, team, cause, time.perf_counter() - began)
+        log_other(client.status, client.method, shown, team, cause, time.perf_counter() - began)
 
-    async def _serve_own(self, scope: Scope, receive: Receive, exchange: Exchange) -> None:
+    async def _serve_own(self, scope: Scope, receive: Receive, client: Client) -> None:
         try:
-            await self._own_routes({**scope, "app": self, "trimtab.exchange": exchange}, receive, exchange.send)
+            await self._own_routes({**scope, "app": self, "trimtab.client": client}, receive, client.send)
         except HTTPException as error:
             message = "trimtab has no such route, or not with this method."
             raise ProxyError(error.status_code, "no_such_route", message) from None
 
     async def _metrics(self, request: Request) -> Response:
-        body, content_type = await asyncio.to_thread(self.services.metrics.render)
+        body, content_type = await asyncio.to_thread(self.runtime.metrics.render)
         return Response(body, headers={"content-type": content_type})
 
     @asynccontextmanager
     async def _lifespan(self, app: object) -> AsyncIterator[None]:
         vocabulary()
-        await self.services.start()
+        await self.runtime.start()
         try:
             yield
         finally:
-            await self.services.close()
+            await self.runtime.close()
 
 
 async def _alive(request: Request) -> Response:

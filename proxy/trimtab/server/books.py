@@ -3,12 +3,12 @@
 import time
 
 from trimtab.dialects.base import Round
+from trimtab.engine.job import Job
+from trimtab.engine.learning import learn
+from trimtab.engine.planner import Plan, Planner
 from trimtab.rewrite.cost import bill
-from trimtab.server.exchange import Headers
-from trimtab.server.job import Job
-from trimtab.server.learning import learn
-from trimtab.server.plan import Plan, Planner
-from trimtab.server.record import RequestRecord
+from trimtab.server.client import Headers
+from trimtab.telemetry.record import RequestRecord
 
 
 class Books:

@@ -13,13 +13,13 @@ from trimtab.conversation.episodes import Episode
 from trimtab.conversation.layers import LAYERS
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError
+from trimtab.engine.inspect import inspect_request
+from trimtab.engine.last_request import read_latest
 from trimtab.memory.notes import Draft, NoteError, Scope, parse_draft, parse_kind
-from trimtab.memory.store import StoreUnavailable
+from trimtab.memory.stores.base import StoreUnavailable
 from trimtab.server.caller import Caller
-from trimtab.server.exchange import MAX_BODY_BYTES, Exchange
-from trimtab.server.inspection import inspect_request
-from trimtab.server.latest import read_latest
-from trimtab.server.services import Services
+from trimtab.server.client import MAX_BODY_BYTES, Client
+from trimtab.server.runtime import Runtime
 from trimtab.server.traces import parse_trace
 
 PREFIX = "/api/context"
@@ -30,8 +30,8 @@ Answer = tuple[int, Mapping[str, Any]]
 
 
 class ContextRoutes:
-    def __init__(self, services: Services) -> None:
-        self._services, self._notebook = services, services.notebook
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._notebook = runtime, runtime.notebook
 
     def routes(self) -> list[Route]:
         table = [
@@ -47,10 +47,10 @@ class ContextRoutes:
 
     async def _inspect(self, request: Request, caller: Caller) -> Answer:
         body = await _body(request, MAX_BODY_BYTES)
-        return 200, await inspect_request(self._services, caller, body, request.query_params.get("dialect", ""))
+        return 200, await inspect_request(self._runtime, caller, body, request.query_params.get("dialect", ""))
 
     async def _budget(self, request: Request, caller: Caller) -> Answer:
-        latest, policy = await read_latest(self._services.store, caller.team.name), caller.team.policy
+        latest, policy = await read_latest(self._runtime.store, caller.team.name), caller.team.policy
         configured = [size for size in (policy.budget.max_tokens, policy.guard.window) if isinstance(size, int)]
         most, used = (latest.max_tokens, latest.used_tokens) if latest else (min(configured, default=None), 0)
         return 200, {
@@ -62,7 +62,7 @@ class ContextRoutes:
 
     async def _summary(self, request: Request, caller: Caller) -> Answer:
         scope = _scope(caller)
-        latest, given = await read_latest(self._services.store, caller.team.name), None
+        latest, given = await read_latest(self._runtime.store, caller.team.name), None
         if latest:
             # The latest request may be another user's, so its notes are shown only to those who can see them anyway.
             visible = await self._notebook.list(scope) if latest.note_ids else []
@@ -127,8 +127,8 @@ def _endpoint(handler: Callable[[Request, Caller], Awaitable[Answer]]) -> Callab
 
 
 async def _body(request: Request, limit: int) -> bytes:
-    exchange: Exchange = request.scope["trimtab.exchange"]
-    return (await exchange.body(limit))[1]
+    client: Client = request.scope["trimtab.client"]
+    return (await client.body(limit))[1]
 
 
 async def _json(request: Request, limit: int) -> dict[str, Any]:

@@ -3,12 +3,12 @@
 import asyncio
 
 from trimtab.dialects.base import ProxyError
-from trimtab.server.logs import log_failure
-from trimtab.server.services import Services
+from trimtab.server.runtime import Runtime
+from trimtab.telemetry.logs import log_failure
 from trimtab.upstream.client import UpstreamError
 
 
-def error_for(services: Services, failure: BaseException) -> ProxyError:
+def error_for(runtime: Runtime, failure: BaseException) -> ProxyError:
     """A fault of our own is logged and counted here. Its text may hold a prompt, so nobody is shown it."""
     match failure:
         case ProxyError():
@@ -20,5 +20,5 @@ def error_for(services: Services, failure: BaseException) -> ProxyError:
         case asyncio.CancelledError():  # only the end of the drain cancels a request
             return ProxyError(503, "shutting_down", "trimtab stopped before the reply was complete. Send it again.")
     log_failure("request", failure)
-    services.failed_open("request")
+    runtime.failed_open("request")
     return ProxyError(502, "proxy_error", "trimtab could not serve this request. Its log says where.")

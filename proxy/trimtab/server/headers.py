@@ -1,6 +1,6 @@
 """The few headers that change on a prompt's way up and its reply's way back."""
 
-from trimtab.server.exchange import JSON_TYPE, Headers
+from trimtab.server.client import JSON_TYPE, Headers
 
 # These describe the bytes, and are wrong for any others.
 _OF_THE_BYTES = (b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"digest")

@@ -1,7 +1,7 @@
 """A reply that we only read along with: the client gets every byte, whatever becomes of our reading."""
 
 from trimtab.dialects.base import ProxyError, Reply, Round
-from trimtab.server.job import Job
+from trimtab.engine.job import Job
 
 
 class Onlooker:

@@ -4,9 +4,9 @@ import re
 from collections.abc import AsyncIterator
 
 from trimtab.server.caller import Caller
-from trimtab.server.exchange import Exchange, Headers
-from trimtab.server.logs import logger
-from trimtab.server.services import Backend, Services
+from trimtab.server.client import Client, Headers
+from trimtab.server.runtime import Backend, Runtime
+from trimtab.telemetry.logs import logger
 from trimtab.upstream.client import UpstreamError, UpstreamResponse
 
 _PROMPT_ROUTE = re.compile(r"/(chat/completions|completions?|responses|messages|chat|generate)/?\Z")
@@ -23,29 +23,27 @@ _BAD_HEADER_NAME = re.compile(rb"[^!#$%&'*+.^_`|~0-9A-Za-z-]|\A\Z")
 _BAD_HEADER_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-def note_unguarded(services: Services, team: str, route: str, cause: str) -> None:
-    with services.counting():
-        services.metrics.passed_through(team, route)
-    if (route, cause) not in services.warned:
-        services.warned.add((route, cause))
+def note_unguarded(runtime: Runtime, team: str, route: str, cause: str) -> None:
+    with runtime.counting():
+        runtime.metrics.passed_through(team, route)
+    if (route, cause) not in runtime.warned:
+        runtime.warned.add((route, cause))
         logger.warning("a prompt went on unguarded (%s, %s). To guard it, %s", route, cause, _FIXES[cause])
 
 
-async def pass_through(services: Services, exchange: Exchange, caller: Caller) -> None:
-    if exchange.method == "POST" and (match := _PROMPT_ROUTE.search(caller.route.path[-40:])):
+async def pass_through(runtime: Runtime, client: Client, caller: Caller) -> None:
+    if client.method == "POST" and (match := _PROMPT_ROUTE.search(caller.route.path[-40:])):
         cause = "completions" if match[1].startswith("completion") else "misplaced"
-        note_unguarded(services, caller.team.name, f"/{match[1]}", cause)
-    async with exchange.until_hung_up():
-        await forward(services, exchange, caller, caller.team.policy.upstream)
+        note_unguarded(runtime, caller.team.name, f"/{match[1]}", cause)
+    async with client.until_hung_up():
+        await forward(runtime, client, caller, caller.team.policy.upstream)
 
 
-async def forward(
-    services: Services, exchange: Exchange, caller: Caller, upstream: str | None, extra: Headers = ()
-) -> None:
+async def forward(runtime: Runtime, client: Client, caller: Caller, upstream: str | None, extra: Headers = ()) -> None:
     """Raises `UpstreamError`, before the reply or in the middle of it."""
-    backend = services.backend(upstream)
-    response = await open_upstream(backend, exchange.method, caller.route.target, caller.headers, exchange.chunks())
-    await relay_raw(exchange, response, extra)
+    backend = runtime.backend(upstream)
+    response = await open_upstream(backend, client.method, caller.route.target, caller.headers, client.chunks())
+    await relay_raw(client, response, extra)
 
 
 async def open_upstream(
@@ -61,11 +59,11 @@ async def open_upstream(
     raise UpstreamError(f"the upstream at {backend.upstream.address} did not answer in valid HTTP")
 
 
-async def relay_raw(exchange: Exchange, response: UpstreamResponse, extra: Headers = ()) -> None:
+async def relay_raw(client: Client, response: UpstreamResponse, extra: Headers = ()) -> None:
     try:
-        await exchange.start(response.status, [*response.headers, *extra])
+        await client.start(response.status, [*response.headers, *extra])
         async for chunk in response.raw():
-            await exchange.write(chunk)
+            await client.write(chunk)
     finally:
         await response.close()
-    await exchange.write(b"", more=False)
+    await client.write(b"", more=False)

@@ -6,7 +6,7 @@ from typing import Any
 import httptools
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
-from trimtab.server.logs import logger
+from trimtab.telemetry.logs import logger
 
 MAX_HEAD_BYTES = 1 << 20
 

@@ -2,15 +2,15 @@
 
 from trimtab.dialects.base import ProxyError, Reply, Round
 from trimtab.dialects.overflow import Overflow, read_overflow
-from trimtab.rewrite.own_tools import own_names
+from trimtab.engine.context_calls import hidden_turn
+from trimtab.engine.job import Job
+from trimtab.engine.planner import Plan, Planner
+from trimtab.rewrite.context_tools.definitions import own_names
 from trimtab.server.books import Books, figures_of
-from trimtab.server.exchange import Exchange, Headers
+from trimtab.server.client import Client, Headers
 from trimtab.server.headers import for_client, for_upstream, is_stream
-from trimtab.server.job import Job
 from trimtab.server.onlooker import Onlooker
-from trimtab.server.own_calls import hidden_turn
 from trimtab.server.passthrough import open_upstream, relay_raw
-from trimtab.server.plan import Plan, Planner
 from trimtab.upstream.client import UpstreamError, UpstreamResponse
 
 MAX_ROUNDS = 8
@@ -26,8 +26,8 @@ class _Rejected(Exception):
 
 
 class Relay:
-    def __init__(self, job: Job, exchange: Exchange, planner: Planner, plan: Plan, began: float) -> None:
-        self._job, self._exchange, self._planner, self._plan = job, exchange, planner, plan
+    def __init__(self, job: Job, client: Client, planner: Planner, plan: Plan, began: float) -> None:
+        self._job, self._client, self._planner, self._plan = job, client, planner, plan
         self._record, self._books = job.record, Books(job, planner, began)
         self._reply: Reply | None = None
         self._reading = False
@@ -39,18 +39,18 @@ class Relay:
         try:
             await self._rounds(sent_by_client)
         except _Rejected as rejection:
-            if self._exchange.status:
+            if self._client.status:
                 cause = f"the upstream answered {rejection.status} to the round after a call of a context tool"
                 raise UpstreamError(cause) from None
             self._record.outcome = "upstream_error"
             headers = [*rejection.headers, *figures_of(self._record)]
-            await self._exchange.answer(rejection.status, headers, rejection.body)
+            await self._client.answer(rejection.status, headers, rejection.body)
 
     async def break_off(self, error: ProxyError) -> None:
         """With no last chunk the server drops the connection, so no client can take the reply for whole."""
         if self._reply:
             with self._job.failing_open("reply"):
-                await self._exchange.write(self._reply.abort(error))
+                await self._client.write(self._reply.abort(error))
 
     def hung_up(self) -> None:
         """Clients close on the end marker, often before the upstream does. That is a finished request."""
@@ -59,7 +59,7 @@ class Relay:
             reply = self._reply.end_round() if self._reply and self._reading else None
         if reply and reply.complete and not reply.own_calls:
             self._books.answered(self._plan, reply, last=True)
-        elif not self._exchange.finished:
+        elif not self._client.finished:
             self._record.outcome = "disconnected"
 
     async def _rounds(self, sent_by_client: bytes) -> None:
@@ -67,7 +67,7 @@ class Relay:
         for number in range(1, MAX_ROUNDS + 1):
             response = await self._open(sent_by_client)
             if not response.decodable and number == 1:
-                await relay_raw(self._exchange, response, figures_of(self._record))
+                await relay_raw(self._client, response, figures_of(self._record))
                 return
             reply = await self._read(response)
             hidden = reply.complete and bool(reply.own_calls) and number < MAX_ROUNDS
@@ -90,7 +90,7 @@ class Relay:
     async def _open(self, sent_by_client: bytes) -> UpstreamResponse:
         job, shadow = self._job, self._record.shadow
         # Ollama takes a compressed body for broken JSON.
-        inflated = bool(self._exchange.encoding) and self._planner.sizing.profile.local and not shadow
+        inflated = bool(self._client.encoding) and self._planner.sizing.profile.local and not shadow
         while True:
             replaced = self._rendered or inflated
             headers = for_upstream(job.caller.headers, replaced, shadow)
@@ -128,18 +128,18 @@ class Relay:
             return None
 
     async def _read(self, response: UpstreamResponse) -> Round:
-        exchange, held = self._exchange, 0
+        client, held = self._client, 0
         try:
             reply = self._reply = self._reply or self._new_reply()
             self._reading = True
-            if not exchange.status:
+            if not client.status:
                 self._head = (response.status, for_client(response.headers))
                 if self._job.request.stream:
-                    await exchange.start(response.status, [*self._head[1], *figures_of(self._record)])
+                    await client.start(response.status, [*self._head[1], *figures_of(self._record)])
             async for chunk in response.decoded():
                 if ready := reply.feed(chunk):
                     self._books.first_byte()
-                    await exchange.write(ready)
+                    await client.write(ready)
                 elif (held := held + len(chunk)) > MAX_REPLY_BYTES:
                     raise UpstreamError(f"the upstream's reply is over {MAX_REPLY_BYTES >> 20} MiB")
         finally:
@@ -164,14 +164,14 @@ class Relay:
         status, headers = self._head
         self._books.first_byte()
         if not self._job.request.stream:
-            await self._exchange.answer(status, [*headers, *figures_of(self._record)], self._reply.finish())
+            await self._client.answer(status, [*headers, *figures_of(self._record)], self._reply.finish())
             return
         if not last.complete:
             self._record.outcome = "broken"
         # SDKs take a stream that simply stops for a finished one.
         stopped = not last.complete and not last.failed and is_stream(headers)
         error = ProxyError(502, "upstream_error", "trimtab: the upstream's reply broke off.")
-        await self._exchange.write(self._reply.abort(error) if stopped else self._reply.finish(), more=False)
+        await self._client.write(self._reply.abort(error) if stopped else self._reply.finish(), more=False)
 
 
 async def _rejection(response: UpstreamResponse) -> _Rejected:

@@ -9,8 +9,8 @@ from trimtab.dialects.base import ChatRequest
 from trimtab.dialects.codec import as_objects, as_text
 from trimtab.upstream.calls import Answer, call
 from trimtab.upstream.client import Headers, Upstream, UpstreamError
-from trimtab.upstream.findings import Clock, Declined, Failure, Findings
 from trimtab.upstream.ollama import Ollama
+from trimtab.upstream.probe_cache import Clock, Declined, Failure, ProbeCache
 from trimtab.upstream.profile import Count, ModelProfile, ModelReport
 from trimtab.upstream.strict import LlamaServer, Vllm
 
@@ -28,7 +28,7 @@ class ModelServer:
 
     def __init__(self, upstream: Upstream, clock: Clock = time.monotonic) -> None:
         self._upstream = upstream
-        self._kinds: Findings[Kind] = Findings(KIND_SECONDS, clock)
+        self._kinds: ProbeCache[Kind] = ProbeCache(KIND_SECONDS, clock)
         self._ollama = Ollama(upstream, clock)
         self._servers: dict[Kind | None, Ollama | LlamaServer | Vllm] = {
             "ollama": self._ollama,

@@ -11,8 +11,8 @@ from trimtab.dialects.base import ChatRequest
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text, dumps
 from trimtab.upstream.calls import LOAD_SECONDS, PROBE_SECONDS, call, parsed
 from trimtab.upstream.client import Headers, Upstream
-from trimtab.upstream.findings import Clock, Declined, Failure, Findings
 from trimtab.upstream.ollama_native import native_request
+from trimtab.upstream.probe_cache import Clock, Declined, Failure, ProbeCache
 from trimtab.upstream.profile import NO_COUNT_SECONDS, WINDOW_SECONDS, Count, ModelProfile, ModelReport
 from trimtab.upstream.tokenizer import Tokenizer
 
@@ -54,9 +54,9 @@ class Ollama:
     def __init__(self, upstream: Upstream, clock: Clock) -> None:
         self._upstream, self._clock = upstream, clock
         self._hosted = upstream.address.split("/")[2] == "ollama.com"
-        self._cards: Findings[Card] = Findings(WINDOW_SECONDS, clock)
-        self._defaults: Findings[int] = Findings(WINDOW_SECONDS, clock)
-        self._tokenizers: Findings[Tokenizer | None] = Findings(
+        self._cards: ProbeCache[Card] = ProbeCache(WINDOW_SECONDS, clock)
+        self._defaults: ProbeCache[int] = ProbeCache(WINDOW_SECONDS, clock)
+        self._tokenizers: ProbeCache[Tokenizer | None] = ProbeCache(
             float("inf"), clock, TOKENIZERS_BYTES, lambda tokenizer: tokenizer.size if tokenizer else 0
         )
         self._grown: BoundedCache[str, tuple[int, float]] = BoundedCache(1 << 20)

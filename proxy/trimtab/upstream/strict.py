@@ -10,7 +10,7 @@ from trimtab.dialects.base import ChatRequest
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text, dumps
 from trimtab.upstream.calls import call, parsed
 from trimtab.upstream.client import Headers, Upstream
-from trimtab.upstream.findings import Clock, Declined, Failure, Findings
+from trimtab.upstream.probe_cache import Clock, Declined, Failure, ProbeCache
 from trimtab.upstream.profile import NO_COUNT_SECONDS, WINDOW_SECONDS, Count, ModelProfile, ModelReport
 
 COUNT_SECONDS = 15.0
@@ -23,7 +23,7 @@ class StrictServer(ABC):
 
     def __init__(self, upstream: Upstream, clock: Clock) -> None:
         self._upstream, self._clock = upstream, clock
-        self._profiles: Findings[ModelProfile] = Findings(WINDOW_SECONDS, clock)
+        self._profiles: ProbeCache[ModelProfile] = ProbeCache(WINDOW_SECONDS, clock)
         self._counts_after: BoundedCache[str, float] = BoundedCache(1 << 20)
 
     async def profile(self, request: ChatRequest, sets_window: bool, auth: Headers) -> ModelProfile:

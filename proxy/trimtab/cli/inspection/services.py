@@ -8,10 +8,11 @@ from tempfile import TemporaryDirectory
 
 from trimtab.cli.options import DEFAULT_UPSTREAM, CommandError
 from trimtab.dialects.base import ChatRequest
-from trimtab.memory.sqlite_store import SqliteStore
-from trimtab.memory.store import StoreError, StoreUnavailable, open_store
+from trimtab.memory.stores.base import StoreError, StoreUnavailable
+from trimtab.memory.stores.open import open_store
+from trimtab.memory.stores.sqlite_store import SqliteStore
 from trimtab.server.config import Config
-from trimtab.server.services import Backend, Services
+from trimtab.server.runtime import Backend, Runtime
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.models import Kind, ModelServer
 from trimtab.upstream.profile import ModelProfile
@@ -34,33 +35,33 @@ class StatedServer(ModelServer):
         return None
 
 
-class OneUpstream(Services):
+class OneUpstream(Runtime):
     def backend(self, url: str | None) -> Backend:
         """A policy's own upstream is not asked: the key at hand is for the one that was named."""
         return super().backend(None)
 
 
 @asynccontextmanager
-async def services_for(upstream: str | ModelProfile, store_url: str | None, auth: Headers) -> AsyncIterator[Services]:
+async def services_for(upstream: str | ModelProfile, store_url: str | None, auth: Headers) -> AsyncIterator[Runtime]:
     """`upstream` is a server's URL, or what the flags say of one."""
     try:
         with TemporaryDirectory(prefix="trimtab-") as folder:
             empty = Path(folder, "empty.db")
             store = open_store(store_url, create=False) if store_url else SqliteStore(empty, lambda _: None)
-            services = OneUpstream(Config(upstream=upstream if isinstance(upstream, str) else DEFAULT_UPSTREAM), store)
+            runtime = OneUpstream(Config(upstream=upstream if isinstance(upstream, str) else DEFAULT_UPSTREAM), store)
             try:
                 await store.check()
-                await _connect(services, upstream, auth)
-                yield services
+                await _connect(runtime, upstream, auth)
+                yield runtime
             finally:
-                await services.close()
+                await runtime.close()
     except (StoreError, StoreUnavailable) as error:
         raise CommandError(str(error)) from None
 
 
-async def _connect(services: Services, upstream: str | ModelProfile, auth: Headers) -> None:
+async def _connect(runtime: Runtime, upstream: str | ModelProfile, auth: Headers) -> None:
     try:
-        backend = services.backend(None)
+        backend = runtime.backend(None)
     except ValueError as error:
         raise CommandError(str(error)) from None
     if isinstance(upstream, ModelProfile):

@@ -11,14 +11,14 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.checks import BrokenPromise, check_promises
 from trimtab.conversation.layers import layers_received
 from trimtab.conversation.model import Conversation, Prompt, Role, digest_of
+from trimtab.engine.calibration import Calibration
+from trimtab.engine.room import Room, room_in, window_of
 from trimtab.policy.schema import Policy
+from trimtab.rewrite.agent_stats import agent_of, lessons_of, resends_history, stats_from
 from trimtab.rewrite.choices import Choice
-from trimtab.rewrite.habits import agent_of, habits_from, lessons_of, resends_history
 from trimtab.rewrite.history import Checkpoints, History
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
-from trimtab.server.guard import Room, room_in, window_of
-from trimtab.upstream.calibration import Calibration
 from trimtab.upstream.profile import ModelProfile
 
 CHECKPOINT_BYTES = 256 << 20
@@ -95,7 +95,7 @@ class Proxied:
         self, source: Source, conversation: Conversation, policy: Policy, window: int | None, checkpoints: Checkpoints
     ) -> History:
         may_continue = source.stored and not any(message.role is Role.RESULT for message in conversation.messages)
-        at_risk = may_continue and not resends_history(habits_from(self._counters[agent_of(conversation)]))
+        at_risk = may_continue and not resends_history(stats_from(self._counters[agent_of(conversation)]))
         settings = Settings(policy, self._local, can_answer=self._local or not at_risk)
         terms = repr((window, settings.can_answer, conversation.choices))
         seed = digest_of(source.model, terms, conversation.toolset.digest).hex()
@@ -110,15 +110,13 @@ class Proxied:
     def _fold(self, history: History, limit: int | None, slack: int, pins: dict[str, Choice]) -> FoldState:
         conversation = history.conversation
         start, checkpoint = history.checkpoint_before(history.newest)
-        habits = None if checkpoint else habits_from(self._counters[agent_of(conversation)])
+        stats = None if checkpoint else stats_from(self._counters[agent_of(conversation)])
         choices = {
-            step: pins.setdefault(history.key(step), Choice(limit, habits=None if step else habits, slack=slack))
+            step: pins.setdefault(history.key(step), Choice(limit, stats=None if step else stats, slack=slack))
             for step in range(start + 1, history.newest)
         }
         history.settle(checkpoint, choices)
-        choice = Choice(
-            limit, tuple(sorted(conversation.chosen_tools)), None if history.newest else habits, slack=slack
-        )
+        choice = Choice(limit, tuple(sorted(conversation.chosen_tools)), None if history.newest else stats, slack=slack)
         state = history.decide(choice)
         history.keep(choice, state)
         pins[history.key(history.newest)] = choice

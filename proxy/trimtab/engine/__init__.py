@@ -1,0 +1,1 @@
+"""A request in, a plan out. `serve`, `inspect` and `simulate` all run on it."""

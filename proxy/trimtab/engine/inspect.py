@@ -1,0 +1,51 @@
+"""What would be sent for a request, and why, with no call of the model and nothing stored."""
+
+from typing import Any
+
+import msgspec
+
+from trimtab.conversation.layers import layers_received
+from trimtab.dialects import codec
+from trimtab.dialects.base import Dialect, ProxyError, Unreadable
+from trimtab.dialects.registry import DIALECTS, detect
+from trimtab.engine.job import Job, computed
+from trimtab.engine.planner import HEAVY_BODY_BYTES, Planner
+from trimtab.engine.window import Sizing
+from trimtab.server.caller import Caller
+from trimtab.server.runtime import Runtime
+from trimtab.telemetry.record import RequestRecord
+
+
+async def inspect_request(runtime: Runtime, caller: Caller, body: bytes, dialect_name: str = "") -> dict[str, Any]:
+    """`request` in the answer is raw JSON."""
+    heavy = len(body) > HEAVY_BODY_BYTES
+    try:
+        dialect = await computed(lambda: _dialect_of(body, dialect_name), heavy)
+        request = await computed(lambda: dialect.parse(body), heavy)
+    except Unreadable as error:
+        raise ProxyError(400, "invalid_request", f"This is not a chat request: {error}.") from None
+    if request.bypass:
+        raise ProxyError(400, "invalid_request", f"This request would go on as it is ({request.bypass}).")
+    record = RequestRecord(dialect.name, caller.team.name, request.model)
+    job = Job(runtime, caller, dialect, request, caller.team.policy_for(request.model), record, dry=True)
+    sizing = await Sizing.of(job)
+    plan = await Planner(job, sizing).first()
+    refused = record.overflow == "refuse"
+    return {
+        "request": msgspec.Raw(plan.body.removeprefix(b"\xef\xbb\xbf")),
+        "layers": record.layers,
+        "decisions": [decision._asdict() for decision in plan.state.decisions] if plan.state else [],
+        "layers_received": await computed(lambda: layers_received(request.conversation), heavy),
+        "tokens_received": record.received,
+        "tokens_sent": record.sent,
+        "window": record.window,
+        "dialect": dialect.name,
+        "refusal": sizing.refusal(plan.estimated, plan.tokens, record.layers).message if refused else None,
+    }
+
+
+def _dialect_of(body: bytes, name: str) -> Dialect:
+    by_name = {dialect.name: dialect for dialect in DIALECTS.values()}
+    if name and name not in by_name:
+        raise ProxyError(400, "invalid_dialect", f"`dialect` is one of: {', '.join(by_name)}.")
+    return by_name[name] if name else detect(codec.object_in(body) or {})

@@ -1,0 +1,59 @@
+"""The guard of last resort, for a request that our own reading or planning failed on. It goes by the text alone."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from msgspec import structs
+
+from trimtab.dialects import codec
+from trimtab.dialects.base import ChatRequest, Dialect
+from trimtab.dialects.ollama_request import GenerateDialect
+from trimtab.dialects.request import Fields
+from trimtab.engine.job import Job, computed
+from trimtab.engine.window import Sizing
+from trimtab.server.caller import Caller
+from trimtab.server.runtime import Runtime
+from trimtab.telemetry.record import RequestRecord
+
+_PROMPT_KEYS = ("system", "instructions", "messages", "input", "prompt", "suffix", "tools", "functions")
+_NOT_TEXT = ("images", "image_url", "url", "data", "file_data", "signature", "encrypted_content")
+
+
+async def guard_roughly(
+    runtime: Runtime, caller: Caller, dialect: Dialect, body: bytes, record: RequestRecord
+) -> str | None:
+    """Raises the refusal if the body cannot go on as it is. Gives the upstream that its model's policy names."""
+    request = await computed(lambda: _flattened(body, dialect), heavy=True)
+    policy = caller.team.policy_for(request.model)
+    record.model, record.shadow = request.model, caller.is_shadowed(policy)
+    if record.shadow:
+        return policy.upstream
+    # The original cannot ask for a larger window, and a budget is only a wish.
+    fitting = structs.replace(policy, guard=structs.replace(policy.guard, on_overflow="fit"))
+    job = Job(runtime, caller, dialect, request, fitting, record)
+    sizing, estimated = await Sizing.of(job), len(body) // 4
+    with job.failing_open("count"):
+        estimated = await computed(lambda: request.conversation.tokens, heavy=True)
+    record.window = sizing.window
+    record.received = record.sent = tokens = sizing.expected(estimated)
+    if not sizing.admits(estimated, tokens, exact=False):
+        record.overflow = "refuse"
+        raise sizing.refusal(estimated, tokens, {"history": estimated})
+    return policy.upstream
+
+
+def _flattened(body: bytes, dialect: Dialect) -> ChatRequest:
+    data = codec.object_in(body) or {}
+    kept = {key: data.get(key) for key in ("model", *(("options", "keep_alive") if dialect.sets_window else ()))}
+    kept["prompt"] = " ".join(_texts([data.get(key) for key in _PROMPT_KEYS]))
+    return GenerateDialect().read(body, Fields({key: codec.dumps(value) for key, value in kept.items()}))
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, dict):
+        value = [part for key, member in value.items() if key not in _NOT_TEXT for part in (key, member)]
+    if isinstance(value, list):
+        for element in value:
+            yield from _texts(element)
+    elif isinstance(value, str):
+        yield value

@@ -1,0 +1,77 @@
+"""What we learn of an agent from its runs: how long they last, which tools they call, whether they need cuts."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Mapping
+
+from trimtab.conversation.model import Conversation, Role, digest_of
+from trimtab.rewrite.choices import AgentStats
+from trimtab.rewrite.state import FoldState
+
+MILESTONES = (0, 2, 4, 6, 9, 12, 16, 20, 25, 30, 40, 50, 65, 80, 100, 130, 170, 220, 300, 400)
+BRIEFING_CHARS = 400
+# AgentStats are pinned with every conversation, so they name only the most called tools.
+LEARNED_TOOLS = 96
+_NUMBER = re.compile(r"\d+")
+
+
+def agent_of(conversation: Conversation) -> str:
+    """Only the start of the system prompt counts, and not its numbers: the rest often holds a date or the job."""
+    first = conversation.messages[0]
+    briefing = first.text[:BRIEFING_CHARS] if first.role is Role.SYSTEM else ""
+    return digest_of(conversation.toolset.digest, _NUMBER.sub("", briefing)).hex()
+
+
+def lessons_of(state: FoldState, conversation: Conversation, called: Iterable[str]) -> dict[str, int]:
+    """The counts that one answered request adds. Calls come from the reply: a finishing call is never resent."""
+    counts = {}
+    if new := set(called) - state.called:
+        counts = {f"tool:{tool.name}": 1 for tool in conversation.toolset.tools if tool.name in new}
+        foreseen = {offer.tool.name for offer in state.offers}.difference(state.pruning.found)
+        if missed := sum(f"tool:{name}" in counts for name in new - foreseen):
+            counts["missed"] = missed
+    if state.step in MILESTONES:
+        counts[f"step:{state.step}"] = 1
+    if state.report.first_cut:
+        counts["cut"] = 1
+    return counts
+
+
+def stats_from(counters: Mapping[str, int]) -> AgentStats:
+    reached = [counters.get(f"step:{milestone}", 0) for milestone in MILESTONES]
+    while reached and not reached[-1]:
+        reached.pop()
+    tools = [(name.removeprefix("tool:"), runs) for name, runs in counters.items() if name.startswith("tool:")]
+    tools.sort(key=lambda tool: (-tool[1], tool[0]))
+    return AgentStats(
+        runs=max(reached, default=0),
+        reached=tuple(reached),
+        tools=tuple(tools[:LEARNED_TOOLS]),
+        runs_cut=counters.get("cut", 0),
+        rare_calls=sum(runs for _, runs in tools[LEARNED_TOOLS:]),
+        missed_calls=counters.get("missed", 0),
+    )
+
+
+def steps_left(stats: AgentStats, step: int) -> float:
+    """The mean of what this agent's runs had left at this step, and of two imagined runs past their middle."""
+    place = bisect_right(MILESTONES, step) - 1
+    reached = [*stats.reached, *[0] * len(MILESTONES)]
+    runs, total = 0.0, 0.0
+    for index in range(place, min(len(stats.reached), len(MILESTONES) - 1)):
+        start, end = max(MILESTONES[index], step), MILESTONES[index + 1]
+        passed = (start - MILESTONES[index]) / (end - MILESTONES[index])
+        alive = reached[index] + passed * (reached[index + 1] - reached[index])
+        runs = runs or alive
+        total += (end - start) * (alive + reached[index + 1]) / 2
+    imagined = min(step, 4 + step / 2, 60)
+    return (min(total, runs * MILESTONES[-1]) + 2 * imagined) / (runs + 2)
+
+
+def usually_cut(stats: AgentStats) -> bool:
+    return stats.runs_cut > 0 and stats.runs_cut * 3 >= stats.runs
+
+
+def resends_history(stats: AgentStats) -> bool:
+    """A client that leaves its history on the server shows us no step past the first."""
+    return len(stats.reached) > 1

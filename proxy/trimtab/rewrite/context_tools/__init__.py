@@ -1,0 +1,1 @@
+"""The `context_*` tools, which the proxy answers itself."""

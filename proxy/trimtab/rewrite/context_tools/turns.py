@@ -1,0 +1,55 @@
+"""A turn in which the model called our tools joins the prompt with its answers. The client never has it."""
+
+from trimtab.conversation.model import Call, Conversation, Entry, Message, Role
+from trimtab.conversation.steps import Kind
+from trimtab.rewrite.choices import HiddenTurn, OwnCall
+from trimtab.rewrite.context_tools.definitions import job_of
+from trimtab.rewrite.context_tools.recall import arguments_of, recall, ref_in
+from trimtab.rewrite.marks import resolve
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages.prune import find_tools
+from trimtab.rewrite.state import FoldState, Slot
+
+RECALL_TOKENS_WITHOUT_WINDOW = 60_000
+RECALL_SHARE = 0.6
+
+
+def add_hidden_turn(
+    state: FoldState, turn: HiddenTurn, limit: int | None, conversation: Conversation, settings: Settings
+) -> None:
+    room = RECALL_TOKENS_WITHOUT_WINDOW
+    if limit is not None:
+        room = max(int(RECALL_SHARE * (limit - state.fixed_tokens)), limit - state.tokens - 100)
+    answers = [_answer(state, call, room // len(turn.calls), conversation, settings) for call in turn.calls]
+    if not turn.wire:
+        return
+    calls = tuple(Call(call.name, call.arguments, call.id) for call in turn.calls)
+    before, said = state.tokens, Message(Role.ASSISTANT, turn.text, calls)
+    state.append(Slot(Entry(said, wire=turn.wire), said.tokens, said, Kind.TURN, state.step, turn.text))
+    for call, answer in zip(calls, answers, strict=True):
+        result = Message(Role.RESULT, answer, call_id=call.id)
+        ref = ref_in(arguments_of(call.arguments))
+        ref = ref if resolve(ref, conversation.messages[: state.end]) else ""
+        state.append(
+            Slot(
+                Entry(result),
+                result.tokens,
+                result,
+                Kind.RESULT,
+                state.step,
+                answer,
+                ref,
+                compacted=answer,
+                refetched=True,
+            )
+        )
+    state.record("own_tools", ", ".join(call.name for call in calls), "answered here", before - state.tokens)
+
+
+def _answer(state: FoldState, call: OwnCall, room: int, conversation: Conversation, settings: Settings) -> str:
+    if call.answer is not None:
+        return call.answer
+    arguments = arguments_of(call.arguments)
+    if job_of(call.name) == "find_tools":
+        return find_tools(state, str(arguments.get("query", "")), conversation, settings)
+    return recall(arguments, conversation.messages[: state.end], room)

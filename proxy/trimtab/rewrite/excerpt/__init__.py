@@ -1,0 +1,1 @@
+"""Chooses the lines that a cleared result leaves behind."""

@@ -1,0 +1,110 @@
+"""The one recap that stands for all folded steps: what it remembers, and how it reads."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from trimtab.conversation.episodes import Episode
+from trimtab.conversation.tokens import count_tokens
+from trimtab.rewrite.choices import Attachment
+from trimtab.rewrite.marks import middle_cut
+
+SHORTEST_QUOTE_TOKENS = 96
+_RULE = re.compile(
+    r"\b(?:must|never|always|only|don't|do not|avoid|alone|instead|from now|не|нельзя|всегда|только)\b|不要|必须|禁止",
+    re.IGNORECASE,
+)
+
+
+class Quote(NamedTuple):
+    ref: str
+    text: str
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Recap:
+    ref: str = ""
+    span: range = range(0)  # of the client's messages
+    steps: int = 0
+    instructions: tuple[Quote, ...] = ()
+    instructions_dropped: int = 0
+    holds_request: bool = False  # some came joined onto an observation, so no message of their own shows them
+    kept_results: tuple[Quote, ...] = ()
+    task_state: tuple[Attachment, ...] = ()
+    todo: Quote | None = None
+    episode: Episode = field(default_factory=Episode)
+    findings: tuple[Quote, ...] = ()
+    remark: Quote | None = None  # the model's last words in the folded steps
+    summary: str = ""
+    summarised_until: int = 0
+
+    def render(self, room: int | None, extractive: bool) -> str:
+        """The layers keep one order. When `room` binds, the user's words have it first and the extracts last."""
+        left = _Room(room)
+        said = fit_quotes(self.instructions, left.tokens)
+        dropped = self.instructions_dropped + len(self.instructions) - len(said)
+        older = f" ({dropped} more not shown)" if dropped else ""
+        layers = [
+            left.take(f"The user then said, in order{older}:", [f"- {quote.text}" for quote in said], always=True),
+            left.take("Results still in force:", [quote.text for quote in fit_quotes(self.kept_results, left.tokens)]),
+            left.take("Task state:", [note.text for note in self.task_state]),
+            left.take("Your latest to-do list:", [self.todo.text] if self.todo else []),
+        ]
+        summary = left.take("Summary by a model:", self.summary.splitlines())
+        if extractive:
+            left.keep_for_extracts(self.steps)
+            findings = left.take("From results:", [f"ref={quote.ref} {quote.text}" for quote in self.findings])
+            calls = left.take("Calls:", self.episode.render(snippets=left.tokens > 300).splitlines())
+            layers += [calls, findings, left.take("You last said:", [self.remark.text] if self.remark else [])]
+        head = f"[{self.steps} steps of work since then are folded, ref={self.ref}. Don't guess their details]"
+        return "\n".join(filter(None, [head, *layers, summary]))
+
+
+def fit_quotes(quotes: Sequence[Quote], room: int) -> list[Quote]:
+    """Long quotes lose their middles first. Then the oldest go, those that read like a rule last."""
+    if sum(quote.tokens + 2 for quote in quotes) <= room:
+        return list(quotes)
+    kept = dict(enumerate(quotes))
+    excess = sum(min(quote.tokens, SHORTEST_QUOTE_TOKENS) + 2 for quote in quotes) - room
+    for place in sorted(kept, key=lambda place: (_RULE.search(quotes[place].text) is not None, place)):
+        if excess <= 0:
+            break
+        excess -= min(kept.pop(place).tokens, SHORTEST_QUOTE_TOKENS) + 2
+    cap = fair_share([quote.tokens for quote in kept.values()], room - 2 * len(kept))
+    return [
+        quote if quote.tokens <= cap else Quote(quote.ref, middle_cut(quote.text, cap, quote.ref, quote.tokens), cap)
+        for quote in kept.values()
+    ]
+
+
+def fair_share(sizes: Sequence[int], room: int) -> int:
+    """The largest cap under which the sizes add up to at most `room`."""
+    for place, size in enumerate(sorted(sizes)):
+        share = room // (len(sizes) - place)
+        if size > share:
+            return max(share, 0)
+        room -= size
+    return max(sizes, default=0)
+
+
+class _Room:
+    def __init__(self, tokens: int | None) -> None:
+        self.tokens = 10**9 if tokens is None else tokens
+
+    def keep_for_extracts(self, steps: int) -> None:
+        """Extracts grow with what they stand for, and stop at a size that leaves most of the room to new steps."""
+        self.tokens = min(self.tokens // 2, 60 + 20 * steps, 1200)
+
+    def take(self, heading: str, lines: Sequence[str], always: bool = False) -> str:
+        taken, spent = [], count_tokens(heading)
+        for line in lines:
+            cost = count_tokens(line) + 1
+            if always or spent + cost <= self.tokens:
+                taken.append(line)
+                spent += cost
+        if not taken:
+            return ""
+        self.tokens = max(self.tokens - spent, 0)
+        return "\n".join([heading, *taken])

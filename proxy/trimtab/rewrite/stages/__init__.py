@@ -1,0 +1,1 @@
+"""The fold's stages, one a file. `fold.STAGES` gives their order."""

@@ -1,0 +1,256 @@
+"""Old results give way to a mark and an excerpt, in batches that repay the cache they break."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import islice, takewhile
+from typing import NamedTuple
+
+from trimtab.conversation.model import Conversation
+from trimtab.conversation.ranking import terms
+from trimtab.conversation.steps import Kind
+from trimtab.rewrite import marks
+from trimtab.rewrite.arrive import fetch_key, with_pointers
+from trimtab.rewrite.context_tools.definitions import cut_adds_tools, note_cut
+from trimtab.rewrite.cost import best_break
+from trimtab.rewrite.excerpt.lines import shown_by, words_in
+from trimtab.rewrite.excerpt.select import Excerpt, excerpt
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.state import FoldState, Form, Slot
+
+# With less history than this there is no pressure, and clearing only makes a model run its commands again.
+PRESSURE_TOKENS = 3500
+MARK_TOKENS = 12
+EXCERPT_CHARS = (100, 8000)
+# Where a window or a policy's limit forces the clearing, room counts for more.
+FORCED_SHARE = 0.25
+FORCED_CHARS = 2800
+# How much of a saving is written off when all that goes may be missed. A policy of small excerpts accepts the loss.
+DOUBT_SHARE = 0.5
+# These two keep a long history linear: older results are not weighed again, and older text is forgotten.
+REACH_SLOTS = 240
+MAX_REMEMBERED = 30_000
+
+# Each step reads these for every slot in reach, and an enum's attributes are slow to look up.
+_RESULT, _CLEARED = Kind.RESULT, Form.CLEARED
+_STRING_END = re.compile(r'\\n|":"|","|"}')
+
+
+class _Draft(NamedTuple):
+    stub: Slot
+    shows: set[str]
+    worth: int  # the tokens saved, less those written off
+
+
+def clear_when_it_pays(state: FoldState, conversation: Conversation, settings: Settings) -> None:
+    if settings.policy.results.keep_last == "off" or not (settings.read_price or settings.breaks_always):
+        return
+    if settings.breaks_always:
+        if stale := _stale(state, settings):
+            clear(state, stale, conversation, settings, "clear", "older than the results that the policy keeps")
+        return
+    opening = sum(slot.original.tokens for slot in takewhile(lambda slot: not slot.step, state.slots))
+    if state.received - conversation.toolset.tokens - opening < PRESSURE_TOKENS:
+        return
+    slots, stale = state.slots, _stale(state, settings)
+    if not stale:
+        return
+    borrowed, breaks_all = _borrowed(state, stale), cut_adds_tools(state, conversation, settings)
+    share = _share_saved(settings)
+
+    def paying(candidates: Iterable[int]) -> list[int]:
+        savings = {}
+        for index in candidates:
+            slot = slots[index]
+            worth = state.clearing_worth.get(slot.ref)
+            if (saving := (_guessed_saving(slot, share) if worth is None else worth) - borrowed.get(slot.ref, 0)) > 0:
+                savings[index] = saving
+        start = best_break(state, savings, settings, breaks_all) if savings else None
+        return [] if start is None else [index for index in savings if index >= start]
+
+    # Excerpts take time, so they are written once a guess at their sizes pays. Their real sizes then decide.
+    if not (batch := paying(stale)):
+        return
+    copies = [index for index in stale if index > batch[0] and slots[index].points_at]
+    drafts = _drafts(state, sorted({*batch, *copies}), settings, forced=False)
+    state.clearing_worth = {
+        **{slots[i].ref: state.clearing_worth[slots[i].ref] for i in stale if slots[i].ref in state.clearing_worth},
+        **{draft.stub.ref: draft.worth for draft in drafts.values()},
+    }
+    if batch := paying(drafts):
+        leaving = {slots[index].ref for index in batch}
+        batch += [index for index in copies if leaving.intersection(slots[index].points_at)]
+        state.clearing_breaks += 1
+        chosen = {index: drafts[index] for index in sorted(set(batch))}
+        _apply(state, chosen, conversation, settings, "clear", "keeping it would cost more than the break")
+
+
+def clear_to_fit(state: FoldState, target: int, conversation: Conversation, settings: Settings) -> None:
+    """Oldest first, but last those that were fetched again or that match the current request."""
+    request = next((slot for slot in reversed(state.slots) if slot.kind in (Kind.TASK, Kind.REQUEST)), None)
+    wanted = set(terms(request.body[:2000])) if request else set()
+
+    def matches_request(slot: Slot) -> bool:
+        about = f"{slot.call.arguments[:500] if slot.call else ''} {slot.body[:1000]}"
+        return len(wanted.intersection(terms(about))) * 3 >= max(len(wanted), 1)
+
+    results = [
+        (slot.refetched, matches_request(slot), index)
+        for index, slot in enumerate(state.slots)
+        if slot.step < state.step and _clearable(slot, settings)
+    ]
+    batch, excess = [], state.tokens - target
+    for refetched, _, index in sorted(results):
+        if excess <= 0 or refetched:
+            break
+        batch.append(index)
+        excess -= _guessed_saving(state.slots[index], _share_saved(settings))
+    if batch:
+        clear(state, sorted(batch), conversation, settings, "overflow", "the prompt would not fit")
+
+
+def clear(
+    state: FoldState, batch: Sequence[int], conversation: Conversation, settings: Settings, cause: str, reason: str
+) -> None:
+    """Whatever it costs."""
+    drafts = _drafts(state, batch, settings, forced=True)
+    smaller = {index: draft for index, draft in drafts.items() if draft.stub.tokens < state.slots[index].tokens}
+    _apply(state, smaller, conversation, settings, cause, reason)
+
+
+def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: bool) -> dict[int, _Draft]:
+    _read_lasting_text(state)
+    visible, drafts = set(state.names), {}
+    caution = min(settings.policy.results.digest_share, DOUBT_SHARE)
+    # Newest first: of two views of one thing, the later keeps the lines that they share.
+    for index in reversed(batch):
+        slot = state.slots[index]
+        chars = _excerpt_chars(slot, settings, forced)
+        lines, doubt = excerpt(slot.compacted, chars, slot.call, visible, state.spoken) if chars else Excerpt("", 0.0)
+        stub, shows = _stub(slot, lines), shown_by(lines)
+        drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
+        if stub.tokens < slot.tokens or not forced:
+            visible |= shows
+    return dict(reversed(drafts.items()))
+
+
+def _apply(
+    state: FoldState,
+    drafts: Mapping[int, _Draft],
+    conversation: Conversation,
+    settings: Settings,
+    cause: str,
+    reason: str,
+) -> None:
+    if not drafts:
+        return
+    for index, draft in drafts.items():
+        slot = state.slots[index]
+        state.put(index, draft.stub, cause)
+        state.record("clear", slot.ref, reason, slot.tokens - draft.stub.tokens)
+        if slot.call:
+            state.cleared_calls.add(fetch_key(slot.call, slot.original))
+    state.names = state.names.union(*(draft.shows for draft in drafts.values()))
+    mend_pointers(state, {draft.stub.ref for draft in drafts.values()}, min(drafts), cause)
+    note_cut(state, conversation, settings, cause)
+
+
+def mend_pointers(state: FoldState, gone: set[str], start: int, cause: str) -> None:
+    """No pointer outlives its target: the newest copy gets its text back, and older bare pointers are cleared."""
+    orphans = [index for index in range(start, len(state.slots)) if gone.intersection(state.slots[index].points_at)]
+    newest = {state.slots[index].compacted: index for index in orphans}
+    for index in orphans:
+        slot = state.slots[index]
+        if newest[slot.compacted] == index or slot.step == state.step:
+            mended = with_pointers(state, index, slot)
+        else:
+            mended = _stub(slot, "")
+            gone.add(slot.ref)
+        state.put(index, mended, cause)
+        state.record("compact", slot.ref, "the result that it pointed at left the window", slot.tokens - mended.tokens)
+    # A copy that got its text back may no longer read as a later pointer quotes it.
+    if changed := {state.slots[index].ref for index in orphans}:
+        for index in range(orphans[0] + 1, len(state.slots)):
+            slot = state.slots[index]
+            if changed.intersection(slot.points_at):
+                mended = with_pointers(state, index, slot)
+                if mended.body != slot.body:
+                    changed.add(slot.ref)
+                    state.put(index, mended, cause)
+                    state.record("compact", slot.ref, "its target changed", slot.tokens - mended.tokens)
+
+
+def _stub(slot: Slot, lines: str) -> Slot:
+    mark = marks.cleared(slot.call.name if slot.call else "", slot.original.tokens, slot.ref, lines)
+    return slot.shown_as(mark, Form.CLEARED)
+
+
+def _stale(state: FoldState, settings: Settings) -> list[int]:
+    policy, slots = settings.policy.results, state.slots
+    kept = policy.keep_last if isinstance(policy.keep_last, int) else 0
+    newest = state.step - (1 if isinstance(policy.keep_last, int) else max(policy.min_age, 1))
+    recent = range(max(len(slots) - 2 * REACH_SLOTS - 4 * kept, 0), len(slots))
+    results = (index for index in reversed(recent) if slots[index].kind is Kind.RESULT)
+    last = next((index for index in islice(results, kept, None) if slots[index].step <= newest), -1)
+    first = max(last - REACH_SLOTS, 0)
+    return [
+        index
+        for index, slot in enumerate(slots[first : last + 1], first)
+        if slot.kind is _RESULT and slot.form is not _CLEARED and _clearable(slot, settings) and not slot.refetched
+    ]
+
+
+def _clearable(slot: Slot, settings: Settings) -> bool:
+    return (
+        slot.kind is _RESULT
+        and slot.form is not _CLEARED
+        and not slot.never_clear
+        and bool(slot.ref)
+        and (_text_tokens(slot) > settings.policy.results.min_tokens or bool(slot.points_at))
+    )
+
+
+def _text_tokens(slot: Slot) -> int:
+    """Images, notes and the user's words stay, so they are no saving."""
+    if slot.original.media or slot.follow_up:
+        return len(slot.body) // 4
+    return slot.tokens
+
+
+def _excerpt_chars(slot: Slot, settings: Settings, forced: bool) -> int:
+    share, (least, most) = settings.policy.results.digest_share, EXCERPT_CHARS
+    if forced:
+        share, most = min(share, FORCED_SHARE), FORCED_CHARS
+    return min(max(int(len(slot.compacted) * share), least), most) if share else 0
+
+
+def _share_saved(settings: Settings) -> float:
+    return 1 - min(settings.policy.results.digest_share, FORCED_SHARE)
+
+
+def _guessed_saving(slot: Slot, share: float) -> int:
+    return int(_text_tokens(slot) * share) - MARK_TOKENS
+
+
+def _borrowed(state: FoldState, stale: Sequence[int]) -> dict[str, int]:
+    """By target, about how many tokens a copy that stays would get back."""
+    leaving = set(stale)
+    copies = [slot for i, slot in enumerate(state.slots[stale[0] :], stale[0]) if slot.points_at and i not in leaving]
+    return {ref: (len(slot.compacted) - len(slot.body)) // 4 for slot in copies for ref in slot.points_at}
+
+
+def _read_lasting_text(state: FoldState) -> None:
+    """Brings `names` and `spoken` up to date with the text that clearing never removes."""
+    if len(state.names) + len(state.spoken) > MAX_REMEMBERED:
+        state.names = state.spoken = frozenset()
+    unread = state.slots[state.named_until :]
+    if said := "\n".join(_said(slot) for slot in unread if slot.kind is not Kind.RESULT):
+        excerpts = [slot.body for slot in unread if slot.form is Form.CLEARED]
+        state.names |= shown_by("\n".join([said, *excerpts]))
+        state.spoken = state.spoken.union(words_in(said))
+    state.named_until = len(state.slots)
+
+
+def _said(slot: Slot) -> str:
+    """Arguments are JSON text: their strings are put on lines of their own."""
+    arguments = (_STRING_END.sub("\n", call.arguments).replace('\\"', '"') for call in slot.original.calls)
+    return "\n".join([slot.body, *arguments])

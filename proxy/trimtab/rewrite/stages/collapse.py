@@ -1,0 +1,190 @@
+"""The oldest whole steps fold into one recap, which hangs on the task."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+
+from trimtab.conversation.model import Conversation, Entry, Message, Role
+from trimtab.conversation.steps import Kind
+from trimtab.conversation.stretches import trace_step
+from trimtab.conversation.tokens import count_tokens, head_within
+from trimtab.rewrite.context_tools.definitions import note_cut
+from trimtab.rewrite.cost import gain_of_break
+from trimtab.rewrite.excerpt.select import key_line
+from trimtab.rewrite.marks import ref_of
+from trimtab.rewrite.recap import Quote, Recap, fit_quotes
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages.clear import mend_pointers
+from trimtab.rewrite.state import FoldState, Slot
+
+FINDINGS = 12
+FINDING_TOKENS = 48
+REMARK_TOKENS = 80
+RECAP_GUESS_TOKENS = 200
+_TODO_TOOL = re.compile(r"to_?do|(?:update|write|set)_?plan|task_?(?:list|tracker)|checklist", re.IGNORECASE)
+
+
+def window_by_policy(state: FoldState, conversation: Conversation, settings: Settings, limit: int | None) -> None:
+    keep = settings.policy.history.keep_last
+    if isinstance(keep, str) or not (settings.read_price or settings.breaks_always):
+        return
+    last = state.step - max(keep, 1)
+    staying, leaving = _sort_out(state, last, keep_answer=True)
+    if not leaving:
+        return
+    if not settings.breaks_always:
+        saved = sum(slot.tokens for slot in leaving) - RECAP_GUESS_TOKENS
+        cached = sum(slot.tokens for slot in state.slots[len(staying) : state.intact])
+        if gain_of_break(state, saved, max(cached - saved, 0), settings) <= 0:
+            return
+    fold_steps(state, last, limit, conversation, settings, "window", "older than the steps that the policy keeps")
+
+
+def recap_room(state: FoldState, recap: Recap, limit: int | None) -> int | None:
+    """A third of the room, or up to two for what must stay whole: protected results, and a request with no message."""
+    if limit is None:
+        return None
+    free = max(limit - state.fixed_tokens, 0)
+    quotes = [*recap.kept_results, *(recap.instructions if recap.holds_request else ())]
+    whole = sum(quote.tokens + 4 for quote in quotes)
+    return max(free // 3, min(whole + RECAP_GUESS_TOKENS, 2 * free // 3)) if whole else free // 3
+
+
+def last_step_to_fold(state: FoldState, target: int) -> int:
+    """The fewest old steps whose going brings the prompt down to `target`. Never the newest."""
+    excess = state.tokens - target + (0 if state.recap.steps else RECAP_GUESS_TOKENS)
+    for slot in state.slots:
+        if slot.step and slot.kind in (Kind.TURN, Kind.RESULT):
+            excess -= slot.tokens
+            if excess <= 0:
+                return min(slot.step, state.step - 1)
+    return state.step - 1
+
+
+def fold_steps(
+    state: FoldState,
+    last: int,
+    limit: int | None,
+    conversation: Conversation,
+    settings: Settings,
+    cause: str,
+    reason: str,
+    keep_answer: bool = True,
+) -> None:
+    staying, leaving = _sort_out(state, last, keep_answer)
+    if not leaving:
+        return
+    before, rest = state.tokens, state.slots[len(staying) + len(leaving) :]
+    recap = _absorbed(state.recap, leaving, conversation, limit)
+    state.set_slots(_hosted(staying, _text_of(recap, recap_room(state, recap, limit), settings)) + rest, cause)
+    state.recap, state.report.folded = recap, True
+    state.record("window", recap.ref, reason, before - state.tokens)
+    mend_pointers(state, {slot.ref for slot in leaving}, len(staying), cause)
+    note_cut(state, conversation, settings, cause)
+
+
+def restate_recap(state: FoldState, recap: Recap, room: int | None, settings: Settings, cause: str) -> None:
+    """Shows the recap anew, after its contents or its room changed."""
+    state.recap, before = recap, state.tokens
+    for index, slot in enumerate(state.slots):
+        if slot.recap and slot.recap != (text := _text_of(recap, room, settings)):
+            state.put(index, slot.attaching(slot.notes, text), cause)
+            state.record("window", recap.ref, "the block was written anew", before - state.tokens)
+
+
+def _text_of(recap: Recap, room: int | None, settings: Settings) -> str:
+    return recap.render(room, extractive=settings.policy.history.summary != "off")
+
+
+def _sort_out(state: FoldState, last: int, keep_answer: bool) -> tuple[list[Slot], list[Slot]]:
+    """The slots up to step `last`: those that stay in their places, and those that fold."""
+    slots = state.slots
+    count = next((index for index, slot in enumerate(slots) if slot.step > last), len(slots))
+    requests = [index for index, slot in enumerate(slots) if slot.kind is Kind.REQUEST]
+    pinned = {index for index in requests if slots[index].step == state.request_step}
+    if keep_answer and requests and requests[0] < count:
+        # The task must not look unanswered beside a later request, and after a client's own compaction the first
+        # answer is the task. A request stays after it: strict templates refuse two turns in a row.
+        step = max((slot.step for slot in slots[: requests[0]] if slot.kind is Kind.TURN), default=0)
+        answer = [i for i, slot in enumerate(slots[: requests[0]]) if slot.step == step]
+        pinned |= {*answer, *([] if requests[-1] < count else [_last_before(requests, count)])}
+    staying: list[Slot] = []
+    leaving: list[Slot] = []
+    for index, slot in enumerate(slots[:count]):
+        stays = not slot.step or slot.kind is Kind.SYSTEM or index in pinned
+        if slot.entry.source is None and not slot.step:
+            stays = slot.kind is Kind.TASK  # a recap's own message stays; a hidden turn does not
+        (staying if stays else leaving).append(slot)
+    return staying, leaving
+
+
+def _last_before(indices: Sequence[int], end: int) -> int:
+    return max(index for index in indices if index < end)
+
+
+def _hosted(staying: list[Slot], text: str) -> list[Slot]:
+    """A second user message in a row, or a second system message, is refused by some chat templates."""
+    slots = [slot.attaching(slot.notes, "") if slot.recap else slot for slot in staying]
+    # On the task, so that what the user said in the folded steps never reads as newer than the latest request.
+    tasks = [index for index, slot in enumerate(slots) if slot.kind is Kind.TASK]
+    if not tasks:
+        own, place = Message(Role.USER), sum(not slot.step for slot in slots)
+        slots.insert(place, Slot(Entry(own), own.tokens, own, Kind.TASK, 0, ""))
+        tasks = [place]
+    host = tasks[-1]
+    slots[host] = slots[host].attaching(slots[host].notes, text)
+    return slots
+
+
+def _absorbed(recap: Recap, leaving: Sequence[Slot], conversation: Conversation, limit: int | None) -> Recap:
+    theirs = [slot for slot in leaving if slot.entry.source is not None]
+    sources = [slot.entry.source for slot in leaving if slot.entry.source is not None]
+    sources += [recap.span.start, recap.span.stop - 1] if recap.span else []
+    span = range(min(sources, default=0), max(sources, default=0) + 1)
+    results = [slot for slot in theirs if slot.kind is Kind.RESULT]
+    turns = [slot for slot in theirs if slot.kind is Kind.TURN]
+    said = [
+        _quote(slot, slot.original.text if slot.kind is Kind.REQUEST else slot.follow_up.strip())
+        for slot in theirs
+        if slot.kind is Kind.REQUEST or slot.follow_up
+    ]
+    instructions = (*recap.instructions, *said)
+    kept = {
+        quote.text: quote
+        for quote in (*recap.kept_results, *(_quote(s, s.compacted) for s in results if s.never_clear))
+    }
+    # What could never be shown again is forgotten, so that an endless chat does not grow the state.
+    remembered = instructions if limit is None else tuple(fit_quotes(instructions, max(limit, 2000)))
+    todos = [_quote(s, call.arguments) for s in turns for call in s.original.calls if _TODO_TOOL.search(call.name)]
+    findings = [*recap.findings, *filter(None, map(_finding, results))]
+    remarks = [slot for slot in turns if slot.body.strip()]
+    return replace(
+        recap,
+        ref=ref_of(conversation.messages, span.start, span.stop - 1),
+        span=span,
+        steps=recap.steps + len(turns) or 1,
+        instructions=remembered,
+        holds_request=recap.holds_request or any(slot.follow_up for slot in theirs),
+        instructions_dropped=recap.instructions_dropped + len(instructions) - len(remembered),
+        kept_results=tuple(kept.values())[-64:],
+        todo=todos[-1] if todos else recap.todo,
+        episode=recap.episode.extended([trace_step(s.call, s.compacted, s.original.failed) for s in results]),
+        findings=tuple(
+            findings if len(findings) <= FINDINGS else findings[: FINDINGS // 3] + findings[-FINDINGS * 2 // 3 :]
+        ),
+        remark=_quote(remarks[-1], _shortened(remarks[-1].body.strip(), REMARK_TOKENS)) if remarks else recap.remark,
+    )
+
+
+def _finding(slot: Slot) -> Quote | None:
+    line = key_line(slot.compacted)
+    return _quote(slot, _shortened(line, FINDING_TOKENS)) if line else None
+
+
+def _shortened(text: str, tokens: int) -> str:
+    head = head_within(text, tokens)
+    return head if head == text else f"{head}…"
+
+
+def _quote(slot: Slot, text: str) -> Quote:
+    return Quote(slot.ref, text, count_tokens(text))

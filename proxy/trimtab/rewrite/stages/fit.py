@@ -1,0 +1,217 @@
+"""The guard's own stage: one bounded pass that gives up the least valuable text first, until the prompt fits."""
+
+import sys
+from collections.abc import Callable
+
+from trimtab.conversation.model import Conversation
+from trimtab.conversation.steps import Kind
+from trimtab.conversation.tokens import count_tokens
+from trimtab.rewrite.context_tools.definitions import note_cut, withdraw_own_tools
+from trimtab.rewrite.limits import Limits
+from trimtab.rewrite.marks import CUT_MARK_TOKENS, cleared, middle_cut
+from trimtab.rewrite.recap import fair_share
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages.clear import clear, clear_to_fit, mend_pointers
+from trimtab.rewrite.stages.collapse import fold_steps, last_step_to_fold, restate_recap
+from trimtab.rewrite.stages.prune import prune_to_fit
+from trimtab.rewrite.state import FoldState, Form, Slot
+
+# Shares of the room beside the fixed parts. A forced break goes well down, so that many steps pass before the next.
+TARGET_SHARE = 0.55
+ENOUGH_SHARE = 0.8
+TOOLS_SHARE = 0.7
+REQUEST_SHARE = 0.8
+USEFUL_CUT_TOKENS = 160
+# Under this, our tools would take the room of the result that the model has just asked for.
+TINY_WINDOW_TOKENS = 700
+REASON = "the prompt would not fit"
+
+Attempt = Callable[[str, Callable[[], None]], None]
+Resort = tuple[str, Callable[[], None]]
+
+
+def fit(state: FoldState, limits: Limits, conversation: Conversation, settings: Settings, attempt: Attempt) -> None:
+    """Leaves the prompt past the wall only when the parts that we never cut are."""
+    fitting = _Fitting(state, limits, conversation, settings)
+    fitting.make_headroom(attempt)
+    for stage, resort in fitting.mild_resorts():
+        if state.tokens > fitting.limit:
+            attempt(stage, resort)
+    for stage, resort in fitting.resorts_before_refusal():
+        if state.tokens > fitting.wall:
+            attempt(stage, resort)
+
+
+class _Fitting:
+    def __init__(self, state: FoldState, limits: Limits, conversation: Conversation, settings: Settings) -> None:
+        self._state, self._limits, self._conversation, self._settings = state, limits, conversation, settings
+        self.wall = sys.maxsize if limits.wall is None else limits.wall
+
+    @property
+    def limit(self) -> int:
+        return self._beside(self._state.briefing_tokens, self._state.tool_tokens)
+
+    def make_headroom(self, attempt: Attempt) -> None:
+        state, conversation, settings = self._state, self._conversation, self._settings
+        briefing = state.briefing_tokens
+        allowance = int(TOOLS_SHARE * (self._beside(briefing, 0) - briefing))
+        attempt("clear", lambda: clear_to_fit(state, self._mark(TARGET_SHARE), conversation, settings))
+        if 0 < allowance < state.tool_tokens:
+            attempt("prune", lambda: prune_to_fit(state, allowance, conversation, settings))
+        if state.tokens > self._mark(ENOUGH_SHARE):
+            attempt("clear", lambda: _clear_refetched(state, self.limit, conversation, settings))
+            attempt("window", lambda: self._fold(_last_to_fold(state, self._mark(TARGET_SHARE), self.limit)))
+
+    def mild_resorts(self) -> list[Resort]:
+        """These leave the newest step and all that the user said last."""
+        state, conversation, settings = self._state, self._conversation, self._settings
+        return [
+            ("window", lambda: self._fold(state.step - 1)),
+            ("clear", lambda: _clear_all_read(state, conversation, settings)),
+            ("cut", lambda: self._cut(self.limit, _is_result, USEFUL_CUT_TOKENS)),
+            ("notes", lambda: _drop_notes(state)),
+            ("window", lambda: self._fold(state.step - 1, keep_answer=False)),
+        ]
+
+    def resorts_before_refusal(self) -> list[Resort]:
+        state, conversation, settings, wall = self._state, self._conversation, self._settings, self.wall
+        return [
+            ("prune", lambda: prune_to_fit(state, state.tool_tokens - (state.tokens - wall), conversation, settings)),
+            ("own_tools", lambda: withdraw_own_tools(state, conversation) if wall < TINY_WINDOW_TOKENS else None),
+            ("window", lambda: self._fold(state.step, keep_answer=False) if _turn_is_too_large(state, wall) else None),
+            ("cut", lambda: self._cut_requests() if state.fixed_tokens > wall else None),
+            ("cut", lambda: self._cut(wall, _is_result, CUT_MARK_TOKENS)),
+            ("window", lambda: _shrink_recap(state, wall, settings)),
+            ("cut", self._cut_requests),
+            ("window", lambda: self._fold(state.step, keep_answer=False) if _step_is_large(state) else None),
+            ("window", lambda: _shrink_recap(state, wall, settings)),
+            ("own_tools", lambda: withdraw_own_tools(state, conversation)),
+        ]
+
+    def _beside(self, briefing: int, tools: int) -> int:
+        limit = self._limits.beside(briefing, tools)
+        assert limit is not None
+        return limit
+
+    def _mark(self, share: float) -> int:
+        fixed, limit = self._state.fixed_tokens, self.limit
+        return min(limit, fixed + int(share * (limit - fixed)))
+
+    def _fold(self, last: int, keep_answer: bool = True) -> None:
+        fold_steps(self._state, last, self.limit, self._conversation, self._settings, "overflow", REASON, keep_answer)
+
+    def _cut(self, limit: int, wanted: Callable[[Slot], bool], least: int) -> None:
+        _cut_middles(self._state, limit, wanted, least, self._conversation, self._settings)
+
+    def _cut_requests(self) -> None:
+        """A message that must be cut anyway is cut far enough to leave room for the reply, and for work on it."""
+        state = self._state
+        first = next((slot for slot in state.slots if slot.kind is Kind.TASK), None)
+
+        def is_later(slot: Slot) -> bool:
+            return slot.kind in (Kind.REQUEST, Kind.TASK) and slot.ref != (first and first.ref)
+
+        rest = state.tokens - sum(slot.own_tokens for slot in state.slots if is_later(slot))
+        limit = self._limits.of_window(rest) or self.wall
+        self._cut(min(limit, rest + int(REQUEST_SHARE * (limit - rest))), is_later, CUT_MARK_TOKENS)
+
+
+def _is_result(slot: Slot) -> bool:
+    return slot.kind is Kind.RESULT
+
+
+def _last_to_fold(state: FoldState, target: int, limit: int) -> int:
+    """A result that was fetched again holds the window open for as long as the prompt fits with it."""
+    last = last_step_to_fold(state, target)
+    refetched = [slot.step for slot in state.slots if slot.refetched and slot.form is Form.WHOLE and slot.step <= last]
+    if refetched and last_step_to_fold(state, (target + limit) // 2) < refetched[-1]:
+        return refetched[-1] - 1
+    return last
+
+
+def _clear_refetched(state: FoldState, limit: int, conversation: Conversation, settings: Settings) -> None:
+    """Of several fetches of one thing, only the newest has a claim to stay."""
+    fetches = [(i, slot) for i, slot in enumerate(state.slots) if slot.refetched and slot.form is not Form.CLEARED]
+    newest = {slot.call[:2]: index for index, slot in fetches if slot.call}
+    older = [i for i, slot in fetches if i not in newest.values() and slot.step < state.step and not slot.never_clear]
+    if older and state.tokens > limit:
+        clear(state, older, conversation, settings, "overflow", REASON)
+
+
+def _clear_all_read(state: FoldState, conversation: Conversation, settings: Settings) -> None:
+    """After a hidden turn the step's own results have been read, and must not crowd out the answer to a recall."""
+    gone = set()
+    for index, slot in enumerate(state.slots[: len(state.slots) - state.report.unread]):
+        if slot.kind is Kind.RESULT and slot.ref and not slot.never_clear:
+            mark = cleared(slot.call.name if slot.call else "", slot.original.tokens, slot.ref, "")
+            if (bare := slot.shown_as(mark, Form.CLEARED)).tokens < slot.tokens:
+                state.put(index, bare, "overflow")
+                state.record("clear", slot.ref, REASON, slot.tokens - bare.tokens)
+                gone.add(slot.ref)
+    if gone:
+        mend_pointers(state, gone, 0, "overflow")
+        note_cut(state, conversation, settings, "overflow")
+
+
+def _cut_middles(
+    state: FoldState,
+    limit: int,
+    wanted: Callable[[Slot], bool],
+    least: int,
+    conversation: Conversation,
+    settings: Settings,
+) -> None:
+    sizes = {
+        i: count_tokens(slot.body)
+        for i, slot in enumerate(state.slots)
+        if wanted(slot) and slot.form is not Form.CLEARED
+    }
+    if max(sizes.values(), default=0) <= least:
+        return
+    note_cut(state, conversation, settings, "overflow")
+    # A cut seldom counts exactly as planned, and a copy that pointed at the cut text grows, so two more go round.
+    for _ in range(3):
+        cap = max(fair_share(list(sizes.values()), sum(sizes.values()) - (state.tokens - limit) - len(sizes)), least)
+        gone = set()
+        for index, size in sizes.items():
+            slot = state.slots[index]
+            if size > cap:
+                shorter = slot.shown_as(middle_cut(slot.compacted, cap, slot.ref), Form.CUT)
+                if shorter.tokens < slot.tokens:
+                    state.put(index, shorter, "overflow")
+                    state.record("cut", slot.ref, "too large for the window", slot.tokens - shorter.tokens)
+                    gone.add(slot.ref)
+        mend_pointers(state, gone, 0, "overflow")
+        if state.tokens <= limit or not gone:
+            return
+        sizes = {index: count_tokens(state.slots[index].body) for index in sizes}
+
+
+def _turn_is_too_large(state: FoldState, limit: int) -> bool:
+    """The model's text takes no mark, so a turn that crowds out its results or the user's words can only go whole."""
+    turns = sum(slot.tokens for slot in state.slots if slot.kind is Kind.TURN)
+    marks = CUT_MARK_TOKENS * (1 + sum(slot.kind is Kind.RESULT for slot in state.slots))
+    room = limit - state.fixed_tokens - marks
+    return _step_is_large(state) and turns > (room if room >= 0 else room + state.request_tokens)
+
+
+def _step_is_large(state: FoldState) -> bool:
+    """Where even a small step has no room the agent could never see a result, and a refusal says why."""
+    sizes = [
+        min(s.tokens, CUT_MARK_TOKENS) if _is_result(s) else s.tokens
+        for s in state.slots
+        if s.step == state.step and s.kind in (Kind.TURN, Kind.RESULT)
+    ]
+    return sum(sizes) > USEFUL_CUT_TOKENS
+
+
+def _drop_notes(state: FoldState) -> None:
+    for index, slot in enumerate(state.slots):
+        if slot.notes:
+            state.put(index, slot.attaching((), slot.recap), "overflow")
+            state.record("notes", slot.ref, "no room for its notes", slot.tokens - state.slots[index].tokens)
+
+
+def _shrink_recap(state: FoldState, limit: int, settings: Settings) -> None:
+    size = sum(count_tokens(slot.recap) for slot in state.slots if slot.recap)
+    restate_recap(state, state.recap, max(size - (state.tokens - limit) - 2 * CUT_MARK_TOKENS, 0), settings, "overflow")

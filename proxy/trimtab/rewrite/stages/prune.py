@@ -1,0 +1,190 @@
+"""Which of the client's tools are offered. The list only grows, at its end: any other change loses the whole cache.
+
+The exception is a list that is full: by `tools.max`, by the upstream's limit or by the window.
+"""
+
+import re
+from collections.abc import Collection
+
+from trimtab.conversation.model import Conversation
+from trimtab.conversation.steps import Kind
+from trimtab.rewrite.agent_stats import steps_left
+from trimtab.rewrite.context_tools.definitions import MAX_CLIENT_TOOLS
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.finishing import is_finishing
+from trimtab.rewrite.tools.forecast import LEADING, Forecast
+from trimtab.rewrite.tools.index import QUERY_CHARS
+from trimtab.rewrite.tools.offered import ToolList
+
+__all__ = ["find_tools", "grow_tools", "is_finishing", "open_tools", "prune_to_fit"]
+
+# Under this, a set of related tools costs more in breaks and searches than pruning saves.
+WORTH_PRUNING_TOKENS = 8000
+WORTH_HIDING_TOKENS = 4000
+TYPICAL_GUESSES = 8
+# Near break-even, an agent would keep switching between a short list and the whole one.
+CLEAR_GAIN = 3
+# Hedges leave the rest of the list to later requests' matches.
+HEDGED_TOOLS = 90
+FOUND = 5
+MOST_FOUND = 20
+LISTED_NAMES = 300
+# In a full window, mere guesses leave this much of the room, so that the next tools to join force no other cut.
+SPARE_SHARE = 0.2
+_BETWEEN_NAMES = re.compile(r"[\s,`'\"]+")
+
+
+def open_tools(state: FoldState, request: str, conversation: Conversation, settings: Settings) -> None:
+    tools = ToolList(state, conversation, settings)
+    catalogue, limit = tools.catalogue, settings.policy.tools.max
+    state.set_offers(catalogue.offers, "tools")
+    if slimmed := conversation.toolset.tokens - catalogue.tokens:
+        state.record("compact", "tools", "titles and blank space removed", slimmed)
+    # A request that demands a call is refused if it has no tools.
+    allowed = catalogue.allowed or ([0] if conversation.must_call and not conversation.chosen_tools else [])
+    tools.keep(allowed, "tools", "the policy never offers them")
+    capped = isinstance(limit, int) and len(allowed) > limit
+    if not capped and not (limit == "auto" and _may_pay(tools, settings)):
+        return
+    forecast, needed = tools.forecast(), sorted(tools.indispensable())
+    usual = {*catalogue.essential, *forecast.usual}
+    if capped:
+        wanted = [*needed, *forecast.by_need(request, fill=not tools.searchable)]
+    elif not _pays(state, tools, forecast, settings):
+        return
+    else:
+        guessed = [] if forecast.settled else forecast.matching(request)
+        wanted = [*needed, *forecast.asked_for(request, usual), *guessed, *forecast.usual]
+        if not (state.stats.tools or forecast.settled) and set(wanted).issubset(catalogue.essential):
+            return  # Nothing tells which tools matter.
+        wanted += [] if forecast.settled else forecast.hedges(request)
+    wanted = list(dict.fromkeys(wanted))[: max(tools.cap, len(needed), not tools.searchable)]
+    state.pruned, state.pruning = True, state.pruning._replace(forced=capped, varies=not usual.issuperset(wanted))
+    # What every run shares comes first, in the client's order, and stays in the cache from one run to the next.
+    tools.keep(usual.intersection(wanted), "tools", "they do not match the task")
+    tools.offer_search("tools")
+    tools.append(wanted, "they match the task")
+
+
+def grow_tools(
+    state: FoldState, request: str, chosen: Collection[str], conversation: Conversation, settings: Settings
+) -> None:
+    if chosen or state.pruning.chosen:
+        state.pruning = state.pruning._replace(chosen=tuple(chosen))
+    if not state.pruned and not (chosen and settings.policy.tools.never):
+        return
+    tools = ToolList(state, conversation, settings)
+    needed = tools.hidden([*tools.chosen(), *tools.just_called()])
+    guessed = _guess(state, tools, request, bool(needed)) if request and state.step and state.pruned else []
+    if not needed and not guessed:
+        return
+    if _has_lost_money(state, tools, settings):
+        tools.append([*needed, *tools.catalogue.allowed], "hiding them has cost more than it saved")
+        return
+    # Where the model cannot search, a full list has to make way for a new subject.
+    taken = tools.offered() if tools.searchable else tools.indispensable()
+    guessed = guessed[: max(tools.cap - len(taken.union(needed)), 0)]
+    if state.pruned:
+        tools.make_room([*needed, *guessed], tools.cap if guessed or not state.step else MAX_CLIENT_TOOLS)
+    tools.append([*needed, *guessed], "the conversation now needs them")
+
+
+def find_tools(state: FoldState, query: str, conversation: Conversation, settings: Settings) -> str:
+    """Adds the pruned tools that match, and words the answer for the model."""
+    tools = ToolList(state, conversation, settings)
+    hidden = tools.hidden(tools.catalogue.allowed)
+    if not hidden:
+        return "Every tool is already listed."
+    named = tools.catalogue.places_of(_BETWEEN_NAMES.split(query[:QUERY_CHARS]))
+    ranked = [place for place, _ in tools.forecast().ranked(query)]
+    listed = sorted(tools.offered().intersection([*named, *ranked[:1]]))
+    found = tools.hidden([*named, *ranked])[: min(max(FOUND, len(named)), MOST_FOUND)]
+    answer = [f"Already listed: {', '.join(tools.names(listed))}"] if listed else []
+    if not found:
+        others = ", ".join(tools.names(hidden[:LISTED_NAMES]))
+        return "\n".join([*answer, f"No match among the other tools. Ask for them by name: {others}"])
+    tools.make_room([*found, *listed], MAX_CLIENT_TOOLS)
+    tools.append(found, "the model searched for them")
+    state.pruning = state.pruning._replace(found=(*state.pruning.found, *tools.names(found)))
+    return "\n".join([f"Now available: {', '.join(tools.names(found))}", *answer])
+
+
+def prune_to_fit(state: FoldState, allowance: int, conversation: Conversation, settings: Settings) -> None:
+    tools = ToolList(state, conversation, settings)
+    catalogue, offered = tools.catalogue, tools.offered()
+    said = (slot.body if slot.kind in (Kind.TASK, Kind.REQUEST) else slot.follow_up for slot in reversed(state.slots))
+    # A catalogue is cut to what the run is likely to call. A small set is all the agent's own, and keeps what fits.
+    fill = catalogue.allowed_tokens <= WORTH_PRUNING_TOKENS or not tools.searchable
+    wanted = [place for name in reversed(state.pruning.found) for place in catalogue.places_of([name])]
+    wanted += tools.forecast().by_need(next(filter(None, said), ""), fill)
+    kept = tools.indispensable() & offered
+    room = allowance - state.tool_tokens + catalogue.tokens_of(offered - kept)
+    if room < 0 and _only_tools_can_go(state):
+        for place in tools.long_uncalled():
+            if room < SPARE_SHARE * allowance and place in kept:
+                kept.remove(place)
+                room += catalogue.tools[place].tokens
+    learned = set(catalogue.places_of(name for name, _ in state.stats.tools))
+    for place in wanted:
+        spare = 0 if place in learned else SPARE_SHARE * allowance
+        fits = catalogue.tools[place].tokens + spare <= room and len(kept) < tools.cap
+        if place in offered and place not in kept and (fits or not kept):
+            kept.add(place)
+            room -= catalogue.tools[place].tokens
+    if kept < offered:
+        state.pruned, state.pruning = True, state.pruning._replace(forced=True)
+        tools.keep(kept, "overflow", "the prompt would not fit")
+        tools.offer_search("overflow")
+
+
+def _only_tools_can_go(state: FoldState) -> bool:
+    """Earlier steps are folded, and the tools outweigh what is left: the alternative is a refusal."""
+    unfolded = any(slot.kind is Kind.RESULT and slot.step < state.step for slot in state.slots)
+    return bool(state.recap.steps) and not unfolded and state.tool_tokens > state.tokens - state.fixed_tokens
+
+
+def _may_pay(tools: ToolList, settings: Settings) -> bool:
+    cached_is_free = not (settings.read_price or settings.breaks_always)
+    return tools.searchable and not cached_is_free and tools.catalogue.allowed_tokens > WORTH_PRUNING_TOKENS
+
+
+def _pays(state: FoldState, tools: ToolList, forecast: Forecast, settings: Settings) -> bool:
+    """Asked of the agent, not of the request: runs that took turns with the whole list would never find it cached."""
+    catalogue, runs = tools.catalogue, state.stats.runs
+    usual = catalogue.tokens_of({*catalogue.essential, *forecast.usual})
+    if catalogue.allowed_tokens - usual < WORTH_HIDING_TOKENS or len(catalogue.essential) > MAX_CLIENT_TOOLS:
+        return False
+    if settings.breaks_always or not runs:
+        return True
+    rent = settings.read_price * max(steps_left(state.stats, 0) * (runs + 1) / runs, 1)
+    surcharge = settings.write_price - settings.read_price
+    # A run with a list of its own reads that and the system prompt afresh, where the whole list would be cached.
+    briefing = sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM)
+    guesses = catalogue.allowed_tokens * min(TYPICAL_GUESSES / len(catalogue.allowed), 1 / 4)
+    if (catalogue.allowed_tokens - guesses) * rent > (briefing + guesses) * surcharge:
+        return True
+    changes = forecast.restlessness * (briefing + usual) * surcharge
+    return (catalogue.allowed_tokens - usual) * rent > CLEAR_GAIN * changes
+
+
+def _guess(state: FoldState, tools: ToolList, request: str, breaking_anyway: bool) -> list[int]:
+    """The hidden tools for whose sake a later message is worth a break."""
+    forecast, offered = tools.forecast(), tools.offered()
+    asked = forecast.asked_for(request, offered)
+    if forecast.settled or (forecast.new and forecast.usual and tools.searchable and not asked):
+        return asked
+    matching = forecast.matching(request)
+    if state.pruning.forced:
+        worth = asked or breaking_anyway or tools.hidden(matching[:LEADING])
+        return tools.hidden([*asked, *matching]) if worth else []
+    if not matching or not (asked or breaking_anyway or tools.balance() >= tools.break_cost()):
+        return []
+    guessed = tools.hidden([*asked, *matching, *forecast.hedges(request)])
+    return guessed[: max(len(tools.hidden([*asked, *matching])), HEDGED_TOOLS - len(offered))]
+
+
+def _has_lost_money(state: FoldState, tools: ToolList, settings: Settings) -> bool:
+    """Once breaks have cost more than hiding tools has saved, the next one had better be the last."""
+    optional = state.pruned and not state.pruning.forced and not settings.breaks_always
+    return optional and len(tools.catalogue.allowed) <= MAX_CLIENT_TOOLS and tools.balance() < 0

@@ -1,0 +1,1 @@
+"""Ranks a request's tools, and edits the list that is offered."""

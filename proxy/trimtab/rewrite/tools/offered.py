@@ -1,0 +1,107 @@
+"""The tools that one state offers, by their places in the catalogue: the edits to that list, and what they cost."""
+
+from collections.abc import Collection, Iterable, Sequence
+
+from trimtab.conversation.model import Conversation, Offer
+from trimtab.conversation.steps import Kind
+from trimtab.rewrite.context_tools.definitions import MAX_CLIENT_TOOLS, join
+from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.forecast import Forecast
+from trimtab.rewrite.tools.index import catalogue_of
+
+
+class ToolList:
+    def __init__(self, state: FoldState, conversation: Conversation, settings: Settings) -> None:
+        self._state, self._conversation, self._settings = state, conversation, settings
+        self.catalogue = catalogue_of(conversation.toolset, settings.policy.tools)
+        self.searchable = settings.may_offer("find_tools", conversation)
+        limit = settings.policy.tools.max
+        self.cap = min(limit, MAX_CLIENT_TOOLS) if isinstance(limit, int) else MAX_CLIENT_TOOLS
+
+    def offered(self) -> set[int]:
+        return {offer.source for offer in self._state.offers if offer.source is not None}
+
+    def hidden(self, places: Iterable[int]) -> list[int]:
+        """Those of `places` that are not offered, in order and without repeats."""
+        offered = self.offered()
+        return [place for place in dict.fromkeys(places) if place not in offered]
+
+    def names(self, places: Iterable[int]) -> list[str]:
+        return [self.catalogue.tools[place].name for place in places]
+
+    def forecast(self) -> Forecast:
+        briefing = "\n".join(slot.body for slot in self._state.slots if slot.kind is Kind.SYSTEM)
+        return Forecast(self.catalogue, self._state.stats, briefing)
+
+    def chosen(self) -> list[int]:
+        return self.catalogue.places_of(self._state.pruning.chosen, even_banned=True)
+
+    def just_called(self) -> list[int]:
+        names = []
+        for slot in reversed(self._state.slots):
+            if slot.step < self._state.step:
+                break
+            names += [call.name for call in slot.original.calls]
+        return self.catalogue.places_of(names)
+
+    def long_uncalled(self) -> list[int]:
+        """The called tools that nothing else holds in the list, the one whose last call is oldest first."""
+        messages = self._conversation.messages[: self._state.end]
+        last_calls = {call.name: index for index, message in enumerate(messages) for call in message.calls}
+        held = self.pinned().union(self.just_called())
+        names = sorted(last_calls, key=last_calls.__getitem__)
+        return [place for name in names for place in self.catalogue.places_of([name]) if place not in held]
+
+    def pinned(self) -> set[int]:
+        """What nothing removes."""
+        return {*self.catalogue.essential, *self.chosen()}
+
+    def indispensable(self) -> set[int]:
+        return self.pinned().union(self.catalogue.places_of(self._state.called))
+
+    def keep(self, places: Iterable[int], cause: str, reason: str) -> None:
+        kept = {None, *places}
+        self._set([offer for offer in self._state.offers if offer.source in kept], cause, reason)
+
+    def append(self, places: Iterable[int], reason: str) -> None:
+        state = self._state
+        if new := [self.catalogue.offers[place] for place in self.hidden(places)]:
+            state.pruning = state.pruning._replace(spent=state.pruning.spent + self.break_cost())
+            self._set([*state.offers, *new], "tools", reason)
+
+    def make_room(self, coming: Collection[int], cap: int) -> None:
+        """Guesses that were never called go, the last to join first. Only the upstream's limit takes called tools."""
+        count = len(self.offered().union(coming))
+        if count <= cap:
+            return
+        spare = self.offered().difference(self.indispensable(), coming)
+        going = [offer.source for offer in reversed(self._state.offers) if offer.source in spare][: count - cap]
+        if (excess := count - len(going) - MAX_CLIENT_TOOLS) > 0:
+            others = self.offered().difference(coming)
+            going += [place for place in self.long_uncalled() if place in others][:excess]
+        self.keep(self.offered().difference(going), "tools", "the list is full")
+
+    def offer_search(self, cause: str) -> None:
+        if self.searchable and "find_tools" not in self._state.own:
+            kinds = self.catalogue.kinds(self.hidden(self.catalogue.allowed))
+            hint = f" They cover: {', '.join(kinds)}." if kinds else ""
+            join(self._state, ["find_tools"], self._conversation, self._settings, cause, hint)
+
+    def break_cost(self) -> float:
+        cached = sum(slot.tokens for slot in self._state.slots[: self._state.intact])
+        return cached * (self._settings.write_price - self._settings.read_price)
+
+    def balance(self) -> float:
+        """In fresh tokens: what hiding tools has saved this conversation, less what growing the list has cost it."""
+        state = self._state
+        hidden = self.catalogue.allowed_tokens - state.tool_tokens
+        return hidden * self._settings.read_price * (state.step + 1) - state.pruning.spent
+
+    def _set(self, offers: Sequence[Offer], cause: str, reason: str) -> None:
+        state = self._state
+        change, before = len(offers) - len(state.offers), state.tokens
+        if change:
+            state.set_offers(tuple(offers), cause)
+            subject = f"{abs(change)} tools {'added' if change > 0 else 'pruned'}"
+            state.record("prune", subject, reason, before - state.tokens)

@@ -1,0 +1,1 @@
+"""What happened to each request, as metrics and log lines."""

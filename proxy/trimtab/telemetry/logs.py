@@ -1,0 +1,178 @@
+"""What the log says: one line an event, with no prompt in it and no line that a client can forge."""
+
+import json
+import logging
+import traceback
+from datetime import UTC, datetime
+from pathlib import PurePath
+from typing import Any
+
+from trimtab.telemetry.record import RequestRecord
+from trimtab.telemetry.stderr import StderrHandler
+
+MAX_CLIENT_CHARS = 100
+MAX_MESSAGE_CHARS = 4000
+_FRAMES_SHOWN = 4
+
+logger = logging.getLogger("trimtab")
+
+
+def configure_logging(json_lines: bool, level: str) -> None:
+    """Call it in each worker, and give uvicorn `log_config=None`."""
+    handler = StderrHandler()
+    handler.setFormatter(_JsonFormatter() if json_lines else _TextFormatter())
+    for name in ("trimtab", "uvicorn", "asyncio", "aiohttp"):
+        target = logging.getLogger(name)
+        for old in target.handlers:
+            if isinstance(old, StderrHandler):
+                old.close()
+        target.handlers = [handler]
+        target.propagate = False
+        target.setLevel(level.upper())
+        if name != "trimtab":  # the libraries' routine lines are noise, and their debug lines hold URLs and headers
+            target.setLevel(max(target.level, logging.WARNING))
+    logging.getLogger("uvicorn.access").disabled = True  # a query string may hold a key
+
+
+def log_request(record: RequestRecord) -> None:
+    troubled = record.outcome in ("refused", "rejected", "upstream_error", "broken") or record.failed_stages
+    level = logging.WARNING if troubled else logging.INFO
+    if logger.isEnabledFor(level):
+        # `logger.log` would walk the stack to find its caller.
+        line = logger.makeRecord(logger.name, level, "", 0, _request_line(record), (), None, extra={"request": record})
+        logger.handle(line)
+
+
+def log_other(status: int, method: str, route: str, team: str, error: str, seconds: float) -> None:
+    """A request that is no prompt, or that was turned away before its team was known."""
+    level = logging.WARNING if error else logging.INFO
+    if logger.isEnabledFor(level):
+        named = "".join(f" {name}={_quoted(text)}" for name, text in (("team", team), ("route", route)) if text)
+        line = f"{status or '-'} {method}{named} total={seconds:.2f}s{_told(error)}"
+        fields = {"event": "other_request", "status": status, "method": method, "route": _bounded(route)}
+        fields |= {"team": _bounded(team) or None, "error": error or None, "total_seconds": round(seconds, 6)}
+        logger.log(level, "%s", line, extra={"fields": fields})
+
+
+def log_failure(stage: str, error: BaseException) -> None:
+    """Says what was raised and where. The message and the locals may hold a prompt, so they stay out."""
+    fields = {"event": "failure", "stage": stage, **_error_fields(error)}
+    logger.error("%s failed: %s", stage, _error_line(error), extra={"fields": fields})
+
+
+def _request_line(record: RequestRecord) -> str:
+    parts = [
+        f"{record.status or '-'} {record.outcome} {record.route}",
+        f"team={_quoted(record.team)} model={_quoted(record.model)}",
+    ]
+    if record.received:
+        if record.outcome == "refused" or record.overflow == "refuse":
+            parts.append(f"tokens={record.received}")
+        else:
+            name = "shadow_tokens" if record.shadow else "tokens"
+            sent = f"{record.sent}+{record.extra}" if record.extra else str(record.sent)
+            change = (record.sent + record.extra) / record.received - 1
+            parts.append(f"{name}={record.received}->{sent} ({change:+.0%})")
+    details = {
+        "window": record.window,
+        "removed": ",".join(f"{policy}:{tokens}" for policy, tokens in record.removed.items() if tokens),
+        "overflow": record.overflow,
+        "breaks": ",".join(record.breaks),
+        "own_calls": ",".join(record.own_calls),
+        "repeats": record.repeats,
+        "failed": ",".join(record.failed_stages),
+    }
+    parts += [f"{name}={value}" for name, value in details.items() if value]
+    parts.append(f"overhead={record.overhead_seconds * 1000:.1f}ms")
+    if record.first_byte_seconds is not None:
+        parts.append(f"first_byte={record.first_byte_seconds:.2f}s")
+    parts.append(f"total={record.total_seconds:.2f}s")
+    return " ".join(parts) + _told(record.error)
+
+
+def _told(error: str) -> str:
+    return f" error={json.dumps(error)}" if error else ""
+
+
+def _request_fields(record: RequestRecord) -> dict[str, Any]:
+    return {
+        "event": "request",
+        "route": record.route,
+        "team": _bounded(record.team),
+        "model": _bounded(record.model),
+        "status": record.status,
+        "outcome": record.outcome,
+        "error": record.error or None,
+        "shadow": record.shadow,
+        "window": record.window,
+        "received": record.received,
+        "sent": record.sent,
+        "extra": record.extra,
+        "removed": record.removed,
+        "cost_direct": round(record.cost_direct, 1),
+        "cost_sent": round(record.cost_sent, 1),
+        "overflow": record.overflow or None,
+        "breaks": record.breaks,
+        "own_calls": record.own_calls,
+        "repeats": record.repeats,
+        "failed_stages": record.failed_stages,
+        "overhead_seconds": round(record.overhead_seconds, 6),
+        "first_byte_seconds": record.first_byte_seconds and round(record.first_byte_seconds, 6),
+        "total_seconds": round(record.total_seconds, 6),
+    }
+
+
+def _bounded(text: str, limit: int = MAX_CLIENT_CHARS) -> str:
+    # Strict JSON readers refuse a lone surrogate, even an escaped one.
+    return text[:limit].encode(errors="replace").decode() + ("..." if len(text) > limit else "")
+
+
+def _quoted(text: str) -> str:
+    text = _bounded(text)
+    plain = text and text.isprintable() and not any(mark in text for mark in ' "=\\')
+    return text if plain else json.dumps(text)
+
+
+def _error_fields(error: BaseException) -> dict[str, Any]:
+    frames = list(traceback.walk_tb(error.__traceback__))[-_FRAMES_SHOWN:]
+    places = [
+        f"{'/'.join(PurePath(frame.f_code.co_filename).parts[-2:])}:{line} in {frame.f_code.co_name}"
+        for frame, line in reversed(frames)
+    ]
+    cause = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
+    return {"error": type(error).__name__, "cause": None if cause is None else type(cause).__name__, "at": places}
+
+
+def _error_line(error: BaseException) -> str:
+    fields = _error_fields(error)
+    cause = f" (from {fields['cause']})" if fields["cause"] else ""
+    places = f" at {' < '.join(fields['at'])}" if fields["at"] else ""
+    return f"{fields['error']}{cause}{places}"
+
+
+def _message(record: logging.LogRecord) -> str:
+    message = record.getMessage().strip()
+    if record.name == "asyncio":
+        message = message.partition("\n")[0].partition("(")[0]  # the rest shows a task's result or a call's arguments
+    if record.exc_info and record.exc_info[1] is not None:
+        message += f": {_error_line(record.exc_info[1])}"
+    return _bounded(message, MAX_MESSAGE_CHARS)
+
+
+def _time(record: logging.LogRecord) -> str:
+    return datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+class _TextFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        message = _message(record)
+        if not message.isprintable():
+            message = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in message)
+        return f"{_time(record)} {record.levelname} {message}"
+
+
+class _JsonFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        head = {"time": _time(record), "level": record.levelname.lower(), "logger": record.name}
+        fields = _request_fields(record.request) if hasattr(record, "request") else getattr(record, "fields", {})
+        return json.dumps({**head, "message": _message(record), **fields})

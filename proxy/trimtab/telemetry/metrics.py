@@ -1,0 +1,209 @@
+"""Every metric family, and what a request adds to each. docs/metrics.md explains them to operators."""
+
+from collections.abc import Collection
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar, get_args
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
+
+from trimtab.telemetry.exposition import CONTENT_TYPE, Exposition
+from trimtab.telemetry.labels import ModelLabels, safe_label
+from trimtab.telemetry.record import Outcome, RequestRecord
+
+_OVERFLOW_ACTIONS = ("fit", "refuse", "grow", "retry")
+_BREAK_REASONS = ("clear", "window", "tools", "overflow", "notes", "drift")
+_OVERHEAD_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
+_FIRST_BYTE_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)  # a local model can take minutes
+_WHO = ("team", "model")
+
+Family = TypeVar("Family", Counter, Histogram)
+
+
+def _add(counter: Counter, amount: float | None, *labels: str) -> None:
+    # Some amounts are the upstream's word. One that is negative, NaN or absurd would spoil the total for good.
+    if amount is not None and 0 <= amount < 2**40:
+        _series(counter, labels).inc(amount)
+
+
+@lru_cache(maxsize=4096)
+def _series(family: Family, labels: tuple[str, ...]) -> Family:
+    """`labels` checks and locks each time, which takes longer than the counting."""
+    return family.labels(*labels)
+
+
+class _Savings:
+    """What rewriting did or, in a set of its own, what it would have done in shadow mode."""
+
+    def __init__(self, registry: CollectorRegistry, *, shadow: bool) -> None:
+        def counter(name: str, help: str, *labels: str) -> Counter:
+            if shadow:
+                name, help = "shadow_" + name.removeprefix("team_"), f"Had shadow requests been rewritten: {help}"
+            return Counter(f"trimtab_{name}_total", help, (*_WHO, *labels), registry=registry)
+
+        self.tokens = counter("prompt_tokens", "Prompt tokens received, and sent with our own calls.", "side")
+        self.cost = counter("prompt_cost", "Modelled prompt bill in fresh tokens: direct, and as sent.", "side")
+        self.removed = counter("removed_tokens", "Prompt tokens removed, by policy.", "policy")
+        self.layers = counter("layer_tokens", "Prompt tokens sent, by layer.", "layer")
+        self.breaks = counter("team_cache_breaks", "Deliberate breaks of the upstream's cache.", "reason")
+        self.overflows = counter("team_overflows", "Times that the guard had to act.", "action")
+        self.oversized = counter("oversized_requests", "Requests that were too large for the window as they came.")
+
+    def add_tokens(self, who: tuple[str, str], received: int, sent: int) -> None:
+        _add(self.tokens, received, *who, "received")
+        _add(self.tokens, sent, *who, "sent")
+
+    def add_cost(self, who: tuple[str, str], direct: float, sent: float) -> None:
+        _add(self.cost, direct, *who, "direct")
+        _add(self.cost, sent, *who, "sent")
+
+    def add(self, who: tuple[str, str], record: RequestRecord) -> None:
+        if record.overflow:
+            _add(self.overflows, 1, *who, record.overflow)
+        # One fit leaves room for many steps, each of which would have been truncated too.
+        if record.overflow or (record.window and record.received > record.window):
+            _add(self.oversized, 1, *who)
+        if record.outcome in ("refused", "rejected") or record.overflow == "refuse":
+            self.add_tokens(who, 0, record.extra)  # turning a prompt away is not a saving
+            return
+        self.add_tokens(who, record.received, record.sent + record.extra)
+        if _was_billed(record):
+            self.add_cost(who, record.cost_direct, record.cost_sent)
+        for policy, tokens in record.removed.items():
+            _add(self.removed, tokens, *who, policy)
+        for layer, tokens in record.layers.items():
+            _add(self.layers, tokens, *who, layer)
+        for reason in record.breaks:
+            _add(self.breaks, 1, *who, reason)
+
+
+def _was_billed(record: RequestRecord) -> bool:
+    failed = record.outcome == "upstream_error" or (record.status >= 400 and record.outcome != "disconnected")
+    return not failed or any(usage.prompt for usage in record.usages)
+
+
+class Metrics:
+    """`shared_dir` is PROMETHEUS_MULTIPROC_DIR when there are several workers, and None otherwise."""
+
+    def __init__(self, shared_dir: Path | None) -> None:
+        registry = CollectorRegistry()
+        self._exposition = Exposition(registry, shared_dir)
+        self._models = ModelLabels(shared_dir / "models.txt" if shared_dir else None)
+        self._seen: set[tuple[str, str]] = set()
+        self._broken_teams: set[str] = set()
+
+        def counter(name: str, help: str, *labels: str) -> Counter:
+            return Counter(f"trimtab_{name}_total", help, labels, registry=registry)
+
+        def histogram(name: str, help: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(f"trimtab_{name}_seconds", help, labels, registry=registry, buckets=buckets)
+
+        self._requests = counter("requests", "Chat requests.", *_WHO, "outcome")
+        self._real = _Savings(registry, shadow=False)
+        self._shadow = _Savings(registry, shadow=True)
+        self._overflows = counter("overflows", "Times that the guard had to act, over all teams.", "action")
+        self._breaks = counter("cache_breaks", "Deliberate breaks of the upstream's cache, over all teams.", "reason")
+        self._reported = counter("upstream_tokens", "Tokens as the upstream reports them.", *_WHO, "kind")
+        self._own_calls = counter("own_tool_calls", "Calls of our own tools, such as recalls.", *_WHO, "tool")
+        self._repeats = counter("repeated_calls", "Calls that repeat one whose result was cleared.", *_WHO)
+        self._unguarded = counter("unguarded_prompts", "Prompts passed through with no guard.", "team", "route")
+        self._fail_opens = counter("fail_opens", "Stages that failed and were skipped.", "stage")
+        self._team_fail_opens = counter("team_fail_opens", "Stages skipped within a chat request.", *_WHO, "stage")
+        self._store_errors = counter("store_errors", "Store operations that failed or timed out.", "operation")
+        self._overhead = histogram("overhead", "From the whole body to the first upstream call.", _OVERHEAD_BUCKETS)
+        self._team_overhead = histogram("team_overhead", "Overhead, by team and model.", _OVERHEAD_BUCKETS, *_WHO)
+        self._first_token = histogram("first_token", "Time to the reply's first byte.", _FIRST_BYTE_BUCKETS, *_WHO)
+        self._in_flight = Gauge(
+            "trimtab_requests_in_flight", "Requests being served.", registry=registry, multiprocess_mode="livesum"
+        )
+        self._policy_broken = Gauge(
+            "trimtab_policy_broken",
+            "1 while a team's policy file does not load.",
+            ("team",),
+            registry=registry,
+            multiprocess_mode="livemostrecent",
+        )
+        # rate() cannot see the step from no series to 1, so rare events start at 0.
+        for action in _OVERFLOW_ACTIONS:
+            self._overflows.labels(action)
+        for reason in _BREAK_REASONS:
+            self._breaks.labels(reason)
+
+    def observe(self, record: RequestRecord) -> None:
+        """Counts one finished request, its `failed_stages` included."""
+        who = self._who(record)
+        _add(self._requests, 1, *who, record.outcome)
+        if record.shadow:
+            self._observe_shadow(who, record)
+        else:
+            self._observe_enforced(who, record)
+        for usage in record.usages:
+            _add(self._reported, usage.prompt, *who, "prompt")
+            _add(self._reported, usage.completion, *who, "completion")
+            _add(self._reported, usage.cache_read, *who, "cache_read")
+            _add(self._reported, usage.cache_write, *who, "cache_write")
+        for stage in record.failed_stages:
+            self.failed_open(stage)
+            _add(self._team_fail_opens, 1, *who, stage)
+        if record.outcome != "rejected":
+            self._overhead.observe(record.overhead_seconds)
+            _series(self._team_overhead, who).observe(record.overhead_seconds)
+        if record.first_byte_seconds is not None and record.status < 400:
+            _series(self._first_token, who).observe(record.first_byte_seconds)
+
+    def passed_through(self, team: str, route: str) -> None:
+        """A prompt went on unguarded. `route` must come from a fixed set, never from the client's path."""
+        _add(self._unguarded, 1, safe_label(team), route)
+
+    def store_error(self, operation: str) -> None:
+        _add(self._store_errors, 1, operation)
+
+    def failed_open(self, stage: str) -> None:
+        """For a failure that is in no record's `failed_stages`."""
+        _add(self._fail_opens, 1, stage)
+
+    def policy_problems(self, teams: Collection[str]) -> None:
+        """`teams`: all whose file is broken now."""
+        broken = {safe_label(team) for team in teams}
+        for team in broken | self._broken_teams:
+            self._policy_broken.labels(team).set(team in broken)
+        self._broken_teams = broken
+
+    def in_flight(self, change: int) -> None:
+        self._in_flight.inc(change)
+
+    def render(self) -> tuple[bytes, str]:
+        """The body and its content type. Reads files and grows with the series: call it in a thread."""
+        return self._exposition.render(), CONTENT_TYPE
+
+    def _who(self, record: RequestRecord) -> tuple[str, str]:
+        # A mistyped name gets an error from the upstream, and must not take a real model's place.
+        claim = 200 <= record.status < 300 or record.outcome == "refused"
+        who = safe_label(record.team), self._models.label(record.model, claim=claim)
+        if who not in self._seen:
+            self._seen.add(who)
+            for outcome in get_args(Outcome):
+                self._requests.labels(*who, outcome)
+            self._repeats.labels(*who)
+        return who
+
+    def _observe_enforced(self, who: tuple[str, str], record: RequestRecord) -> None:
+        self._real.add(who, record)
+        if record.overflow:
+            _add(self._overflows, 1, record.overflow)
+        if record.outcome != "refused":
+            for reason in record.breaks:
+                _add(self._breaks, 1, reason)
+        for tool in record.own_calls:
+            _add(self._own_calls, 1, *who, tool)
+        if record.repeats:
+            _add(self._repeats, record.repeats, *who)
+
+    def _observe_shadow(self, who: tuple[str, str], record: RequestRecord) -> None:
+        self._shadow.add(who, record)
+        if record.outcome == "rejected":
+            return
+        # What really happened: the original went on, and saved nothing.
+        self._real.add_tokens(who, record.received, record.received)
+        if _was_billed(record):
+            self._real.add_cost(who, record.cost_direct, record.cost_direct)
