@@ -144,9 +144,9 @@ def test_a_result_whose_digest_would_not_pay_is_digested_once(monkeypatch):
 
     def keeping_all(text, *_):
         seen.append(text)
-        return clear.Digest(text, 0.0)
+        return clear.Excerpt(text, 0.0)
 
-    monkeypatch.setattr(clear, "digest", keeping_all)
+    monkeypatch.setattr(clear, "excerpt", keeping_all)
     assert not cleared(folded(opening() + commands(30)))
     assert seen and len(seen) == len(set(seen))
 
@@ -155,7 +155,8 @@ def test_what_is_remembered_of_an_endless_run_is_bounded(monkeypatch):
     monkeypatch.setattr(clear, "MAX_REMEMBERED", 200)
     talk = [m for n in range(60) for m in step(n, log(n), text=prose(n, 10))]
     state = folded(opening() + talk, KEEP_ONE)
-    assert len(cleared(state)) == 59 and len(state.names) + len(state.spoken) < 300
+    memo = state.memo(clear._Memo)
+    assert len(cleared(state)) == 59 and len(memo.names) + len(memo.spoken) < 300
 
 
 def test_a_resumed_fold_and_another_process_give_the_same_bytes():

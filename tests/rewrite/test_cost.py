@@ -60,7 +60,7 @@ def test_a_break_that_would_pay_waits_for_a_larger_batch():
 
 def test_frequent_breaks_raise_what_the_next_must_be_worth():
     state, savings = state_after(10, runs_of(100)), {result_of(7): 850, result_of(8): 850}
-    state.clearing_breaks = 4
+    state.chosen_breaks = 4
     assert best_break(state, savings, HOSTED, False) is None
 
 

@@ -14,9 +14,10 @@ from trimtab.conversation.model import Conversation
 from trimtab.conversation.steps import step_ends
 from trimtab.rewrite.agent_stats import lessons_of
 from trimtab.rewrite.choices import AgentStats, Choice, HiddenTurn, OwnCall
-from trimtab.rewrite.fold import Fold
+from trimtab.rewrite.fold import advance
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.memo import Pruning
 
 BOILERPLATE = "Needs a workspace slug, a project handle, a paging cursor and an access scope. " * 10
 NO_SEARCH = "own_tools: [recall]\n"
@@ -50,14 +51,14 @@ def roaming(runs=40, **options):
 def walk(messages, tools, policy="", *, known=None, limit=None, local=False, searches=(), **fields):
     """The state after each step. The `searches` and any `tool_choice` belong to the last."""
     whole = parsed({"messages": messages, "tools": tools, **fields}).conversation
-    fold, states = Fold(FoldState(), whole, Settings(policy_of(policy), local)), []
+    state, settings, states = FoldState(), Settings(policy_of(policy), local), []
     calls = [OwnCall("context_find_tools", json.dumps({"query": query})) for query in searches]
     last = Choice(limit, tuple(whole.chosen_tools), known, hidden=tuple(HiddenTurn((call,), b"{}") for call in calls))
     for end in step_ends(whole.messages):
-        fold.advance(end, last if end == len(whole.messages) else Choice(limit, stats=known))
-        assert not fold.state.failures
-        states.append(fold.state.copy())
-    check_promises(whole, fold.state.prompt())
+        advance(state, whole, settings, end, last if end == len(whole.messages) else Choice(limit, stats=known))
+        assert not state.failures
+        states.append(state.copy())
+    check_promises(whole, state.prompt())
     return states
 
 
@@ -139,7 +140,7 @@ class TestWhatAnAgentIsOffered:
         other = walk([system(), user(f"Fix {BOILERPLATE}")], tools, known=stats(30, borrow_book=29, renew_loan=21))
         assert first[0].offers == other[0].offers
         assert theirs(first[0]) == ["borrow_book", "renew_loan", "pay_fine", "shelf_of"]
-        assert not first[0].pruning.varies
+        assert not first[0].memo(Pruning).varies
 
     def test_a_settled_agent_keeps_a_tool_that_it_seldom_calls(self):
         assert "sync_item9" in offered([user("Hi")], LIBRARY + catalogue(), known=stats(renew_loan=20, sync_item9=1))
@@ -148,7 +149,7 @@ class TestWhatAnAgentIsOffered:
         (state,) = walk([user("Look at subject7, subject8.")], catalogue(), known=roaming())
         assert {"sync_item7", "sync_item8"} <= set(theirs(state))
         assert len(theirs(state)) < 15
-        assert state.pruning.varies
+        assert state.memo(Pruning).varies
 
     def test_an_agent_that_calls_nothing_settles_too(self):
         messages = chat("Hello!", "subject7, subject8 and subject9", "Run sync_item4.")

@@ -7,22 +7,22 @@ from tests.support import wire
 from tests.support.edge import CLEARING, body_of, error_in, feed_for, outcomes, streamed
 from tests.support.histories import TOOLS, opening, prose, run
 from tests.support.wire import CHAT_DIALECTS, PATHS, read_reply
+from trimtab.rewrite import fold
 
 WINDOW = 4096
 SECRET = "PELICAN-7"  # in every task, and in every injected exception
 # The stage as it is counted, and whether a history over the window can still be made to fit.
-STAGES = {
+FAULTS = {
     "dialects.request.JsonDialect.parse": ("parse", False),
     "rewrite.fold.arrive": ("rewrite", False),
-    "rewrite.fold.compact_arrivals": ("compact", True),
-    "rewrite.fold.attach_notes": ("notes", True),
-    "rewrite.fold.open_tools": ("prune", True),
-    "rewrite.fold.grow_tools": ("prune", True),
-    "rewrite.fold.offer_from_the_start": ("own_tools", True),
-    "rewrite.fold.clear_when_it_pays": ("clear", True),
-    "rewrite.fold.window_by_policy": ("window", True),
+    **{
+        f"rewrite.fold.{type(stage).__name__}.apply": (
+            stage.name,
+            stage.name != "fit",
+        )
+        for stage in fold.STAGES
+    },
     "rewrite.stages.fit.clear_to_fit": ("clear", True),
-    "rewrite.fold.fit": ("fit", False),
     "engine.planner.check_promises": ("rewrite", False),
     "dialects.request.WireRequest.render": ("rewrite", False),
     "memory.notebook.Notebook.select": ("notes", True),
@@ -48,9 +48,9 @@ def serve_blindly(proxy, dialect):
     feed_for(proxy, dialect, False).write(wire.reply_body(dialect, "hi", usage=None)).end()
 
 
-@pytest.mark.parametrize("target", STAGES)
+@pytest.mark.parametrize("target", FAULTS)
 async def test_a_stage_that_fails_is_skipped_and_the_guard_holds(start, monkeypatch, log, target):
-    (stage, still_fits), proxy = STAGES[target], await start(window=WINDOW)
+    (stage, still_fits), proxy = FAULTS[target], await start(window=WINDOW)
     await proxy.client.post("/api/context/notes", json={"text": "The nightly export fails on Mondays."})
     with monkeypatch.context() as patch:
         patch.setattr(f"trimtab.{target}", explode)

@@ -7,7 +7,7 @@ and each result becomes a message of its own, wherever the wire keeps it.
 import hashlib
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any, NamedTuple
 
@@ -53,6 +53,8 @@ class Message:
     reasoning: str = ""  # readable text that the model may be shown and that we never alter
     media: int = 0  # images, audio and files: each is charged a fixed allowance
     opaque: bytes = b""  # a digest of the media and of the parts that we do not understand
+    signature: bytes = b""  # a digest of the signatures of its thinking; empty if none is signed
+    indispensable: bool = False  # it holds a part that must always be sent back, such as a compaction block
     _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
     _tokens: int = field(default=0, init=False, repr=False, compare=False)
 
@@ -76,7 +78,7 @@ class Message:
         return self._tokens
 
     def with_text(self, text: str) -> "Message":
-        return Message(self.role, text, self.calls, self.call_id, self.failed, self.reasoning, self.media, self.opaque)
+        return replace(self, text=text)
 
 
 @dataclass(slots=True)
@@ -149,6 +151,8 @@ class Entry(NamedTuple):
     source: int | None = None  # its index in the conversation; None for a message of ours
     edited: bool = False
     wire: bytes = b""  # a hidden assistant turn, as its dialect wrote it down
+    drop_media: bool = False  # its images and other media are left out
+    drop_thinking: bool = False  # its signed thinking is left out
 
 
 class Offer(NamedTuple):
@@ -157,12 +161,14 @@ class Offer(NamedTuple):
     tool: Tool  # when it is edited, only `description` and `parameters` differ from the source's
     source: int | None = None  # its index in the tool set; None for a tool of ours
     edited: bool = False
+    after: int | None = None  # it joins the prompt after this entry, which leaves all before it as it was sent
 
 
 @dataclass(frozen=True, slots=True)
 class Prompt:
     entries: Sequence[Entry]
     offers: Sequence[Offer]
+    breakpoints: Sequence[int] = ()  # the entries whose ends should be cached, the most valuable first
 
     @classmethod
     def unchanged(cls, conversation: Conversation) -> "Prompt":
@@ -179,6 +185,6 @@ class Prompt:
         return (
             len(self.entries) != len(conversation.messages)
             or len(self.offers) != len(conversation.toolset.tools)
-            or any(entry.edited or entry.source != index for index, entry in enumerate(self.entries))
+            or any(e.edited or e.drop_media or e.drop_thinking or e.source != at for at, e in enumerate(self.entries))
             or any(offer.edited or offer.source != index for index, offer in enumerate(self.offers))
         )

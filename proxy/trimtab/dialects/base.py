@@ -28,6 +28,8 @@ class Usage:
     completion: int | None = None
     cache_read: int | None = None
     cache_write: int | None = None
+    long_cache_write: int | None = None  # the part of `cache_write` that was written to last an hour
+    summed: bool = False  # over several passes of the model, as with a server's own tools
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,6 +39,9 @@ class Overrides:
     num_ctx: int | None = None  # only where the dialect can set the window
     reply_allowance: int | None = None  # lowers a limit that the client set, under the name that it used
     final_round: bool = False  # the model has used up its hidden rounds: forbid calls, where the dialect can
+    ask_usage: bool = True  # ask for a stream's usage, where the dialect leaves it out by default
+    # The key that places `Prompt.breakpoints`: "cache_control", "prompt_cache_breakpoint", or "" to place none.
+    breakpoint_key: str = ""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,6 +94,7 @@ class ChatRequest(ABC):
     # Stored, and nothing shows yet that this client resends its history. If the upstream does store, offer no own
     # tools: a stored reply can end in one of our calls.
     may_continue: bool = False
+    breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for; 0 if it set none
 
     @abstractmethod
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:

@@ -95,7 +95,7 @@ class MessagesRequest(WireRequest):
     def assemble(self, entries: Sequence[Entry], written: list[bytes]) -> bytes:
         messages: list[bytes | _Group] = []
         pieces, result = self.pieces, Role.RESULT
-        for (message, source, _, _), encoded in zip(entries, written, strict=True):
+        for (message, source, _, _, _, _), encoded in zip(entries, written, strict=True):
             holder = None if source is None else pieces[source].holder
             if holder is None and message.role is not result:
                 messages.append(encoded)

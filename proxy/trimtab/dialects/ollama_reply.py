@@ -74,7 +74,8 @@ class OllamaReply(Splicer):
         if event.get("done") is True:
             reading.ended = True
             keys = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
-            reading.usage = Usage(*(as_count(event.get(key)) for key in keys))
+            prompt, completion, cached = (as_count(event.get(key)) for key in keys)
+            reading.usage = Usage(prompt, completion, cached)
             changed |= self.restate(event, "prompt_eval_count", "eval_count")
         return changed
 

@@ -175,7 +175,7 @@ class WireRequest(ChatRequest):
         written, pieces = [], self.pieces
         unanswered: list[Call] = []
         hidden_turns: list[bytes] = []
-        for message, source, edited, wire in entries:
+        for message, source, edited, wire, _, _ in entries:
             if source is not None:
                 encoded = pieces[source].encoded
                 if hidden_turns and message.role is Role.ASSISTANT:

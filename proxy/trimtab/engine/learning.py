@@ -15,8 +15,8 @@ from trimtab.engine.pinning import agent_key
 from trimtab.memory.notes import Draft, NoteError
 from trimtab.rewrite.agent_stats import lessons_of
 from trimtab.rewrite.history import History
-from trimtab.rewrite.stages.prune import is_finishing
 from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.finishing import is_finishing
 
 TASK_CHARS = 200
 

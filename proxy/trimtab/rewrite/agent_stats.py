@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 from trimtab.conversation.model import Conversation, Role, digest_of
 from trimtab.rewrite.choices import AgentStats
 from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.memo import Pruning
 
 MILESTONES = (0, 2, 4, 6, 9, 12, 16, 20, 25, 30, 40, 50, 65, 80, 100, 130, 170, 220, 300, 400)
 BRIEFING_CHARS = 400
@@ -27,7 +28,7 @@ def lessons_of(state: FoldState, conversation: Conversation, called: Iterable[st
     counts = {}
     if new := set(called) - state.called:
         counts = {f"tool:{tool.name}": 1 for tool in conversation.toolset.tools if tool.name in new}
-        foreseen = {offer.tool.name for offer in state.offers}.difference(state.pruning.found)
+        foreseen = {offer.tool.name for offer in state.offers}.difference(state.memo(Pruning).found)
         if missed := sum(f"tool:{name}" in counts for name in new - foreseen):
             counts["missed"] = missed
     if state.step in MILESTONES:

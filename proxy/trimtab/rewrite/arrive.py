@@ -3,21 +3,13 @@
 import zlib
 from collections.abc import Sequence
 
-from msgspec import structs
-
-from trimtab.conversation.model import Call, Conversation, Entry, Message
-from trimtab.conversation.steps import Kind, Part
+from trimtab.conversation.model import Call, Conversation, Entry, Message, Offer
+from trimtab.conversation.steps import Part
 from trimtab.policy.globs import matches
-from trimtab.rewrite.choices import Attachment
-from trimtab.rewrite.compact.repeats import fingerprints, point_at_repeats
-from trimtab.rewrite.compact.results import compact_result
 from trimtab.rewrite.compact.sources import reads_a_file
 from trimtab.rewrite.marks import ref_of
 from trimtab.rewrite.settings import Settings
-from trimtab.rewrite.state import FoldState, Form, Slot
-
-POINTER_REACH_SLOTS = 300
-POINTER_TARGETS = 32
+from trimtab.rewrite.state import FoldState, Slot
 
 
 def fetch_key(call: Call, result: Message) -> int:
@@ -29,6 +21,9 @@ def fetch_key(call: Call, result: Message) -> int:
 
 
 def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], settings: Settings) -> None:
+    if not state.step:
+        state.received += conversation.toolset.tokens
+        state.set_offers(tuple(Offer(tool, index) for index, tool in enumerate(conversation.toolset.tools)), "tools")
     for part in parts:
         message = conversation.messages[part.index]
         refetched = bool(state.cleared_calls and part.call and fetch_key(part.call, message) in state.cleared_calls)
@@ -53,47 +48,3 @@ def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], 
         state.report.repeats += refetched
         if message.calls:
             state.called |= {call.name for call in message.calls}
-
-
-def compact_arrivals(state: FoldState, count: int, settings: Settings) -> None:
-    mode = settings.policy.results.compact
-    if mode == "off":
-        return
-    for index in range(len(state.slots) - count, len(state.slots)):
-        slot = state.slots[index]
-        if slot.kind is not Kind.RESULT or not slot.body:
-            continue
-        compacted = compact_result(slot.body, slot.call, mode == "all")
-        whole = structs.replace(slot, compacted=compacted, prints=fingerprints(compacted))
-        shorter = with_pointers(state, index, whole)
-        state.put(index, shorter, "compact")
-        if shorter.entry.edited:
-            reason = "repeats a result that is still visible" if shorter.points_at else "the same content in less space"
-            state.record("compact", slot.ref, reason, slot.tokens - shorter.tokens)
-
-
-def with_pointers(state: FoldState, index: int, slot: Slot) -> Slot:
-    """The whole result, with pointers in place of what earlier results still show."""
-    shared = [
-        (len(slot.prints & other.prints), other.step, other.ref, other.body)
-        for other in state.slots[max(index - POINTER_REACH_SLOTS, 0) : index]
-        if other.prints and not other.prints.isdisjoint(slot.prints) and other.form is Form.WHOLE
-    ]
-    if not shared or slot.never_clear:
-        return slot.shown_as(slot.compacted, Form.WHOLE)
-    # Of equal copies the oldest holds the text; the others are pointers themselves.
-    shared.sort(key=lambda target: (-target[0], -len(target[3]), target[1]))
-    body, refs = point_at_repeats(slot.compacted, [(ref, text) for _, _, ref, text in shared[:POINTER_TARGETS]])
-    return slot.shown_as(body, Form.WHOLE, refs)
-
-
-def attach_notes(state: FoldState, notes: tuple[Attachment, ...]) -> None:
-    for index in reversed(range(len(state.slots))):
-        slot = state.slots[index]
-        if slot.step != state.step:
-            return
-        if slot.kind in (Kind.TASK, Kind.REQUEST) or slot.follow_up:
-            noted = slot.attaching(notes, slot.recap)
-            state.put(index, noted, "notes")
-            state.record("notes", slot.ref, f"notes that match this message: {len(notes)}", slot.tokens - noted.tokens)
-            return

@@ -7,6 +7,7 @@ from trimtab.conversation.steps import Kind
 from trimtab.rewrite.agent_stats import steps_left
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.memo import Pruning
 
 # About what the recall tool adds to every prompt.
 OWN_TOOLS_TOKENS = 100
@@ -55,7 +56,7 @@ def _is_due(state: FoldState, savings: Mapping[int, int], settings: Settings) ->
     fresh_until = state.step - (settings.policy.results.min_age if settings.policy.results.keep_last == "auto" else 1)
     waited = sum(saving * (1 + max(fresh_until - slots[index].step, 0)) for index, saving in savings.items())
     overhead = sum(slot.tokens for slot in slots[last + 1 : state.intact]) * _price_of_resending(settings)
-    haste = min(max(state.clearing_breaks - state.step / STEPS_PER_BREAK, 0), 20)
+    haste = min(max(state.chosen_breaks - state.step / STEPS_PER_BREAK, 0), 20)
     return waited * settings.read_price >= (WAIT_SHARE * overhead + BREAK_TOKENS) * math.pow(HASTE_FACTOR, haste)
 
 
@@ -96,7 +97,7 @@ def bills_of(before: FoldState | None, after: FoldState, settings: Settings, los
         # A known agent's tools and system prompt are cached from its last run, unless we chose other tools this time.
         system = sum(slot.tokens for slot in after.slots if slot.kind is Kind.SYSTEM)
         cached_direct = after.received - sum(slot.original.tokens for slot in after.slots) + system
-        cached = 0 if after.pruning.varies else after.tool_tokens + system
+        cached = 0 if after.memo(Pruning).varies else after.tool_tokens + system
     else:
         cached_direct = cached = 0
     return bill(after.received, cached_direct, settings), bill(after.tokens, cached, settings)

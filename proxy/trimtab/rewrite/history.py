@@ -9,7 +9,7 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Conversation, Entry, Role
 from trimtab.conversation.steps import Kind, lineage_of, parts_of, request_in, step_ends
 from trimtab.rewrite.choices import Choice
-from trimtab.rewrite.fold import Fold
+from trimtab.rewrite.fold import advance
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState, Slot
 
@@ -71,18 +71,18 @@ class History:
         if checkpoint and checkpoint.state.step == self.newest - 1:
             self.settled = checkpoint.state
             return
-        fold = Fold(checkpoint.state.copy() if checkpoint else FoldState(), self.conversation, self.settings)
-        for step in range(fold.state.step + 1, self.newest):
-            fold.advance(self._ends[step], choices[step])
-            self.last_overflow = step if fold.state.report.overflowed else self.last_overflow
-        self.settled = self._without_failures(fold.state)
+        state = checkpoint.state.copy() if checkpoint else FoldState()
+        for step in range(state.step + 1, self.newest):
+            advance(state, self.conversation, self.settings, self._ends[step], choices[step])
+            self.last_overflow = step if state.report.overflowed else self.last_overflow
+        self.settled = self._without_failures(state)
         if self.newest:
             self.keep(choices[self.newest - 1], self.settled)
 
     def decide(self, choice: Choice) -> FoldState:
-        fold = Fold(self.settled.copy(), self.conversation, self.settings)
-        fold.advance(self._ends[-1], choice)
-        state, prefill = self._without_failures(fold.state), self._prefill
+        state, prefill = self.settled.copy(), self._prefill
+        advance(state, self.conversation, self.settings, self._ends[-1], choice)
+        self._without_failures(state)
         if prefill:
             state.append(Slot(Entry(prefill, state.end), prefill.tokens, prefill, Kind.TURN, state.step, prefill.text))
             state.received += prefill.tokens
@@ -108,5 +108,6 @@ class History:
 def _bytes_held(state: FoldState) -> int:
     """Roughly. Slots keep each result's original, and two states of a conversation share nearly everything."""
     held = state.received if not state.recap.steps else sum(slot.original.tokens for slot in state.slots)
-    remembered = len(state.names) + len(state.spoken) + len(state.decisions)
+    sets = (value for memo in state.memos.values() for value in memo if isinstance(value, frozenset))
+    remembered = sum(map(len, sets)) + len(state.decisions)
     return 2000 + 5 * held + 600 * len(state.slots) + 120 * remembered

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
-from typing import NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
 
@@ -13,6 +13,8 @@ from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.choices import AgentStats, Attachment
 from trimtab.rewrite.marks import NOTES_HEADING
 from trimtab.rewrite.recap import Recap
+
+Memo = TypeVar("Memo")
 
 _LAYER_OF_NOTE = {"example": "examples", "document": "documents"}
 
@@ -77,14 +79,6 @@ class Slot(Struct, frozen=True, gc=False):
         return structs.replace(self, entry=Entry(message, self.entry.source, edited), tokens=message.tokens)
 
 
-class Pruning(NamedTuple):
-    forced: bool = False  # by the window or `tools.max`, and not because it pays
-    varies: bool = False  # the opening list has tools picked for this run alone
-    spent: float = 0.0  # what the breaks from growing the list have cost, in fresh tokens
-    chosen: tuple[str, ...] = ()  # by the newest step's `tool_choice`
-    found: tuple[str, ...] = ()  # by the model's searches
-
-
 @dataclass(slots=True)
 class StepReport:
     """What happened at the newest step alone."""
@@ -114,17 +108,11 @@ class FoldState:
     recap: Recap = field(default_factory=Recap)
     called: frozenset[str] = frozenset()
     own: tuple[str, ...] = ()  # the jobs of our offered tools
-    pruned: bool = False
-    pruning: Pruning = field(default_factory=Pruning)
     has_cut: bool = False
     cleared_calls: set[int] = field(default_factory=set)
-    clearing_breaks: int = 0
-    # By ref, what clearing a result proved to save. Replaced, never changed in place.
-    clearing_worth: dict[str, int] = field(default_factory=dict)
-    # The lines and terms of text that clearing never removes, gathered from the slots before `named_until`.
-    names: frozenset[str] = frozenset()
-    spoken: frozenset[str] = frozenset()  # the words of the user and the model, from the same slots
-    named_until: int = 0
+    chosen_breaks: int = 0
+    layout: int = 0  # how many times slots were removed or inserted, which moves the others
+    memos: dict[type, Any] = field(default_factory=dict)
     removed: dict[str, int] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
     report: StepReport = field(default_factory=StepReport)
@@ -135,10 +123,20 @@ class FoldState:
             self,
             slots=self.slots.copy(),
             cleared_calls=self.cleared_calls.copy(),
+            memos=self.memos.copy(),
             removed=self.removed.copy(),
             decisions=self.decisions.copy(),
             failures=[],
         )
+
+    def memo(self, kind: type[Memo]) -> Memo:
+        """A stage's own values, in a named tuple that it declares with a default for each."""
+        known: Memo | None = self.memos.get(kind)
+        return kind() if known is None else known
+
+    def update_memo(self, kind: type, **changes: Any) -> None:
+        memo: Any = self.memo(kind)
+        self.memos[kind] = memo._replace(**changes)
 
     def begin_request(self) -> None:
         """All that is here has been sent, so changing any of it now breaks the cache."""
@@ -162,7 +160,7 @@ class FoldState:
     def set_slots(self, slots: list[Slot], cause: str) -> None:
         pairs = zip(self.slots, slots, strict=False)
         self._break_at(next((i for i, (old, new) in enumerate(pairs) if old is not new), len(slots)), cause)
-        self.slots, self.names, self.named_until = slots, frozenset(), 0
+        self.slots, self.layout = slots, self.layout + 1
         self.tokens = self.tool_tokens + sum(slot.tokens for slot in slots)
 
     def set_offers(self, offers: tuple[Offer, ...], cause: str) -> None:

@@ -91,7 +91,9 @@ def _read_message(data: Json) -> Completion:
 
 def _read_native(data: Json) -> Completion:
     counts = (as_count(data.get(name)) for name in ("prompt_eval_count", "eval_count", "prompt_eval_cached_count"))
-    return Completion(as_text(as_object(data.get("message")).get("content")), Usage(*counts))
+    return Completion(
+        as_text(as_object(data.get("message")).get("content")), Usage(next(counts), next(counts), next(counts))
+    )
 
 
 def _text_of(parts: object, kind: str) -> str:

@@ -3,9 +3,9 @@
 from typing import Any
 
 from trimtab.conversation.model import Conversation, Offer, Tool
-from trimtab.rewrite.agent_stats import usually_cut
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.memo import Pruning
 
 # OpenAI refuses a longer list.
 MAX_TOOLS = 128
@@ -42,7 +42,7 @@ _TOOLS = {
     ),
 }
 MAX_CLIENT_TOOLS = MAX_TOOLS - len(_TOOLS)
-_READERS = ("recall", "ask")
+READERS = ("recall", "ask")
 
 
 def own_names(conversation: Conversation, settings: Settings) -> frozenset[str]:
@@ -62,22 +62,14 @@ def _name_of(job: str, conversation: Conversation) -> str:
     return name
 
 
-def offer_from_the_start(state: FoldState, conversation: Conversation, settings: Settings) -> None:
-    """Joining later would break the whole cache, so an agent whose runs usually need cuts has them at once."""
-    jobs = ["remember"]
-    if usually_cut(state.stats):
-        jobs += _READERS
-    join(state, jobs, conversation, settings, "tools")
-
-
 def cut_adds_tools(state: FoldState, conversation: Conversation, settings: Settings) -> bool:
-    return bool(_missing(state, list(_READERS), conversation, settings))
+    return bool(_missing(state, list(READERS), conversation, settings))
 
 
 def note_cut(state: FoldState, conversation: Conversation, settings: Settings, cause: str) -> None:
     if not state.has_cut:
         state.has_cut = state.report.first_cut = True
-    join(state, list(_READERS), conversation, settings, cause)
+    join(state, list(READERS), conversation, settings, cause)
 
 
 def join(
@@ -107,5 +99,5 @@ def _missing(state: FoldState, jobs: list[str], conversation: Conversation, sett
         return missing
     # `tool_choice` can still bring back a tool that the policy hides, so its place stays free.
     listed = len(conversation.toolset.tools)
-    taken = len(state.offers) if state.pruned or listed > MAX_TOOLS else listed + len(state.own)
+    taken = len(state.offers) if state.memo(Pruning).active or listed > MAX_TOOLS else listed + len(state.own)
     return missing[: max(MAX_TOOLS - taken, 0)]

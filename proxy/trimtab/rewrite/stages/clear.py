@@ -3,19 +3,22 @@
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import islice, takewhile
+from types import MappingProxyType
 from typing import NamedTuple
 
 from trimtab.conversation.model import Conversation
 from trimtab.conversation.ranking import terms
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite import marks
-from trimtab.rewrite.arrive import fetch_key, with_pointers
+from trimtab.rewrite.arrive import fetch_key
 from trimtab.rewrite.context_tools.definitions import cut_adds_tools, note_cut
 from trimtab.rewrite.cost import best_break
 from trimtab.rewrite.excerpt.lines import shown_by, words_in
 from trimtab.rewrite.excerpt.select import Excerpt, excerpt
 from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages.compact import with_pointers
 from trimtab.rewrite.state import FoldState, Form, Slot
+from trimtab.rewrite.step import Step
 
 # With less history than this there is no pressure, and clearing only makes a model run its commands again.
 PRESSURE_TOKENS = 3500
@@ -35,13 +38,28 @@ _RESULT, _CLEARED = Kind.RESULT, Form.CLEARED
 _STRING_END = re.compile(r'\\n|":"|","|"}')
 
 
+class _Memo(NamedTuple):
+    worth: Mapping[str, int] = MappingProxyType({})  # by ref, what clearing a result proved to save
+    # The lines and terms of text that clearing never removes, and the words of the user and the model.
+    names: frozenset[str] = frozenset()
+    spoken: frozenset[str] = frozenset()
+    read: tuple[int, int] = (0, 0)  # the layout that these come from, and how many of its slots
+
+
 class _Draft(NamedTuple):
     stub: Slot
     shows: set[str]
     worth: int  # the tokens saved, less those written off
 
 
-def clear_when_it_pays(state: FoldState, conversation: Conversation, settings: Settings) -> None:
+class ClearResults:
+    name = "clear"
+
+    def apply(self, step: Step) -> None:
+        _clear_when_it_pays(step.state, step.conversation, step.settings)
+
+
+def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: Settings) -> None:
     if settings.policy.results.keep_last == "off" or not (settings.read_price or settings.breaks_always):
         return
     if settings.breaks_always:
@@ -61,7 +79,7 @@ def clear_when_it_pays(state: FoldState, conversation: Conversation, settings: S
         savings = {}
         for index in candidates:
             slot = slots[index]
-            worth = state.clearing_worth.get(slot.ref)
+            worth = state.memo(_Memo).worth.get(slot.ref)
             if (saving := (_guessed_saving(slot, share) if worth is None else worth) - borrowed.get(slot.ref, 0)) > 0:
                 savings[index] = saving
         start = best_break(state, savings, settings, breaks_all) if savings else None
@@ -72,14 +90,13 @@ def clear_when_it_pays(state: FoldState, conversation: Conversation, settings: S
         return
     copies = [index for index in stale if index > batch[0] and slots[index].points_at]
     drafts = _drafts(state, sorted({*batch, *copies}), settings, forced=False)
-    state.clearing_worth = {
-        **{slots[i].ref: state.clearing_worth[slots[i].ref] for i in stale if slots[i].ref in state.clearing_worth},
-        **{draft.stub.ref: draft.worth for draft in drafts.values()},
-    }
+    known = state.memo(_Memo).worth
+    worth = {ref: known[ref] for ref in (slots[index].ref for index in stale) if ref in known}
+    state.update_memo(_Memo, worth=worth | {draft.stub.ref: draft.worth for draft in drafts.values()})
     if batch := paying(drafts):
         leaving = {slots[index].ref for index in batch}
         batch += [index for index in copies if leaving.intersection(slots[index].points_at)]
-        state.clearing_breaks += 1
+        state.chosen_breaks += 1
         chosen = {index: drafts[index] for index in sorted(set(batch))}
         _apply(state, chosen, conversation, settings, "clear", "keeping it would cost more than the break")
 
@@ -119,13 +136,14 @@ def clear(
 
 def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: bool) -> dict[int, _Draft]:
     _read_lasting_text(state)
-    visible, drafts = set(state.names), {}
+    memo = state.memo(_Memo)
+    visible, drafts = set(memo.names), {}
     caution = min(settings.policy.results.digest_share, DOUBT_SHARE)
     # Newest first: of two views of one thing, the later keeps the lines that they share.
     for index in reversed(batch):
         slot = state.slots[index]
         chars = _excerpt_chars(slot, settings, forced)
-        lines, doubt = excerpt(slot.compacted, chars, slot.call, visible, state.spoken) if chars else Excerpt("", 0.0)
+        lines, doubt = excerpt(slot.compacted, chars, slot.call, visible, memo.spoken) if chars else Excerpt("", 0.0)
         stub, shows = _stub(slot, lines), shown_by(lines)
         drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
         if stub.tokens < slot.tokens or not forced:
@@ -149,7 +167,7 @@ def _apply(
         state.record("clear", slot.ref, reason, slot.tokens - draft.stub.tokens)
         if slot.call:
             state.cleared_calls.add(fetch_key(slot.call, slot.original))
-    state.names = state.names.union(*(draft.shows for draft in drafts.values()))
+    state.update_memo(_Memo, names=state.memo(_Memo).names.union(*(draft.shows for draft in drafts.values())))
     mend_pointers(state, {draft.stub.ref for draft in drafts.values()}, min(drafts), cause)
     note_cut(state, conversation, settings, cause)
 
@@ -240,14 +258,16 @@ def _borrowed(state: FoldState, stale: Sequence[int]) -> dict[str, int]:
 
 def _read_lasting_text(state: FoldState) -> None:
     """Brings `names` and `spoken` up to date with the text that clearing never removes."""
-    if len(state.names) + len(state.spoken) > MAX_REMEMBERED:
-        state.names = state.spoken = frozenset()
-    unread = state.slots[state.named_until :]
+    _, names, spoken, (layout, start) = state.memo(_Memo)
+    if layout != state.layout:
+        names, start = frozenset(), 0
+    if len(names) + len(spoken) > MAX_REMEMBERED:
+        names = spoken = frozenset()
+    unread = state.slots[start:]
     if said := "\n".join(_said(slot) for slot in unread if slot.kind is not Kind.RESULT):
         excerpts = [slot.body for slot in unread if slot.form is Form.CLEARED]
-        state.names |= shown_by("\n".join([said, *excerpts]))
-        state.spoken = state.spoken.union(words_in(said))
-    state.named_until = len(state.slots)
+        names, spoken = names | shown_by("\n".join([said, *excerpts])), spoken.union(words_in(said))
+    state.update_memo(_Memo, names=names, spoken=spoken, read=(state.layout, len(state.slots)))
 
 
 def _said(slot: Slot) -> str:

@@ -16,6 +16,7 @@ from trimtab.rewrite.recap import Quote, Recap, fit_quotes
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.clear import mend_pointers
 from trimtab.rewrite.state import FoldState, Slot
+from trimtab.rewrite.step import Step
 
 FINDINGS = 12
 FINDING_TOKENS = 48
@@ -24,7 +25,16 @@ RECAP_GUESS_TOKENS = 200
 _TODO_TOOL = re.compile(r"to_?do|(?:update|write|set)_?plan|task_?(?:list|tracker)|checklist", re.IGNORECASE)
 
 
-def window_by_policy(state: FoldState, conversation: Conversation, settings: Settings, limit: int | None) -> None:
+class Collapse:
+    """Collapses the steps beyond `history.keep_last`."""
+
+    name = "window"
+
+    def apply(self, step: Step) -> None:
+        _collapse_by_policy(step.state, step.conversation, step.settings, step.limit)
+
+
+def _collapse_by_policy(state: FoldState, conversation: Conversation, settings: Settings, limit: int | None) -> None:
     keep = settings.policy.history.keep_last
     if isinstance(keep, str) or not (settings.read_price or settings.breaks_always):
         return
@@ -37,7 +47,7 @@ def window_by_policy(state: FoldState, conversation: Conversation, settings: Set
         cached = sum(slot.tokens for slot in state.slots[len(staying) : state.intact])
         if gain_of_break(state, saved, max(cached - saved, 0), settings) <= 0:
             return
-    fold_steps(state, last, limit, conversation, settings, "window", "older than the steps that the policy keeps")
+    collapse_steps(state, last, limit, conversation, settings, "window", "older than the steps that the policy keeps")
 
 
 def recap_room(state: FoldState, recap: Recap, limit: int | None) -> int | None:
@@ -50,7 +60,7 @@ def recap_room(state: FoldState, recap: Recap, limit: int | None) -> int | None:
     return max(free // 3, min(whole + RECAP_GUESS_TOKENS, 2 * free // 3)) if whole else free // 3
 
 
-def last_step_to_fold(state: FoldState, target: int) -> int:
+def last_step_to_collapse(state: FoldState, target: int) -> int:
     """The fewest old steps whose going brings the prompt down to `target`. Never the newest."""
     excess = state.tokens - target + (0 if state.recap.steps else RECAP_GUESS_TOKENS)
     for slot in state.slots:
@@ -61,7 +71,7 @@ def last_step_to_fold(state: FoldState, target: int) -> int:
     return state.step - 1
 
 
-def fold_steps(
+def collapse_steps(
     state: FoldState,
     last: int,
     limit: int | None,

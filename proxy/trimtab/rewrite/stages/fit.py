@@ -12,9 +12,10 @@ from trimtab.rewrite.marks import CUT_MARK_TOKENS, cleared, middle_cut
 from trimtab.rewrite.recap import fair_share
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.clear import clear, clear_to_fit, mend_pointers
-from trimtab.rewrite.stages.collapse import fold_steps, last_step_to_fold, restate_recap
+from trimtab.rewrite.stages.collapse import collapse_steps, last_step_to_collapse, restate_recap
 from trimtab.rewrite.stages.prune import prune_to_fit
 from trimtab.rewrite.state import FoldState, Form, Slot
+from trimtab.rewrite.step import Step
 
 # Shares of the room beside the fixed parts. A forced break goes well down, so that many steps pass before the next.
 TARGET_SHARE = 0.55
@@ -30,7 +31,18 @@ Attempt = Callable[[str, Callable[[], None]], None]
 Resort = tuple[str, Callable[[], None]]
 
 
-def fit(state: FoldState, limits: Limits, conversation: Conversation, settings: Settings, attempt: Attempt) -> None:
+class Fit:
+    name = "fit"
+
+    def apply(self, step: Step) -> None:
+        state, limit = step.state, step.limit
+        if limit is not None and state.tokens > limit:
+            before, window = state.tokens, step.limits.of_window(state.fixed_tokens)
+            _fit(state, step.limits, step.conversation, step.settings, step.attempt)
+            state.report.overflowed |= window is not None and before > window and state.tokens != before
+
+
+def _fit(state: FoldState, limits: Limits, conversation: Conversation, settings: Settings, attempt: Attempt) -> None:
     """Leaves the prompt past the wall only when the parts that we never cut are."""
     fitting = _Fitting(state, limits, conversation, settings)
     fitting.make_headroom(attempt)
@@ -60,17 +72,17 @@ class _Fitting:
             attempt("prune", lambda: prune_to_fit(state, allowance, conversation, settings))
         if state.tokens > self._mark(ENOUGH_SHARE):
             attempt("clear", lambda: _clear_refetched(state, self.limit, conversation, settings))
-            attempt("window", lambda: self._fold(_last_to_fold(state, self._mark(TARGET_SHARE), self.limit)))
+            attempt("window", lambda: self._collapse(_last_to_collapse(state, self._mark(TARGET_SHARE), self.limit)))
 
     def mild_resorts(self) -> list[Resort]:
         """These leave the newest step and all that the user said last."""
         state, conversation, settings = self._state, self._conversation, self._settings
         return [
-            ("window", lambda: self._fold(state.step - 1)),
+            ("window", lambda: self._collapse(state.step - 1)),
             ("clear", lambda: _clear_all_read(state, conversation, settings)),
             ("cut", lambda: self._cut(self.limit, _is_result, USEFUL_CUT_TOKENS)),
             ("notes", lambda: _drop_notes(state)),
-            ("window", lambda: self._fold(state.step - 1, keep_answer=False)),
+            ("window", lambda: self._collapse(state.step - 1, keep_answer=False)),
         ]
 
     def resorts_before_refusal(self) -> list[Resort]:
@@ -78,12 +90,15 @@ class _Fitting:
         return [
             ("prune", lambda: prune_to_fit(state, state.tool_tokens - (state.tokens - wall), conversation, settings)),
             ("own_tools", lambda: withdraw_own_tools(state, conversation) if wall < TINY_WINDOW_TOKENS else None),
-            ("window", lambda: self._fold(state.step, keep_answer=False) if _turn_is_too_large(state, wall) else None),
+            (
+                "window",
+                lambda: self._collapse(state.step, keep_answer=False) if _turn_is_too_large(state, wall) else None,
+            ),
             ("cut", lambda: self._cut_requests() if state.fixed_tokens > wall else None),
             ("cut", lambda: self._cut(wall, _is_result, CUT_MARK_TOKENS)),
             ("window", lambda: _shrink_recap(state, wall, settings)),
             ("cut", self._cut_requests),
-            ("window", lambda: self._fold(state.step, keep_answer=False) if _step_is_large(state) else None),
+            ("window", lambda: self._collapse(state.step, keep_answer=False) if _step_is_large(state) else None),
             ("window", lambda: _shrink_recap(state, wall, settings)),
             ("own_tools", lambda: withdraw_own_tools(state, conversation)),
         ]
@@ -97,8 +112,10 @@ class _Fitting:
         fixed, limit = self._state.fixed_tokens, self.limit
         return min(limit, fixed + int(share * (limit - fixed)))
 
-    def _fold(self, last: int, keep_answer: bool = True) -> None:
-        fold_steps(self._state, last, self.limit, self._conversation, self._settings, "overflow", REASON, keep_answer)
+    def _collapse(self, last: int, keep_answer: bool = True) -> None:
+        collapse_steps(
+            self._state, last, self.limit, self._conversation, self._settings, "overflow", REASON, keep_answer
+        )
 
     def _cut(self, limit: int, wanted: Callable[[Slot], bool], least: int) -> None:
         _cut_middles(self._state, limit, wanted, least, self._conversation, self._settings)
@@ -120,11 +137,11 @@ def _is_result(slot: Slot) -> bool:
     return slot.kind is Kind.RESULT
 
 
-def _last_to_fold(state: FoldState, target: int, limit: int) -> int:
+def _last_to_collapse(state: FoldState, target: int, limit: int) -> int:
     """A result that was fetched again holds the window open for as long as the prompt fits with it."""
-    last = last_step_to_fold(state, target)
+    last = last_step_to_collapse(state, target)
     refetched = [slot.step for slot in state.slots if slot.refetched and slot.form is Form.WHOLE and slot.step <= last]
-    if refetched and last_step_to_fold(state, (target + limit) // 2) < refetched[-1]:
+    if refetched and last_step_to_collapse(state, (target + limit) // 2) < refetched[-1]:
         return refetched[-1] - 1
     return last
 

@@ -12,12 +12,11 @@ from trimtab.rewrite.agent_stats import steps_left
 from trimtab.rewrite.context_tools.definitions import MAX_CLIENT_TOOLS
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
-from trimtab.rewrite.tools.finishing import is_finishing
+from trimtab.rewrite.step import Step
 from trimtab.rewrite.tools.forecast import LEADING, Forecast
 from trimtab.rewrite.tools.index import QUERY_CHARS
+from trimtab.rewrite.tools.memo import Pruning
 from trimtab.rewrite.tools.offered import ToolList
-
-__all__ = ["find_tools", "grow_tools", "is_finishing", "open_tools", "prune_to_fit"]
 
 # Under this, a set of related tools costs more in breaks and searches than pruning saves.
 WORTH_PRUNING_TOKENS = 8000
@@ -35,7 +34,26 @@ SPARE_SHARE = 0.2
 _BETWEEN_NAMES = re.compile(r"[\s,`'\"]+")
 
 
-def open_tools(state: FoldState, request: str, conversation: Conversation, settings: Settings) -> None:
+class PruneTools:
+    """Picks the list that a conversation opens with."""
+
+    name = "prune"
+
+    def apply(self, step: Step) -> None:
+        if not step.state.step and step.conversation.toolset.tools:
+            _open_tools(step.state, step.request, step.conversation, step.settings)
+
+
+class RestoreTools:
+    """Adds the pruned tools that a step turns out to need."""
+
+    name = "prune"
+
+    def apply(self, step: Step) -> None:
+        _grow_tools(step.state, step.request, step.choice.chosen_tools, step.conversation, step.settings)
+
+
+def _open_tools(state: FoldState, request: str, conversation: Conversation, settings: Settings) -> None:
     tools = ToolList(state, conversation, settings)
     catalogue, limit = tools.catalogue, settings.policy.tools.max
     state.set_offers(catalogue.offers, "tools")
@@ -60,23 +78,25 @@ def open_tools(state: FoldState, request: str, conversation: Conversation, setti
             return  # Nothing tells which tools matter.
         wanted += [] if forecast.settled else forecast.hedges(request)
     wanted = list(dict.fromkeys(wanted))[: max(tools.cap, len(needed), not tools.searchable)]
-    state.pruned, state.pruning = True, state.pruning._replace(forced=capped, varies=not usual.issuperset(wanted))
+    state.update_memo(Pruning, active=True, forced=capped, varies=not usual.issuperset(wanted))
     # What every run shares comes first, in the client's order, and stays in the cache from one run to the next.
     tools.keep(usual.intersection(wanted), "tools", "they do not match the task")
     tools.offer_search("tools")
     tools.append(wanted, "they match the task")
 
 
-def grow_tools(
+def _grow_tools(
     state: FoldState, request: str, chosen: Collection[str], conversation: Conversation, settings: Settings
 ) -> None:
-    if chosen or state.pruning.chosen:
-        state.pruning = state.pruning._replace(chosen=tuple(chosen))
-    if not state.pruned and not (chosen and settings.policy.tools.never):
+    if chosen or state.memo(Pruning).chosen:
+        state.update_memo(Pruning, chosen=tuple(chosen))
+    if not state.memo(Pruning).active and not (chosen and settings.policy.tools.never):
         return
     tools = ToolList(state, conversation, settings)
     needed = tools.hidden([*tools.chosen(), *tools.just_called()])
-    guessed = _guess(state, tools, request, bool(needed)) if request and state.step and state.pruned else []
+    guessed = (
+        _guess(state, tools, request, bool(needed)) if request and state.step and state.memo(Pruning).active else []
+    )
     if not needed and not guessed:
         return
     if _has_lost_money(state, tools, settings):
@@ -85,7 +105,7 @@ def grow_tools(
     # Where the model cannot search, a full list has to make way for a new subject.
     taken = tools.offered() if tools.searchable else tools.indispensable()
     guessed = guessed[: max(tools.cap - len(taken.union(needed)), 0)]
-    if state.pruned:
+    if state.memo(Pruning).active:
         tools.make_room([*needed, *guessed], tools.cap if guessed or not state.step else MAX_CLIENT_TOOLS)
     tools.append([*needed, *guessed], "the conversation now needs them")
 
@@ -106,7 +126,7 @@ def find_tools(state: FoldState, query: str, conversation: Conversation, setting
         return "\n".join([*answer, f"No match among the other tools. Ask for them by name: {others}"])
     tools.make_room([*found, *listed], MAX_CLIENT_TOOLS)
     tools.append(found, "the model searched for them")
-    state.pruning = state.pruning._replace(found=(*state.pruning.found, *tools.names(found)))
+    state.update_memo(Pruning, found=(*state.memo(Pruning).found, *tools.names(found)))
     return "\n".join([f"Now available: {', '.join(tools.names(found))}", *answer])
 
 
@@ -116,7 +136,7 @@ def prune_to_fit(state: FoldState, allowance: int, conversation: Conversation, s
     said = (slot.body if slot.kind in (Kind.TASK, Kind.REQUEST) else slot.follow_up for slot in reversed(state.slots))
     # A catalogue is cut to what the run is likely to call. A small set is all the agent's own, and keeps what fits.
     fill = catalogue.allowed_tokens <= WORTH_PRUNING_TOKENS or not tools.searchable
-    wanted = [place for name in reversed(state.pruning.found) for place in catalogue.places_of([name])]
+    wanted = [place for name in reversed(state.memo(Pruning).found) for place in catalogue.places_of([name])]
     wanted += tools.forecast().by_need(next(filter(None, said), ""), fill)
     kept = tools.indispensable() & offered
     room = allowance - state.tool_tokens + catalogue.tokens_of(offered - kept)
@@ -133,7 +153,7 @@ def prune_to_fit(state: FoldState, allowance: int, conversation: Conversation, s
             kept.add(place)
             room -= catalogue.tools[place].tokens
     if kept < offered:
-        state.pruned, state.pruning = True, state.pruning._replace(forced=True)
+        state.update_memo(Pruning, active=True, forced=True)
         tools.keep(kept, "overflow", "the prompt would not fit")
         tools.offer_search("overflow")
 
@@ -175,7 +195,7 @@ def _guess(state: FoldState, tools: ToolList, request: str, breaking_anyway: boo
     if forecast.settled or (forecast.new and forecast.usual and tools.searchable and not asked):
         return asked
     matching = forecast.matching(request)
-    if state.pruning.forced:
+    if state.memo(Pruning).forced:
         worth = asked or breaking_anyway or tools.hidden(matching[:LEADING])
         return tools.hidden([*asked, *matching]) if worth else []
     if not matching or not (asked or breaking_anyway or tools.balance() >= tools.break_cost()):
@@ -186,5 +206,5 @@ def _guess(state: FoldState, tools: ToolList, request: str, breaking_anyway: boo
 
 def _has_lost_money(state: FoldState, tools: ToolList, settings: Settings) -> bool:
     """Once breaks have cost more than hiding tools has saved, the next one had better be the last."""
-    optional = state.pruned and not state.pruning.forced and not settings.breaks_always
+    optional = state.memo(Pruning).active and not state.memo(Pruning).forced and not settings.breaks_always
     return optional and len(tools.catalogue.allowed) <= MAX_CLIENT_TOOLS and tools.balance() < 0

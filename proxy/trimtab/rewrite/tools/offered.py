@@ -9,6 +9,7 @@ from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.tools.forecast import Forecast
 from trimtab.rewrite.tools.index import catalogue_of
+from trimtab.rewrite.tools.memo import Pruning
 
 
 class ToolList:
@@ -35,7 +36,7 @@ class ToolList:
         return Forecast(self.catalogue, self._state.stats, briefing)
 
     def chosen(self) -> list[int]:
-        return self.catalogue.places_of(self._state.pruning.chosen, even_banned=True)
+        return self.catalogue.places_of(self._state.memo(Pruning).chosen, even_banned=True)
 
     def just_called(self) -> list[int]:
         names = []
@@ -67,7 +68,7 @@ class ToolList:
     def append(self, places: Iterable[int], reason: str) -> None:
         state = self._state
         if new := [self.catalogue.offers[place] for place in self.hidden(places)]:
-            state.pruning = state.pruning._replace(spent=state.pruning.spent + self.break_cost())
+            state.update_memo(Pruning, spent=state.memo(Pruning).spent + self.break_cost())
             self._set([*state.offers, *new], "tools", reason)
 
     def make_room(self, coming: Collection[int], cap: int) -> None:
@@ -96,7 +97,7 @@ class ToolList:
         """In fresh tokens: what hiding tools has saved this conversation, less what growing the list has cost it."""
         state = self._state
         hidden = self.catalogue.allowed_tokens - state.tool_tokens
-        return hidden * self._settings.read_price * (state.step + 1) - state.pruning.spent
+        return hidden * self._settings.read_price * (state.step + 1) - state.memo(Pruning).spent
 
     def _set(self, offers: Sequence[Offer], cause: str, reason: str) -> None:
         state = self._state
