@@ -3,9 +3,10 @@ from datetime import UTC, datetime
 
 import pytest
 
+from trimtab.memory import mirror
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import Draft, Note, NoteError, Saved, Scope
-from trimtab.memory.stores import mirror, sqlite_notes
+from trimtab.memory.stores import sqlite_notes
 from trimtab.memory.stores.base import JOURNAL_ENTRIES, Quota
 from trimtab.policy.schema import NotesPolicy
 
