@@ -100,9 +100,11 @@ class FakeUpstream:
         if asyncio.iscoroutinefunction(answer):
             return await answer(request)
         try:
-            usage = (seen.conversation.tokens, 5)
+            usage, unpaired = (seen.conversation.tokens, 5), wire.unpaired(_DIALECT_AT[request.path], seen.json)
         except Exception:
             return web.json_response({"error": "the upstream cannot read this"}, status=400)
+        if unpaired:
+            return web.json_response({"error": unpaired}, status=400)
         answer = {"usage": usage, "reply_id": str(len(self.prompts))} | (answer(seen) if callable(answer) else answer)
         dialect = _DIALECT_AT[request.path]
         stream = DIALECTS[request.path].parse(seen.body).stream

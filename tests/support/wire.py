@@ -148,6 +148,42 @@ def _messages(messages, tools, choice, limit):
     }
 
 
+def unpaired(dialect, body, by_id=False):
+    """A provider's complaint about a call without its result, or a result without its call. Otherwise None.
+
+    Lenient servers pair by position, and hosted ones `by_id`.
+    """
+    awaited = []
+    for kind, call_id in _calls_and_results(dialect, body):
+        call_id = call_id if by_id else "a call"
+        if kind == "call":
+            awaited.append(call_id)
+        elif kind == "result" and call_id in awaited:
+            awaited.remove(call_id)
+        elif kind == "result":
+            return f"No tool call found for the tool output of {call_id}."
+        elif awaited:
+            break
+    return f"No tool output found for {awaited[0]}." if awaited else None
+
+
+def _calls_and_results(dialect, body):
+    """In order, with a "turn" wherever no call may still await its result."""
+    items = body.get("input" if dialect == "responses" else "messages")
+    for item in items if isinstance(items, list) else []:
+        if dialect == "responses":
+            if item.get("call_id") is not None:
+                yield "result" if item["type"].endswith("_output") else "call", item["call_id"]
+        elif item.get("role") == "tool":
+            yield "result", item.get("tool_call_id")
+        else:
+            blocks = item["content"] if dialect == "messages" and isinstance(item["content"], list) else []
+            yield from (("result", block["tool_use_id"]) for block in blocks if block["type"] == "tool_result")
+            yield "turn", None
+            yield from (("call", block["id"]) for block in blocks if block["type"] == "tool_use")
+            yield from (("call", call.get("id")) for call in item.get("tool_calls") or [])
+
+
 def content_type(dialect, stream):
     if not stream:
         return "application/json"
@@ -161,7 +197,11 @@ def reply_body(dialect, text="", calls=(), usage=(10, 5), *, reasoning="", reply
 
 def reply_events(dialect, text="", calls=(), usage=(10, 5), *, reasoning="", reply_id="1", model="m"):
     """A streamed reply, an event an element. With `usage=None`, OpenAI's has no usage chunk."""
-    whole = _whole(dialect, text, _spelled(calls, reply_id), usage, reasoning, reply_id, model)
+    return events_of(dialect, _whole(dialect, text, _spelled(calls, reply_id), usage, reasoning, reply_id, model))
+
+
+def events_of(dialect, whole):
+    """The stream that delivers this unstreamed reply."""
     if dialect in ("ollama", "generate"):
         return [_json(line) + b"\n" for line in _ollama_lines(whole)]
     if dialect == "openai":
@@ -287,7 +327,7 @@ def _responses_events(whole):
     for kind in ("response.created", "response.in_progress"):
         yield {"type": kind, "response": whole | {"status": "in_progress", "output": [], "usage": None}}
     for index, item in enumerate(whole["output"]):
-        empty = {"message": {"content": []}, "function_call": {"arguments": ""}, "reasoning": {}}[item["type"]]
+        empty = {key: type(item[key])() for key in ("content", "arguments", "input") if key in item}
         opening = item | empty | {"status": "in_progress"}
         yield {"type": "response.output_item.added", "output_index": index, "item": opening}
         place = {"item_id": item["id"], "output_index": index}
