@@ -13,7 +13,7 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Prompt
 from trimtab.dialects import codec, pieces
 from trimtab.dialects.base import Overrides, ProxyError, Unreadable
-from trimtab.dialects.openai_request import read_chat_message
+from trimtab.dialects.openai import read_chat_message
 from trimtab.dialects.registry import DIALECTS
 
 every_chat = pytest.mark.parametrize("dialect", CHAT_DIALECTS)

@@ -81,7 +81,7 @@ async def test_a_stage_that_fails_is_skipped_and_the_guard_holds(start, monkeypa
     [
         "dialects.request.JsonDialect.parse",
         "conversation.model.count_tokens",
-        "dialects.ollama_request.GenerateRequest.render",
+        "dialects.ollama.GenerateRequest.render",
     ],
 )
 async def test_a_flat_prompt_stays_guarded_too(start, monkeypatch, target):

@@ -1,11 +1,13 @@
 """What the one chat path needs from a wire format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, ClassVar, Protocol
 
 from trimtab.conversation.model import Call, Conversation, Prompt
+
+Headers = Sequence[tuple[bytes, bytes]]
 
 
 class Unreadable(Exception):
@@ -53,7 +55,7 @@ class Round:
     text: str = ""
     client_calls: tuple[Call, ...] = ()
     own_calls: tuple[Call, ...] = ()
-    # The turn that made `own_calls`, for `Entry.wire`. Beside client calls, it holds only our calls.
+    # The turn that made `own_calls`, for `Entry.wire`. Beside client calls, it holds only ours and their places.
     wire: bytes = b""
     failed: bool = False  # the upstream itself sent an error event
 
@@ -96,6 +98,12 @@ class ChatRequest(ABC):
     may_continue: bool = False
     breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for; 0 if it set none
 
+    adds_tools: ClassVar[bool] = False  # whether `Offer.after` has an effect
+
+    def headers(self, prompt: Prompt, headers: Headers) -> Headers:
+        """The client's headers, with whatever the body that `render` gives for this prompt needs beside them."""
+        return headers
+
     @abstractmethod
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
         """The body for this prompt. Untouched messages and unknown fields keep their bytes.
@@ -105,7 +113,8 @@ class ChatRequest(ABC):
 
     @abstractmethod
     def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
-        """`rendered`: the body came from `render`, so usage that the client did not ask for is hidden.
+        """`rendered`: the body came from `render` with `Overrides.ask_usage`, so usage that the client did not ask for
+        is hidden. Pass False where `ask_usage` was off.
 
         `reported_prompt` replaces the prompt size in the usage that the client sees.
         """

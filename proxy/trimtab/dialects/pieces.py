@@ -11,8 +11,8 @@ from trimtab.conversation.model import Message, Role
 from trimtab.conversation.pacing import give_way
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
+from trimtab.dialects.breakpoints import Breakpoint
 from trimtab.dialects.codec import Encoded, Json
-from trimtab.dialects.content import Mark
 
 MAX_MESSAGES = 100_000
 SPAN_BYTES = 16 << 10
@@ -41,7 +41,7 @@ class Piece(NamedTuple):
 
     message: Message
     encoded: bytes  # empty for one that lives outside the array, such as a top-level system prompt
-    mark: Mark | None = None
+    breakpoints: tuple[Breakpoint, ...] = ()
     holder: Holder | None = None
 
 

@@ -5,10 +5,10 @@ from typing import Any
 
 from trimtab.dialects.base import Dialect
 from trimtab.dialects.codec import as_object, as_objects
-from trimtab.dialects.messages_request import MessagesDialect
-from trimtab.dialects.ollama_request import GenerateDialect, OllamaDialect
-from trimtab.dialects.openai_request import OpenAIDialect
-from trimtab.dialects.responses_request import ResponsesDialect
+from trimtab.dialects.messages import MessagesDialect
+from trimtab.dialects.ollama import GenerateDialect, OllamaDialect
+from trimtab.dialects.openai import OpenAIDialect
+from trimtab.dialects.responses import ResponsesDialect
 
 _OPENAI, _OLLAMA, _GENERATE = OpenAIDialect(), OllamaDialect(), GenerateDialect()
 _RESPONSES, _MESSAGES = ResponsesDialect(), MessagesDialect()

@@ -4,6 +4,7 @@ import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 
@@ -12,8 +13,18 @@ from trimtab.conversation.model import Call, Entry, Offer, Prompt, Role
 from trimtab.conversation.pacing import give_way
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Unreadable
+from trimtab.dialects.breakpoints import (
+    ANTHROPIC_KEY,
+    MAX_BREAKPOINTS,
+    OPENAI_KEY,
+    Breakpoint,
+    breakpoints_in,
+    last_lifetime,
+    own_breakpoint,
+)
 from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
-from trimtab.dialects.content import Mark, last_mark, marked, message_of, with_text
+from trimtab.dialects.content import message_of, with_breakpoint, with_text
+from trimtab.dialects.hidden import filled, in_call_order
 from trimtab.dialects.pieces import Piece, Reader, cached_pieces, read_array
 from trimtab.dialects.toollist import ToolList, name_in
 
@@ -75,7 +86,7 @@ def read_system(fields: Fields, key: str) -> tuple[Piece, ...]:
 
     def read() -> tuple[Piece, ...]:
         content = fields.get(key)
-        return (Piece(message_of(Role.SYSTEM, content), b""),) if content else ()
+        return (Piece(message_of(Role.SYSTEM, content), b"", breakpoints_in({"content": content})),) if content else ()
 
     encoded = bytes(fields.encoded.get(key, b""))
     return cached_pieces((key, encoded), len(encoded), read)
@@ -121,6 +132,17 @@ def _allowed_tools(choice: Json) -> Json:
     return as_object(choice.get("allowed_tools", choice)) if choice.get("type") == "allowed_tools" else {}
 
 
+@dataclass(slots=True)
+class Written:
+    """An entry of the prompt as it goes on the wire."""
+
+    role: Role
+    encoded: bytes  # empty if it is left out, or lives outside the array
+    index: int | None  # in the prompt; None for what the dialect adds
+    source: int | None = None
+    breakpoints: tuple[Breakpoint, ...] = ()
+
+
 @dataclass(slots=True, kw_only=True)
 class WireRequest(ChatRequest):
     fields: Fields
@@ -130,16 +152,24 @@ class WireRequest(ChatRequest):
     choice_key: str = "tool_choice"
 
     messages_key: ClassVar[str] = "messages"
+    calls_key: ClassVar[str] = "tool_calls"  # the list in a turn that holds its calls
     text_type: ClassVar[str] = "text"
     no_calls: ClassVar[Any] = "none"  # the tool choice that forbids calls; None where there is none
+    breakpoint_keys: ClassVar[tuple[str, ...]] = ()  # those that the wire can carry
+
+    def __post_init__(self) -> None:
+        in_tools = [point for _, point in self.tools.breakpoints]
+        in_messages = [point for piece in self.pieces for point in piece.breakpoints]
+        self.breakpoint_seconds = last_lifetime([*in_tools, *in_messages, *self._top_breakpoints()])
 
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
         fields = Fields(dict(self.fields.encoded))
         written = self._write_entries(prompt.entries)
-        self._move_marks(prompt.entries, written)
-        fields.encoded[self.messages_key] = self.assemble(prompt.entries, written)
-        if not self.tools.is_unchanged(prompt.offers):
-            self._write_tools(fields, prompt.offers)
+        self._move_breakpoints(written)
+        written = self.arrange(fields, written, prompt.offers)
+        if overrides.breakpoint_key in self.breakpoint_keys:
+            self._place_breakpoints(fields, written, prompt, overrides.breakpoint_key)
+        fields.encoded[self.messages_key] = self.assemble(written)
         if overrides.final_round and prompt.offers and self.no_calls and not self.conversation.must_call:
             fields.set(self.choice_key, self.no_calls)
         self.finalise(fields, overrides)
@@ -150,88 +180,194 @@ class WireRequest(ChatRequest):
         """Our answer to a hidden call."""
 
     @abstractmethod
+    def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
+        """The client's turn, less what it was shown of the hidden turns before it."""
+
+    @abstractmethod
     def finalise(self, fields: Fields, overrides: Overrides) -> None:
         """Applies the overrides, and whatever else the dialect adds to a request that is rewritten anyway."""
 
-    def assemble(self, entries: Sequence[Entry], written: list[bytes]) -> bytes:
-        return codec.join_elements(filter(None, written))
-
-    def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
-        """The client's turn, less what it was shown of the hidden turns before it and may not be sent twice."""
+    def without_thinking(self, encoded: bytes) -> bytes:
+        """A turn less its signed thinking; empty if nothing else is in it."""
         return encoded
+
+    def arrange(self, fields: Fields, written: list[Written], offers: Sequence[Offer]) -> list[Written]:
+        """Writes the tools, and gives the entries in an order that the upstream accepts."""
+        self.write_tools(fields, offers)
+        return written
+
+    def assemble(self, written: Sequence[Written]) -> bytes:
+        return codec.join_elements([each.encoded for each in written if each.encoded])
 
     def content_key(self, wire: Json) -> str | None:
         """Where a piece keeps its text; None if it cannot hold any."""
         return "content"
 
-    def with_mark(self, wire: Json, mark: Mark) -> Json | None:
-        if not mark.on_part:
-            return wire | {mark.key: mark.value}
+    def with_breakpoint(self, wire: Json, point: Breakpoint) -> Json | None:
+        """None if the piece cannot take it."""
+        if point.key == OPENAI_KEY and wire.get("role") == "assistant":
+            return None
+        if not point.on_part:
+            return wire | {point.key: point.value}
         key = self.content_key(wire)
-        content = marked(wire.get(key), mark, self.text_type) if key else None
+        content = with_breakpoint(wire.get(key), point, self.text_type) if key else None
         return wire | {key: content} if key and content else None
 
-    def _write_entries(self, entries: Iterable[Entry]) -> list[bytes]:
-        written, pieces = [], self.pieces
+    def break_after_opening(self, fields: Fields, point: Breakpoint) -> bool:
+        """Puts a breakpoint at the end of what stands before the array. Says whether that took a slot."""
+        return False
+
+    def parts_in(self, turn: bytes) -> list[Any]:
+        """The list in a turn that holds its calls."""
+        parts = codec.loads(turn).get(self.calls_key)
+        return parts if isinstance(parts, list) else []
+
+    def is_call(self, part: Json) -> bool:
+        return True
+
+    def rejoined(self, hidden_turn: bytes, encoded: bytes | None) -> bytes:
+        """A mixed reply as the model wrote it, from its layout and the client's turn. With no such turn, our calls."""
+        parts = filled(self.parts_in(hidden_turn), self.parts_in(encoded) if encoded else [], self.is_call)
+        return self.with_parts(hidden_turn, encoded, parts)
+
+    def with_parts(self, hidden_turn: bytes, encoded: bytes | None, parts: list[Json]) -> bytes:
+        ours, theirs = codec.loads(hidden_turn), codec.loads(encoded or b"{}")
+        lacking = {key: value for key, value in ours.items() if theirs.get(key) is None}
+        return codec.dumps(theirs | lacking | {self.calls_key: parts})
+
+    def _write_entries(self, entries: Iterable[Entry]) -> list[Written]:
+        written: list[Written] = []
+        pieces = self.pieces
         unanswered: list[Call] = []
-        hidden_turns: list[bytes] = []
-        for message, source, edited, wire, _, _ in entries:
+        hidden: list[tuple[int, bytes]] = []  # since the client's last message: each one's place, and its wire
+        mixed: list[tuple[int, int, bytes]] = []  # the places of both halves, and the layout
+        for index, entry in enumerate(entries):
+            message, source, edited, wire, drop_media, drop_thinking = entry
+            breakpoints: tuple[Breakpoint, ...] = ()
             if source is not None:
-                encoded = pieces[source].encoded
-                if hidden_turns and message.role is Role.ASSISTANT:
-                    encoded, hidden_turns = self._after_hidden(encoded, hidden_turns), []
-                elif edited and encoded:
-                    encoded = self._edit(pieces[source], message.text)
-                written.append(encoded)
+                _, encoded, breakpoints, _ = pieces[source]
+                if encoded and (edited or drop_media):
+                    encoded = self._edit(pieces[source], message.text, drop_media)
+                if hidden and message.role is Role.ASSISTANT:
+                    place, last = hidden[-1]
+                    if whole := [turn for _, turn in hidden if not self._is_mixed(turn)]:
+                        encoded = self._cached(self.without_repeats, encoded, tuple(whole))
+                    if message.calls and self._is_mixed(last):
+                        encoded = self._cached(self.rejoined, last, encoded)
+                        mixed.append((place, index, last))
+                if hidden and message.role is not Role.SYSTEM:
+                    hidden = []
             elif message.role is Role.RESULT:
-                written.append(codec.dumps(self.write_result(message.text, _take_call(unanswered, message.call_id))))
-            else:
+                encoded = codec.dumps(self.write_result(message.text, _take_call(unanswered, message.call_id)))
+            elif wire:
                 unanswered = list(message.calls)
-                hidden_turns += [wire] if wire else []
-                written.append(wire or codec.dumps({"role": message.role.value, "content": message.text}))
+                hidden.append((index, wire))
+                encoded = self.rejoined(wire, None) if self._is_mixed(wire) else wire
+            else:
+                encoded = self._cached(_own_message, message.role, message.text)
+            if drop_thinking and encoded and message.role is Role.ASSISTANT:
+                encoded = self._cached(self.without_thinking, encoded)
+            written.append(Written(message.role, encoded, index, source, breakpoints))
+        for ours, theirs, turn in mixed:
+            _join_results(written, ours, theirs, self.parts_in(turn))
         return written
 
-    def _after_hidden(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
-        key = (type(self), encoded, *hidden_turns)
-        return cached_writing(key, lambda: self.without_repeats(encoded, hidden_turns))
+    def _is_mixed(self, hidden_turn: bytes) -> bool:
+        return any(isinstance(part, str) for part in self.parts_in(hidden_turn))
 
-    def _edit(self, piece: Piece, text: str) -> bytes:
+    def _cached(self, write: Callable[..., bytes], *given: Hashable) -> bytes:
+        return cached_writing((type(self), write.__name__, *given), lambda: write(*given))
+
+    def _edit(self, piece: Piece, text: str, drop_media: bool) -> bytes:
         def write() -> bytes:
-            wire = codec.loads(piece.encoded)
-            if not (key := self.content_key(wire)):
+            wire = codec.object_in(piece.encoded)
+            if not wire or not (key := self.content_key(wire)):
                 return piece.encoded
-            return codec.dumps(wire | {key: with_text(wire.get(key), piece.message.text, text, self.text_type)})
+            if drop_media:
+                wire.pop("images", None)  # Ollama keeps them beside the content
+            content = with_text(wire.get(key), piece.message.text, text, self.text_type, drop_media)
+            return codec.dumps(wire | {key: content})
 
-        return cached_writing((type(self), piece.encoded, text), write)
+        return cached_writing((type(self), piece.encoded, text, drop_media), write)
 
-    def _move_marks(self, entries: Sequence[Entry], written: list[bytes]) -> None:
-        """A dropped message's mark goes to the last entry before the gap, so it closes the same part of the prompt."""
-        if not any(map(attrgetter("mark"), self.pieces)):
+    def _top_breakpoints(self) -> list[Breakpoint]:
+        """A `cache_control` at the top of the body stands for one on the last block."""
+        value = self.fields.get(ANTHROPIC_KEY)
+        return [Breakpoint(ANTHROPIC_KEY, value, on_part=False)] if value else []
+
+    def _put_breakpoint(self, target: Written, point: Breakpoint) -> bool:
+        """Says whether the entry now ends in a breakpoint."""
+
+        def write() -> bytes:
+            wire = codec.object_in(target.encoded)
+            changed = self.with_breakpoint(wire, point) if wire else None
+            if not wire or not changed:
+                return b""
+            is_new = len(breakpoints_in(changed)) > len(breakpoints_in(wire)) and not wire.get(point.key)
+            return codec.dumps(changed) if is_new else target.encoded
+
+        key = (type(self), target.encoded, point.key, codec.dumps(point.value), point.on_part)
+        encoded = cached_writing(key, write)
+        if encoded and encoded != target.encoded:
+            target.encoded, target.breakpoints = encoded, (*target.breakpoints, point)
+        return bool(encoded)
+
+    def _move_breakpoints(self, written: list[Written]) -> None:
+        """A dropped message's breakpoint goes to the last entry before the gap, so it closes the same prefix."""
+        if not any(map(attrgetter("breakpoints"), self.pieces)):
             return
-        gaps: dict[int, Mark] = {}
+        gaps: dict[int, Breakpoint] = {}
         expected = 0
-        for position, source in enumerate([*(entry.source for entry in entries), len(self.pieces)]):
+        for position, source in enumerate([*(each.source for each in written), len(self.pieces)]):
             if source is not None:
-                if source > expected and (marks := [gone.mark for gone in self.pieces[expected:source] if gone.mark]):
-                    gaps[position] = marks[-1]
+                if source > expected and (
+                    lost := [p for gone in self.pieces[expected:source] for p in gone.breakpoints]
+                ):
+                    gaps[position] = lost[-1]
                 expected = source + 1
         floor = 0
-        for gap, mark in gaps.items():
-            for position in (*reversed(range(floor, gap)), *range(gap, min(gap + 1, len(written)))):
-                if wire := codec.object_in(written[position]):
-                    if last_mark(wire):
-                        break
-                    if moved := self.with_mark(wire, mark):
-                        written[position] = codec.dumps(moved)
-                        break
+        for gap, point in gaps.items():
+            for target in (*reversed(written[floor:gap]), *written[gap : gap + 1]):
+                if target.encoded and (target.breakpoints or self._put_breakpoint(target, point)):
+                    break
             floor = gap
 
-    def _write_tools(self, fields: Fields, offers: Sequence[Offer]) -> None:
-        if not offers:
+    def _place_breakpoints(self, fields: Fields, written: list[Written], prompt: Prompt, key: str) -> None:
+        """Adds ours, the most valuable first, while the provider's count has room beside the client's."""
+        if not prompt.breakpoints:
+            return
+        top = self._top_breakpoints()
+        theirs = [*(p for _, p in self.tools.breakpoints), *(p for each in written for p in each.breakpoints), *top]
+        room = MAX_BREAKPOINTS - sum(point.key == key for point in theirs)
+        if key == OPENAI_KEY and as_object(fields.get("prompt_cache_options")).get("mode") != "explicit":
+            room -= 1  # OpenAI writes one of its own
+        elif key == OPENAI_KEY and room == MAX_BREAKPOINTS:
+            return  # explicit mode with no breakpoint is how a client turns caching off
+        places = {each.index: place for place, each in enumerate(written)}
+        places[-1] = len(list(takewhile(lambda each: each.role is Role.SYSTEM, written))) - 1
+        for index in prompt.breakpoints:
+            place = places.get(index)
+            if room <= 0 or place is None or (top and key == ANTHROPIC_KEY and place == len(written) - 1):
+                continue
+            later = [*(point for each in written[place + 1 :] for point in each.breakpoints), *top]
+            for target in reversed(written[: place + 1]):
+                count = len(target.breakpoints)
+                if target.encoded and self._put_breakpoint(target, own_breakpoint(key, later)):
+                    room -= len(target.breakpoints) - count
+                    break
+                if target.encoded and target.breakpoints:
+                    break  # the client's is as near as ours could be
+            else:
+                room -= self.break_after_opening(fields, own_breakpoint(key, later))
+
+    def write_tools(self, fields: Fields, offers: Sequence[Offer], later: Sequence[Offer] = ()) -> None:
+        """`offers` open the prompt. `later` are declared elsewhere."""
+        if not offers and not later and self.tools.encoded:
             fields.remove(self.tools_key, self.choice_key, "parallel_tool_calls")
+        if (not offers and not later) or self.tools.is_unchanged(offers):
             return
         fields.encoded[self.tools_key] = self.tools.render(offers)
-        gone = self.conversation.chosen_tools - {offer.tool.name for offer in offers}
+        gone = self.conversation.chosen_tools - {offer.tool.name for offer in (*offers, *later)}
         if gone := gone and gone & {tool.name for tool in self.tools.toolset.tools}:
             choice = fields.get(self.choice_key)
             allowed = _allowed_tools(choice)
@@ -240,6 +376,22 @@ class WireRequest(ChatRequest):
                 fields.set(self.choice_key, choice)
             else:
                 fields.remove(self.choice_key)
+
+
+def _own_message(role: Role, text: str) -> bytes:
+    return codec.dumps({"role": role.value, "content": text})
+
+
+def _join_results(written: list[Written], ours: int, theirs: int, layout: Sequence[Any]) -> None:
+    """Once our half of a mixed turn is in the client's, moves our results to the client's results."""
+    between = written[ours + 1 : theirs]
+    results = list(takewhile(lambda each: each.role is Role.RESULT, written[theirs + 1 :]))
+    written[ours].encoded = b""
+    written[ours + 1 : theirs + 1 + len(results)] = [
+        *(each for each in between if each.role is not Role.RESULT),
+        written[theirs],
+        *in_call_order(layout, [each for each in between if each.role is Role.RESULT], results),
+    ]
 
 
 def _take_call(unanswered: list[Call], call_id: str) -> Call:

@@ -7,8 +7,8 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Offer, Tool, ToolSet
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
+from trimtab.dialects.breakpoints import Breakpoint, breakpoints_on, without_breakpoints
 from trimtab.dialects.codec import Encoded, Json, as_object, as_text
-from trimtab.dialects.content import Mark, marks_on, without_marks
 
 MAX_TOOLS = 10_000
 _CACHE_BYTES = 10 << 20
@@ -37,7 +37,9 @@ class ToolShape:
         if name and is_function and not tool.get("defer_loading"):
             return Tool(name, as_text(definition.get("description")), schema or {})
         # An MCP server's credentials are not shown to the model, and change while a conversation lasts.
-        shown = {key: value for key, value in without_marks(tool).items() if key not in ("authorization", "headers")}
+        shown = {
+            key: value for key, value in without_breakpoints(tool).items() if key not in ("authorization", "headers")
+        }
         return Tool(name_in(tool) or as_text(tool.get("server_label")) or kind, parameters=shown, fixed=True)
 
     def write(self, tool: Tool) -> Json:
@@ -63,28 +65,33 @@ class ToolList:
     shape: ToolShape
     toolset: ToolSet = field(default_factory=ToolSet)
     encoded: Sequence[bytes] = ()
-    marks: Sequence[tuple[int, Mark]] = ()
+    breakpoints: Sequence[tuple[int, Breakpoint]] = ()
 
     def is_unchanged(self, offers: Sequence[Offer]) -> bool:
         return len(offers) == len(self.encoded) and all(
             offer.source == index and not offer.edited for index, offer in enumerate(offers)
         )
 
-    def render(self, offers: Sequence[Offer]) -> bytes:
-        written = [self._written(offer) for offer in offers]
+    def render(self, offers: Sequence[Offer], deferred: Sequence[Offer] = ()) -> bytes:
+        """`deferred` are declared without being shown to the model."""
+        written = [self.written(offer) for offer in offers]
         positions = {offer.source: position for position, offer in enumerate(offers)}
-        # The upstream refuses a mark on a deferred tool.
+        # The upstream refuses a breakpoint on a deferred tool.
         end = next((at for at in reversed(range(len(offers))) if not _is_deferred(offers[at].tool)), None)
-        for source, mark in self.marks:
+        for source, point in self.breakpoints:
             position = positions.get(source)
-            # A mark on the last tool means "cache all the tools", so it follows the end of the list.
+            # A breakpoint on the last tool means "cache all the tools", so it follows the end of the list.
             if end is not None and position != end and (position is None or source == len(self.encoded) - 1):
                 if position is not None:
-                    written[position] = codec.dumps(without_marks(codec.loads(written[position])))
-                written[end] = codec.dumps(codec.loads(written[end]) | {mark.key: mark.value})
+                    written[position] = codec.dumps(without_breakpoints(codec.loads(written[position])))
+                written[end] = codec.dumps(codec.loads(written[end]) | {point.key: point.value})
+        written += [codec.dumps(self.bare(offer) | {"defer_loading": True}) for offer in deferred]
         return codec.join_elements(written)
 
-    def _written(self, offer: Offer) -> bytes:
+    def bare(self, offer: Offer) -> Json:
+        return without_breakpoints(codec.loads(self.written(offer)))
+
+    def written(self, offer: Offer) -> bytes:
         tool = offer.tool
         if offer.source is None:
             return codec.dumps(self.shape.write(tool))
@@ -116,8 +123,8 @@ def read_tools(shape: ToolShape, array: Encoded | None) -> ToolList:
     tools = [codec.loads(tool) for tool in encoded]
     if not all(isinstance(tool, dict) for tool in tools):
         raise Unreadable("a tool is not an object")
-    marks = [(index, mark) for index, tool in enumerate(tools) for mark in marks_on(tool)]
-    found = ToolList(shape, ToolSet([shape.read(tool) for tool in tools]), encoded, marks)
+    breakpoints = [(index, each) for index, tool in enumerate(tools) for each in breakpoints_on(tool)]
+    found = ToolList(shape, ToolSet([shape.read(tool) for tool in tools]), encoded, breakpoints)
     _lists.put((shape, data), found, len(data) * _PARSED_BYTES_PER_BYTE)
     return found
 

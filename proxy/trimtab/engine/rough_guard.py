@@ -7,7 +7,7 @@ from msgspec import structs
 
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Dialect
-from trimtab.dialects.ollama_request import GenerateDialect
+from trimtab.dialects.ollama import GenerateDialect
 from trimtab.dialects.request import Fields
 from trimtab.engine.job import Job, computed
 from trimtab.engine.window import Sizing

@@ -1,21 +1,185 @@
-"""`/v1/chat/completions`: replies."""
+"""OpenAI's Chat Completions, `/v1/chat/completions`, which most servers and gateways speak too."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import Any
+from typing import Any, ClassVar
 
+from trimtab.conversation.model import Call, Conversation, Role
 from trimtab.dialects import codec
-from trimtab.dialects.base import ProxyError, Usage
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Unreadable, Usage
+from trimtab.dialects.breakpoints import KEYS, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
+from trimtab.dialects.content import message_of, signature_of
 from trimtab.dialects.errors import openai_error
+from trimtab.dialects.hidden import CLIENT_CALL, after, without_shown
+from trimtab.dialects.pieces import Piece
 from trimtab.dialects.reply import Splicer, sendable_arguments
+from trimtab.dialects.request import Fields, JsonDialect, WireRequest, read_tool_choice
+from trimtab.dialects.toollist import ToolShape, read_tools
 
+TOOL_SHAPE = ToolShape(nested=True, schema_key="parameters", type_name="function")
+_LEGACY_SHAPE = ToolShape(nested=False, schema_key="parameters")
+_LIMIT_KEYS = ("max_completion_tokens", "max_tokens")
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+# Where LiteLLM and OpenRouter carry Anthropic's signed thinking.
+_THINKING_LISTS = ("thinking_blocks", "reasoning_details")
+_ROLES = {
+    "system": Role.SYSTEM,
+    "developer": Role.SYSTEM,
+    "user": Role.USER,
+    "assistant": Role.ASSISTANT,
+    "tool": Role.RESULT,
+    "function": Role.RESULT,
+}
 _PROSE_KEYS = ("content", "reasoning_content", "reasoning")
 _STREAMED_KEYS = frozenset([*_PROSE_KEYS, "thinking", "refusal", "text", "summary", "arguments", "input"])
 _CALL_REASONS = ("tool_calls", "function_call")
 # A null counts for nothing: many servers write every field in every event.
 _EVENTFUL = re.compile(rb'"(?:tool_calls|function_call|finish_reason|usage|error)"\s*+:\s*+(?!null)|\[DONE\]')
+
+
+def read_chat_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
+    """Reads Ollama's messages too, which differ only by `images` and by arguments that are objects."""
+    role = _role_named(as_text(wire.get("role")).lower())
+    content = wire.get("content")
+    if isinstance(images := wire.get("images"), list) and isinstance(content, str | None):
+        content = [{"type": "text", "text": content or ""}, *({"type": "image", "data": image} for image in images)]
+    message = message_of(
+        role,
+        content,
+        calls=_calls_in(wire) if role is Role.ASSISTANT else (),
+        call_id=as_text(wire.get("tool_call_id")),
+        failed=wire.get("is_error") is True,
+        thought=next(filter(None, (as_text(wire.get(key)) for key in _REASONING_KEYS)), ""),
+        thinking=[block for key in _THINKING_LISTS for block in as_objects(wire.get(key))],
+    )
+    return (Piece(message, encoded, breakpoints_in(wire)),)
+
+
+def _role_named(name: str) -> Role:
+    if name in _ROLES:
+        return _ROLES[name]
+    # Ollama repeats the role in every chunk, and the `openai` SDK's stream helper joins them as it does text.
+    if name and not name.replace("assistant", ""):
+        return Role.ASSISTANT
+    raise Unreadable("a message has an unknown role")
+
+
+def _calls_in(wire: Json) -> list[Call]:
+    calls = wire.get("tool_calls") or ([{"function": wire["function_call"]}] if wire.get("function_call") else [])
+    if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
+        raise Unreadable("`tool_calls` is not a list of objects")
+    return [_read_call(call) for call in calls]
+
+
+def _read_call(call: Json) -> Call:
+    if custom := as_object(call.get("custom")):
+        return Call(as_text(custom.get("name")), codec.canonical(custom.get("input")), as_text(call.get("id")))
+    function = as_object(call.get("function"))
+    arguments = codec.canonical_arguments(function.get("arguments"))
+    return Call(as_text(function.get("name")), arguments, as_text(call.get("id")))
+
+
+def chat_turn_without_repeats(encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
+    """The client's turn, less what it was shown of the hidden turns before it. Serves Ollama's turns too."""
+    given = codec.loads(encoded)
+    wire = dict(given)
+    for turn in map(codec.loads, hidden_turns):
+        for key in ("content", *_REASONING_KEYS, *_THINKING_LISTS):
+            value, shown = wire.get(key), turn.get(key)
+            if isinstance(value, str):
+                wire[key] = after(value, as_text(shown))
+            elif isinstance(value, list) and shown:
+                parts = [{"type": "text", "text": shown}] if isinstance(shown, str) else as_objects(shown)
+                wire[key] = without_shown(as_objects(value), parts) or None
+    if not _says_or_calls(wire) and "content" in given:  # the last round said nothing, and a turn may not be empty
+        wire["content"] = given["content"]
+    return encoded if wire == given else codec.dumps(wire)
+
+
+def _says_or_calls(turn: Json) -> bool:
+    return any(turn.get(key) for key in ("content", *_CALL_REASONS))
+
+
+@dataclass(slots=True, kw_only=True)
+class OpenAIRequest(WireRequest):
+    stream_options: Json
+
+    breakpoint_keys: ClassVar[tuple[str, ...]] = KEYS
+
+    def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
+        return chat_turn_without_repeats(encoded, hidden_turns)
+
+    def without_thinking(self, encoded: bytes) -> bytes:
+        wire = codec.loads(encoded)
+        signed = [key for key in ("content", *_THINKING_LISTS) if any(map(signature_of, as_objects(wire.get(key))))]
+        if not signed:
+            return encoded
+        if "content" in signed:
+            wire["content"] = [part for part in as_objects(wire["content"]) if not signature_of(part)] or None
+        # Gateways repeat the same thinking in these.
+        for key in (*_THINKING_LISTS, *_REASONING_KEYS):
+            wire.pop(key, None)
+            as_object(wire.get("provider_specific_fields")).pop(key, None)
+        return codec.dumps(wire) if _says_or_calls(wire) else b""
+
+    def write_result(self, text: str, call: Call) -> Json:
+        if self.tools.shape is _LEGACY_SHAPE:
+            return {"role": "function", "name": call.name, "content": text}
+        return {"role": "tool", "tool_call_id": call.id, "content": text}
+
+    def finalise(self, fields: Fields, overrides: Overrides) -> None:
+        for key in _LIMIT_KEYS:
+            fields.lower(key, overrides.reply_allowance)
+        if overrides.ask_usage and self._lacks_usage():
+            fields.set("stream_options", self.stream_options | {"include_usage": True})
+
+    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
+        return OpenAIReply(
+            stream=self.stream,
+            own_tools=own_tools,
+            reported_prompt=reported_prompt,
+            hide_usage=rendered and self._lacks_usage(),
+        )
+
+    def _lacks_usage(self) -> bool:
+        return self.stream and self.stream_options.get("include_usage") is not True
+
+
+class OpenAIDialect(JsonDialect):
+    name = "openai"
+    path = "/v1/chat/completions"
+
+    def read(self, body: bytes, fields: Fields) -> ChatRequest:
+        pieces = fields.pieces("messages", read_chat_message)
+        tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
+        functions = read_tools(_LEGACY_SHAPE, fields.encoded.get("functions"))
+        if tools.encoded and functions.encoded:
+            raise Unreadable("the request has both `tools` and `functions`")
+        tools_key, choice_key = ("functions", "function_call") if functions.encoded else ("tools", "tool_choice")
+        tools = functions if functions.encoded else tools
+        choice = read_tool_choice(fields.get(choice_key))
+        messages = [piece.message for piece in pieces]
+        return OpenAIRequest(
+            body=body,
+            conversation=Conversation(messages, tools.toolset, choice.names, choice.must_call, fields.limit("n") or 1),
+            model=fields.text("model"),
+            stream=fields.flag("stream", False),
+            user=fields.text("user"),
+            reply_allowance=next(filter(None, map(fields.limit, _LIMIT_KEYS)), None),
+            bypass="no_prompt" if not pieces or fields.get("_debug_render_only") else "",
+            fields=fields,
+            pieces=pieces,
+            tools=tools,
+            tools_key=tools_key,
+            choice_key=choice_key,
+            stream_options=as_object(fields.get("stream_options")),
+        )
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return codec.dumps(openai_error(error, "messages"))
 
 
 def merge_deltas(deltas: list[Json]) -> Json:
@@ -33,6 +197,8 @@ def _merge_values(key: str, values: list[Any]) -> Any:
         return "".join(values)
     if all(isinstance(value, dict) for value in values):
         return merge_deltas(values)
+    if key == "thinking_blocks":
+        return _whole_blocks([block for value in values for block in as_objects(value)])
     if all(isinstance(value, list) for value in values):
         merged: list[Any] = []
         for identity, group in groupby((element for value in values for element in value), _fragment_of):
@@ -40,6 +206,16 @@ def _merge_values(key: str, values: list[Any]) -> Any:
             merged += [merge_deltas(fragments)] if identity else fragments
         return merged
     return next(filter(None, reversed(values)), values[-1])
+
+
+def _whole_blocks(fragments: list[Json]) -> list[Json]:
+    """LiteLLM streams a thinking block in fragments with no index. The signature ends it."""
+    blocks: list[list[Json]] = []
+    for fragment in fragments:
+        if not blocks or signature_of(blocks[-1][-1]) or fragment.get("type") != blocks[-1][-1].get("type"):
+            blocks.append([])
+        blocks[-1].append(fragment)
+    return [merge_deltas(block) for block in blocks]
 
 
 def _fragment_of(element: Any) -> tuple[Any, ...]:
@@ -71,6 +247,7 @@ class OpenAIReply(Splicer):
         self._hid = False
         self._legacy = False
         self._own: list[Json] = []
+        self._layout: list[Any] = []
 
     def is_plain(self, frame: bytes) -> bool:
         return not _EVENTFUL.search(frame)
@@ -138,12 +315,16 @@ class OpenAIReply(Splicer):
                 message["content"] = message.get("content") or ""
 
     def hidden_turn(self) -> bytes:
-        said = {} if self.reading.client_calls else merge_deltas(self._deltas)
-        turn = {"role": "assistant", "content": None} | {key: value for key, value in said.items() if value}
+        said = merge_deltas(self._deltas)
+        turn: Json = {"role": "assistant"}
+        if not self.reading.client_calls:
+            turn |= {"content": None} | {key: value for key, value in said.items() if value}
+        if "reasoning_content" in said:  # DeepSeek wants it back on a turn with calls, even if it is empty
+            turn.setdefault("reasoning_content", "")
         for call in self._own:
             call["type"] = "function"
             call["function"]["arguments"] = sendable_arguments(call["function"].get("arguments"))
-        self._put_calls(turn, self._own)
+        self._put_calls(turn, self._own if self._legacy else self._layout)
         return codec.dumps(turn)
 
     def error_event(self, error: ProxyError) -> bytes:
@@ -154,6 +335,7 @@ class OpenAIReply(Splicer):
         own = self.note_call(function.get("name"), function.get("arguments", function.get("input")), call, "id")
         if own:
             self._own.append(call | {"function": function})
+        self._layout.append(self._own[-1] if own else CLIENT_CALL)
         return own
 
     def _calls_in(self, message: Json) -> list[Json]:
@@ -176,6 +358,8 @@ class OpenAIReply(Splicer):
             as_count(usage.get("completion_tokens")),
             as_count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens"))),
             as_count(details.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))),
+            as_count(as_object(details.get("cache_creation_token_details")).get("ephemeral_1h_input_tokens")),
+            any(as_object(usage.get("server_tool_use")).values()),
         )
         return self.restate(usage, "prompt_tokens", "completion_tokens")
 

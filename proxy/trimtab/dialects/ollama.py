@@ -1,22 +1,27 @@
-"""`/api/chat` and `/api/generate`: requests and errors."""
+"""Ollama's own routes, `/api/chat` and `/api/generate`."""
 
+import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from trimtab.conversation.model import Call, Conversation, Message, Prompt, Role
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Unreadable
-from trimtab.dialects.codec import Json, as_count, as_object
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Unreadable, Usage
+from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import message_of
 from trimtab.dialects.errors import ollama_error
-from trimtab.dialects.ollama_reply import OllamaReply
-from trimtab.dialects.openai_request import TOOL_SHAPE, read_chat_message
+from trimtab.dialects.framing import Framer
+from trimtab.dialects.hidden import CLIENT_CALL
+from trimtab.dialects.openai import TOOL_SHAPE, chat_turn_without_repeats, merge_deltas, read_chat_message
+from trimtab.dialects.reply import Splicer
 from trimtab.dialects.request import Fields, JsonDialect, WireRequest
 from trimtab.dialects.toollist import read_tools
 
 _RUNNER_KEYS = ("options", "keep_alive", "think", "shift")
 # `context` holds token ids. This text counts as one token for each repeat, so it can stand in for them.
 _ONE_TOKEN = " the"
+_PROSE_KEYS = ("content", "thinking")
 
 
 def _common_fields(fields: Fields, has_prompt: bool) -> dict[str, Any]:
@@ -52,6 +57,12 @@ class OllamaRequest(WireRequest):
 
     def write_result(self, text: str, call: Call) -> Json:
         return {"role": "tool", "content": text, "tool_name": call.name, "tool_call_id": call.id}
+
+    def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
+        return chat_turn_without_repeats(encoded, hidden_turns)
+
+    def with_parts(self, hidden_turn: bytes, encoded: bytes | None, parts: list[Json]) -> bytes:
+        return WireRequest.with_parts(self, hidden_turn, encoded, _numbered(parts, 0))
 
     def finalise(self, fields: Fields, overrides: Overrides) -> None:
         _finalise(fields, overrides)
@@ -116,3 +127,80 @@ class GenerateDialect(OllamaDialect):
             fields=fields,
             **_common_fields(fields, bool(prompt)),
         )
+
+
+class OllamaReply(Splicer):
+    framer_type = Framer
+    telling = re.compile(rb'"(?:tool_calls"|error"|done"\s*+:\s*+true)')
+
+    _earlier_prose: tuple[Json, ...] = ()
+
+    def start_round(self) -> None:
+        self._said: list[Json] = []
+        self._own: list[Json] = []
+        self._layout: list[Json | str] = []
+
+    def is_whole_body(self, start: bytes) -> bool | None:
+        # A body on one line reads the same either way. Only an indented one must not be cut into lines.
+        return start.startswith((b"{\n", b"{\r")) if len(start) > 1 else None
+
+    def is_plain(self, frame: bytes) -> bool:
+        return not self.telling.search(frame)
+
+    def on_event(self, event: Json, frame: bytes) -> bytes:
+        changed = self._read(event)
+        message = as_object(event.get("message"))
+        says_something = any(value for key, value in message.items() if key != "role")
+        if not event.get("done"):
+            return frame if not changed else self.write(event) if says_something else b""
+        if not self._own:
+            return self.write(event) if changed else frame
+        self.hold(self.write(event | {"message": {"role": "assistant", "content": ""}}))
+        head = {key: event[key] for key in ("model", "created_at") if key in event}
+        return self.write(head | {"message": message, "done": False}) if says_something else b""
+
+    def on_body(self, body: Json) -> None:
+        self._read(body)
+        if message := as_object(body.get("message")):
+            self._earlier_prose += ({key: message[key] for key in _PROSE_KEYS if as_text(message.get(key))},)
+            message |= merge_deltas(list(self._earlier_prose))
+
+    def hidden_turn(self) -> bytes:
+        said = {} if self.reading.client_calls else merge_deltas(self._said)
+        _numbered(self._own, 0)
+        return codec.dumps({"role": "assistant", "content": ""} | said | {"tool_calls": self._layout})
+
+    def error_event(self, error: ProxyError) -> bytes:
+        return self.write(ollama_error(error))
+
+    def _read(self, event: Json) -> bool:
+        """Takes our calls out of the event and restates its counts. Says whether that changed it."""
+        reading = self.reading
+        reading.failed |= bool(event.get("error"))
+        message = as_object(event.get("message"))
+        reading.texts.append(as_text(message.get("content", event.get("response"))))
+        self._said.append({key: value for key, value in message.items() if key != "tool_calls"})
+        calls, shown, first = as_objects(message.get("tool_calls")), list[Json](), len(reading.client_calls)
+        for call in calls:
+            function = as_object(call.get("function"))
+            own = self.note_call(function.get("name"), function.get("arguments"), call, "id")
+            (self._own if own else shown).append(call)
+            self._layout.append(call if own else CLIENT_CALL)
+        changed = bool(calls and self._own)
+        if changed:
+            del message["tool_calls"]
+            message |= {"tool_calls": _numbered(shown, first)} if shown else {}
+        if event.get("done") is True:
+            reading.ended = True
+            keys = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
+            prompt, completion, cached = (as_count(event.get(key)) for key in keys)
+            reading.usage = Usage(prompt, completion, cached)
+            changed |= self.restate(event, "prompt_eval_count", "eval_count")
+        return changed
+
+
+def _numbered(calls: list[Json], first: int) -> list[Json]:
+    for number, call in enumerate(calls, first):
+        if "index" in (function := as_object(call.get("function"))):
+            function["index"] = number
+    return calls

@@ -1,0 +1,47 @@
+"""Cache breakpoints: the fields by which a request says where the provider should cache its prompt."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+
+ANTHROPIC_KEY, OPENAI_KEY = "cache_control", "prompt_cache_breakpoint"
+KEYS = (ANTHROPIC_KEY, OPENAI_KEY)
+MAX_BREAKPOINTS = 4
+_PLAIN = {ANTHROPIC_KEY: {"type": "ephemeral"}, OPENAI_KEY: {"mode": "explicit"}}
+_SECONDS = {"1h": 3600}
+_DEFAULT_SECONDS = 300
+
+
+class Breakpoint(NamedTuple):
+    key: str
+    value: Any
+    on_part: bool
+
+
+def without_breakpoints(holder: Json) -> Json:
+    return {key: value for key, value in holder.items() if key not in KEYS}
+
+
+def breakpoints_on(holder: Json, on_part: bool = False) -> list[Breakpoint]:
+    return [Breakpoint(key, holder[key], on_part) for key in KEYS if holder.get(key)]
+
+
+def breakpoints_in(message: Json) -> tuple[Breakpoint, ...]:
+    """In the prompt's order. Looks only where they belong: a call's arguments may use the same key otherwise."""
+    parts = [part for key in ("content", "output") for part in as_objects(message.get(key))]
+    found = [each for part in parts for each in breakpoints_on(part, on_part=True)]
+    found += [each for holder in (*as_objects(message.get("tool_calls")), message) for each in breakpoints_on(holder)]
+    return tuple(found)
+
+
+def own_breakpoint(key: str, later: Iterable[Breakpoint]) -> Breakpoint:
+    """One of ours, which lives as long as the next one in the prompt: Anthropic wants the longer lives first."""
+    ttl = next((as_object(each.value).get("ttl") for each in later if each.key == key), None)
+    return Breakpoint(key, _PLAIN[key] | ({"ttl": ttl} if ttl else {}), on_part=True)
+
+
+def last_lifetime(breakpoints: Iterable[Breakpoint]) -> int:
+    """The seconds that the last `cache_control` asks for; 0 if there is none."""
+    ttls = [as_text(as_object(each.value).get("ttl")) for each in breakpoints if each.key == ANTHROPIC_KEY]
+    return _SECONDS.get(ttls[-1], _DEFAULT_SECONDS) if ttls else 0

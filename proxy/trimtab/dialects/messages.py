@@ -1,0 +1,445 @@
+"""Anthropic's Messages, `/v1/messages`."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
+from typing import Any, ClassVar
+
+from trimtab.conversation.model import Call, Conversation, Offer, Prompt, Role
+from trimtab.dialects import codec
+from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Reply, Unreadable, Usage
+from trimtab.dialects.breakpoints import ANTHROPIC_KEY, Breakpoint, breakpoints_in
+from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
+from trimtab.dialects.content import is_text, message_of, parts_of, signature_of, with_breakpoint
+from trimtab.dialects.errors import anthropic_error
+from trimtab.dialects.hidden import layout_of, without_shown
+from trimtab.dialects.pieces import MAX_MESSAGES, Holder, Piece, too_many_messages
+from trimtab.dialects.reply import Splicer
+from trimtab.dialects.request import (
+    Fields,
+    JsonDialect,
+    WireRequest,
+    Written,
+    cached_writing,
+    read_system,
+    read_tool_choice,
+)
+from trimtab.dialects.toollist import ToolShape, read_tools
+
+_TOOL_SHAPE = ToolShape(nested=False, schema_key="input_schema")
+_ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
+_LEAST_THINKING_BUDGET = 1024
+_BETA_HEADER = b"anthropic-beta"
+_TOOL_CHANGES_BETA = b"mid-conversation-tool-changes-2026-07-01"
+_PROMPT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+
+
+def _read_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
+    role = _ROLES.get(as_text(wire.get("role")))
+    if role is None:
+        raise Unreadable("a message has an unknown role")
+    blocks = parts_of(wire.get("content"))
+    if role is Role.USER and any(map(_is_result, blocks)):
+        return _read_results(blocks, encoded)
+    calls = [
+        Call(as_text(block.get("name")), codec.canonical_arguments(block.get("input")), as_text(block.get("id")))
+        for block in blocks
+        if block.get("type") == "tool_use"
+    ]
+    said = [block for block in blocks if block.get("type") != "tool_use"]
+    return (Piece(message_of(role, said, calls=calls), encoded, breakpoints_in(wire)),)
+
+
+def _read_results(blocks: list[Json], encoded: bytes) -> tuple[Piece, ...]:
+    """A piece for each `tool_result` block, then one for a user message that holds the other blocks."""
+    if len(blocks) > MAX_MESSAGES:
+        raise too_many_messages()
+    members = codec.members(encoded)
+    pieces, others = [], []
+    for block, block_bytes in zip(blocks, codec.elements(members["content"], len(blocks)), strict=True):
+        if _is_result(block):
+            failed = block.get("is_error") is True or block.get("status") == "failed"
+            call_id = as_text(block.get("tool_use_id"))
+            message = message_of(Role.RESULT, block.get("content"), call_id=call_id, failed=failed)
+            pieces.append(Piece(message, block_bytes, breakpoints_in(block)))
+        else:
+            others.append(block_bytes)
+    if others:
+        rest = codec.join_members(members | {"content": codec.join_elements(others)})
+        pieces += _read_message(codec.loads(rest), rest)
+    # No JSON holds a bare NUL.
+    before, after = codec.join_members(members | {"content": b"[\0]"}).split(b"\0") if len(pieces) == 1 else (b"", b"")
+    holders = (Holder(encoded, place, len(pieces), before, after) for place in range(len(pieces)))
+    return tuple(piece._replace(holder=holder) for piece, holder in zip(pieces, holders, strict=True))
+
+
+def _is_result(block: Json) -> bool:
+    return block.get("type") == "tool_result"
+
+
+def _is_call(block: Json) -> bool:
+    return block.get("type") == "tool_use"
+
+
+@dataclass(slots=True)
+class _Group:
+    """The written pieces of one message of the wire."""
+
+    start: int | None  # where its pieces begin; None for a message of our own results
+    results: list[bytes]
+    rest: list[bytes]
+
+
+@dataclass(slots=True, kw_only=True)
+class MessagesRequest(WireRequest):
+    adds_tools: ClassVar[bool] = True
+    calls_key: ClassVar[str] = "content"
+    no_calls: ClassVar[Any] = {"type": "none"}
+    breakpoint_keys: ClassVar[tuple[str, ...]] = (ANTHROPIC_KEY,)
+
+    def headers(self, prompt: Prompt, headers: Headers) -> Headers:
+        betas = [value for name, value in headers if name.lower() == _BETA_HEADER and value.strip()]
+        if all(offer.after is None for offer in prompt.offers) or any(_TOOL_CHANGES_BETA in each for each in betas):
+            return headers
+        others = [(name, value) for name, value in headers if name.lower() != _BETA_HEADER]
+        return [*others, (_BETA_HEADER, b",".join([*betas, _TOOL_CHANGES_BETA]))]
+
+    def write_result(self, text: str, call: Call) -> Json:
+        return {"type": "tool_result", "tool_use_id": call.id, "content": text}
+
+    def is_call(self, part: Json) -> bool:
+        return _is_call(part)
+
+    def with_breakpoint(self, wire: Json, point: Breakpoint) -> Json | None:
+        if _is_result(wire):
+            return wire if breakpoints_in(wire) else wire | {point.key: point.value}
+        # Text that is cleared at the next user message is no part of any later prompt.
+        content = None if _is_passing(wire) else with_breakpoint(wire.get("content"), point, self.text_type)
+        return wire | {"content": content} if content else None
+
+    def break_after_opening(self, fields: Fields, point: Breakpoint) -> bool:
+        system = fields.get("system")
+        if changed := with_breakpoint(system, point, self.text_type):
+            if changed != system:
+                fields.set("system", changed)
+            return bool(changed != system)
+        tools = as_objects(fields.get("tools"))
+        last = next((tool for tool in reversed(tools) if not tool.get("defer_loading")), None)
+        if last is None or last.get(point.key):
+            return False
+        last[point.key] = point.value
+        fields.set("tools", tools)
+        return True
+
+    def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
+        shown = [block for turn in hidden_turns for block in self.parts_in(turn) if not _is_call(block)]
+        wire = codec.loads(encoded)
+        blocks = parts_of(wire.get("content"))
+        # If the last round said nothing, the text stays, to keep the turn between the user's.
+        kept = without_shown(blocks, shown) or without_shown(blocks, (block for block in shown if not is_text(block)))
+        return encoded if kept == blocks else codec.dumps(wire | {"content": kept}) if kept else b""
+
+    def without_thinking(self, encoded: bytes) -> bytes:
+        wire = codec.loads(encoded)
+        blocks = parts_of(wire.get("content"))
+        kept = [block for block in blocks if not signature_of(block)]
+        if len(kept) == len(blocks):
+            return encoded
+        return codec.dumps(wire | {"content": kept}) if any(block.get("text") != "" for block in kept) else b""
+
+    def arrange(self, fields: Fields, written: list[Written], offers: Sequence[Offer]) -> list[Written]:
+        # A tool can join only after a user's turn, and the upstream refuses a list whose tools are all deferred.
+        asked = [each.index or 0 for each in written if each.role in (Role.USER, Role.RESULT)]
+        last = written[-1].index or 0 if written and written[-1].role is not Role.ASSISTANT else max(asked, default=-1)
+        later = [offer for offer in offers if offer.after is not None and asked and offer.after <= last]
+        opening = [offer for offer in offers if not any(offer is other for other in later)] if later else offers
+        if not opening:
+            opening, later = later, []
+        self.write_tools(fields, opening, later)
+        if later:
+            fields.encoded[self.tools_key] = self.tools.render(opening, later)
+        if not later and not any(each.role is Role.SYSTEM and each.encoded for each in written):
+            return written
+        return _with_system_in_place(written, later, move=self._places_system_as_anthropic_does())
+
+    def _places_system_as_anthropic_does(self) -> bool:
+        """Other servers take a system message anywhere, and then it stays where the client put it."""
+        roles = [Role.ASSISTANT, *(piece.message.role for piece in self.pieces if piece.encoded), Role.ASSISTANT]
+        return not any(
+            pair in ((Role.ASSISTANT, Role.SYSTEM), (Role.SYSTEM, Role.USER), (Role.SYSTEM, Role.RESULT))
+            for pair in pairwise(roles)
+        )
+
+    def assemble(self, written: Sequence[Written]) -> bytes:
+        messages: list[bytes | _Group] = []
+        pieces, result = self.pieces, Role.RESULT
+        for each in written:
+            source = each.source
+            holder = None if source is None else pieces[source].holder
+            if holder is None and each.role is not result:
+                messages.append(each.encoded)
+                continue
+            start = source - holder.place if source is not None and holder else None
+            group = messages[-1] if messages else None
+            if not isinstance(group, _Group) or (start != group.start and None not in (start, group.start)):
+                messages.append(group := _Group(start, [], []))
+            group.start = group.start if start is None else start
+            (group.results if each.role is result else group.rest).append(each.encoded)
+        return codec.join_elements(
+            [each if isinstance(each, bytes) else self._joined(each) for each in messages if each]
+        )
+
+    def _joined(self, group: _Group) -> bytes:
+        start, results, rest = group.start, group.results, group.rest
+        if not results:
+            return rest[0]
+        if start is None or not (holder := self.pieces[start].holder):
+            return _holding(results, b'{"role":"user"}', keep_blocks=False)
+        if results + rest == [piece.encoded for piece in self.pieces[start : start + holder.parts]]:
+            return holder.encoded
+        if holder.parts == 1:
+            return holder.before + b",".join(results) + holder.after
+        return _holding(results, rest[0] if rest else holder.encoded, keep_blocks=bool(rest))
+
+    def finalise(self, fields: Fields, overrides: Overrides) -> None:
+        limit = overrides.reply_allowance
+        thinking = as_object(fields.get("thinking"))
+        # The upstream demands a thinking budget below `max_tokens`, and has a least one.
+        if limit and (as_count(thinking.get("budget_tokens")) or 0) >= limit:
+            limit = max(limit, _LEAST_THINKING_BUDGET + 1)
+            fields.set("thinking", thinking | {"budget_tokens": min(limit - 1, thinking["budget_tokens"])})
+        fields.lower("max_tokens", limit)
+
+    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
+        return MessagesReply(stream=self.stream, own_tools=own_tools, reported_prompt=reported_prompt)
+
+
+def _is_passing(message: Json) -> bool:
+    return message.get("clear_at") == "next_user_message"
+
+
+def _with_system_in_place(written: list[Written], later: Sequence[Offer], move: bool) -> list[Written]:
+    """Adds the system messages that show the `later` tools. With `move`, also moves the client's to a legal place.
+
+    Anthropic takes a system message only between a user's turn and the model's turn or the end.
+    """
+    arranged: list[Written] = []
+    waiting: list[Written] = []
+    unshown, seen, is_legal = list(later), -1, False
+    for each in [*written, None]:
+        if each is None or (each.role is Role.ASSISTANT and each.encoded):
+            if is_legal:
+                due = [offer for offer in unshown if each is None or (offer.after or 0) <= seen]
+                unshown = [offer for offer in unshown if each is not None and (offer.after or 0) > seen]
+                arranged += _as_one(waiting, [offer.tool.name for offer in due])
+                waiting = []
+            is_legal = False
+        elif each.role is not Role.SYSTEM and each.encoded:
+            is_legal = True
+        if each is not None:
+            (waiting if move and each.role is Role.SYSTEM and each.encoded else arranged).append(each)
+            # A mixed turn's results now follow the client's half of it, so its place is theirs.
+            seen = max(seen, each.index or 0) if each.encoded or each.role is not Role.ASSISTANT else seen
+    return arranged + waiting
+
+
+def _as_one(systems: list[Written], added_tools: Sequence[str]) -> list[Written]:
+    """System messages that meet in one place, joined unless one's text is passing and another's is not."""
+    if len(systems) < 2 and not added_tools:
+        return systems
+    joined: list[tuple[Written, Json]] = []
+    for each in systems:
+        wire = codec.loads(each.encoded)
+        wire["content"] = parts_of(wire.get("content") or None)
+        if joined and _is_passing(joined[-1][1]) == _is_passing(wire):
+            before, earlier = joined.pop()
+            each.breakpoints = before.breakpoints + each.breakpoints
+            wire = earlier | wire | {"content": earlier["content"] + wire["content"]}
+        joined.append((each, wire))
+    joined = joined or [(Written(Role.SYSTEM, b"", None), {"role": "system", "content": []})]
+    joined[-1][1]["content"] += [
+        {"type": "tool_addition", "tool": {"type": "tool_reference", "name": name}} for name in added_tools
+    ]
+    for each, wire in joined:
+        each.encoded = codec.dumps(wire)
+    return [each for each, _ in joined]
+
+
+def _holding(results: list[bytes], shell: bytes, keep_blocks: bool) -> bytes:
+    def write() -> bytes:
+        members = codec.members(shell)
+        others = codec.elements(members["content"], MAX_MESSAGES + 1) if keep_blocks else []
+        return codec.join_members(members | {"content": codec.join_elements(results + others)})
+
+    return cached_writing((_holding, keep_blocks, shell, *results), write)
+
+
+class MessagesDialect(JsonDialect):
+    name = "messages"
+    path = "/v1/messages"
+
+    def read(self, body: bytes, fields: Fields) -> ChatRequest:
+        messages = fields.pieces("messages", _read_message)
+        pieces = [*read_system(fields, "system"), *messages]
+        tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
+        choice = read_tool_choice(fields.get("tool_choice"))
+        return MessagesRequest(
+            body=body,
+            conversation=Conversation([piece.message for piece in pieces], tools.toolset, *choice),
+            model=fields.text("model"),
+            stream=fields.flag("stream", False),
+            user=as_text(as_object(fields.get("metadata")).get("user_id")),
+            reply_allowance=fields.limit("max_tokens"),
+            bypass="" if messages else "no_prompt",
+            fields=fields,
+            pieces=pieces,
+            tools=tools,
+        )
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return codec.dumps(anthropic_error(error))
+
+
+@dataclass(slots=True)
+class _Block:
+    start: Json
+    number: int | None  # its index as the client sees it; None for one of our calls
+    deltas: list[Json] = field(default_factory=list)
+
+    def whole(self) -> Json:
+        block = dict(self.start)
+        for key in ("text", "thinking", "signature", "content"):
+            if streamed := self._streamed(key):
+                block[key] = as_text(block.get(key)) + streamed
+        if citations := [delta["citation"] for delta in self.deltas if "citation" in delta]:
+            block["citations"] = as_objects(block.get("citations")) + citations
+        if arguments := self._streamed("partial_json"):
+            block["input"] = codec.object_in(arguments.encode("utf-8", "backslashreplace")) or {}
+        return block
+
+    def _streamed(self, key: str) -> str:
+        return "".join(as_text(delta.get(key)) for delta in self.deltas)
+
+
+class MessagesReply(Splicer):
+    telling = re.compile(rb'"(?:message_(?:start|delta|stop)|(?:server_|mcp_)?tool_use|input_json_delta|error)"')
+
+    _started = False
+    _shown = 0
+    _earlier_blocks: tuple[Json, ...] = ()
+
+    def start_round(self) -> None:
+        self._streamed: dict[Any, _Block] = {}
+        self._blocks: list[Json] = []
+        self._counts: dict[str, int] = {}
+        self._hid = False
+
+    def is_plain(self, frame: bytes) -> bool:
+        return not self._hid and frame.startswith(b"event: content_block_delta")
+
+    def on_event(self, event: Json, frame: bytes) -> bytes:
+        match event.get("type"):
+            case "message_start":
+                changed = self._read_usage(as_object(event["message"].get("usage")))
+                started, self._started = self._started, True
+                return b"" if started else self.write(event) if changed else frame
+            case "content_block_start" | "content_block_delta" | "content_block_stop":
+                return self._on_block_event(event, frame)
+            case "message_delta":
+                changed = self._read_usage(as_object(event.get("usage")))
+                shown = [block.start for block in self._streamed.values() if block.number is not None]
+                changed |= self._fix_stop_reason(event["delta"], shown)
+                frame = self.write(event) if changed else frame
+            case "message_stop":
+                self.reading.ended = True
+            case kind:
+                self.reading.failed |= kind == "error"
+                return frame
+        return self.hold(frame) if self._hid else frame
+
+    def on_stream_end(self) -> bytes:
+        if self._streamed:
+            self._read_blocks([block.whole() for block in self._streamed.values()])
+        return b""
+
+    def on_body(self, body: Json) -> None:
+        self.reading.ended = isinstance(body.get("content"), list)
+        if self.reading.ended:
+            shown = self._read_blocks(as_objects(body["content"]))
+            self._hid = bool(self.reading.own_calls)
+            self._read_usage(as_object(body.get("usage")))
+            self._fix_stop_reason(body, shown)
+            self._earlier_blocks += tuple(shown)
+            body["content"] = list(self._earlier_blocks)
+
+    def hidden_turn(self) -> bytes:
+        # The upstream streams empty text blocks, yet refuses them in a history.
+        blocks = [block for block in self._blocks if block.get("text") != ""]
+        content = layout_of(blocks, self._is_ours, _is_call) if self.reading.client_calls else blocks
+        return codec.dumps({"role": "assistant", "content": content})
+
+    def error_event(self, error: ProxyError) -> bytes:
+        return self.write(anthropic_error(error))
+
+    def _is_ours(self, block: Json) -> bool:
+        return block.get("type") == "tool_use" and self.is_own(block.get("name"))
+
+    def _on_block_event(self, event: Json, frame: bytes) -> bytes:
+        index = event["index"]
+        if event["type"] == "content_block_start":
+            ours = self._is_ours(event["content_block"])
+            self._streamed[index] = _Block(event["content_block"], None if ours else self._shown)
+            self._shown += not ours
+            self._hid |= ours
+        block = self._streamed[index]
+        if delta := as_object(event.get("delta")):
+            block.deltas.append(delta)
+        if block.number is None:
+            return b""
+        moved = (self._hid or self.earlier_rounds) and block.number != index
+        return self.write(event | {"index": block.number}) if moved else frame
+
+    def _read_blocks(self, blocks: list[Json]) -> list[Json]:
+        """Records a round's blocks, and gives those that the client may see."""
+        self._blocks = blocks
+        for block in blocks:
+            if block.get("type") == "tool_use":
+                self.note_call(block.get("name"), block.get("input"), block, "id")
+            elif block.get("type") in ("server_tool_use", "mcp_tool_use"):
+                self.reading.usage = replace(self.reading.usage, summed=True)
+            self.reading.texts.append(as_text(block.get("text")))
+        return [block for block in blocks if not self._is_ours(block)]
+
+    def _fix_stop_reason(self, holder: Json, shown: list[Json]) -> bool:
+        no_call_left = self._hid and not any(block.get("type") == "tool_use" for block in shown)
+        if no_call_left and holder.get("stop_reason") == "tool_use":
+            holder["stop_reason"] = "end_turn"
+            return True
+        return False
+
+    def _read_usage(self, usage: Json) -> bool:
+        """A stream gives its counts in two events, and `input_tokens` leaves out what the cache read or wrote."""
+        counts = self._counts
+        counts |= {key: count for key, value in usage.items() if (count := as_count(value)) is not None}
+        fresh, read, written = map(counts.get, _PROMPT_KEYS)
+        cached = (read or 0) + (written or 0)
+        prompt = None if fresh is None else fresh + cached
+        known = self.reading.usage
+        long_write = as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
+        summed = any(as_object(usage.get("server_tool_use")).values()) or len(as_objects(usage.get("iterations"))) > 1
+        self.reading.usage = Usage(
+            prompt,
+            counts.get("output_tokens"),
+            read,
+            written,
+            known.long_cache_write if long_write is None else long_write,
+            known.summed or summed,
+        )
+        before = dict(usage)
+        if self.earlier_rounds:
+            usage |= {key: counts.get(key, 0) for key in _PROMPT_KEYS}
+            usage["output_tokens"] = counts.get("output_tokens", 0) + self.earlier_output
+        if self.reported_prompt is not None:
+            usage["input_tokens"] = max(self.reported_prompt - cached, 0)
+        return usage != before

@@ -1,0 +1,449 @@
+"""OpenAI's Responses, `/v1/responses`. Kinds of item are told by their form, since the API keeps adding them."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any, ClassVar, NamedTuple
+
+from trimtab.conversation.model import Call, Conversation, Message, Offer, Role, digest_of
+from trimtab.dialects import codec
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Unreadable, Usage
+from trimtab.dialects.breakpoints import OPENAI_KEY, Breakpoint, breakpoints_in
+from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
+from trimtab.dialects.content import message_of, parts_of, readable
+from trimtab.dialects.errors import openai_error
+from trimtab.dialects.hidden import layout_of, without_shown
+from trimtab.dialects.pieces import Piece, cached_pieces, read_array
+from trimtab.dialects.reply import Splicer, sendable_arguments
+from trimtab.dialects.request import Fields, JsonDialect, WireRequest, Written, read_system, read_tool_choice
+from trimtab.dialects.toollist import ToolShape, read_tools
+
+_BOOKKEEPING_KEYS = ("type", "id", "call_id", "status")
+# Here `strict` is on unless it is turned off, and our schemas have optional parameters.
+_TOOL_SHAPE = ToolShape(nested=False, schema_key="parameters", type_name="function", own_fields=(("strict", False),))
+_ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
+_TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "apply_patch_call_output")
+_PICTURE_KINDS = ("computer_call_output", "image_generation_call")
+_LEAST_OUTPUT_TOKENS = 16
+_OPENINGS = ("response.created", "response.queued", "response.in_progress")
+_ENDINGS = ("response.completed", "response.incomplete")
+_DELTAS = (b"event: response.output_text.delta", b"event: response.function_call_arguments.delta")
+
+
+def kind_of(item: Json) -> str:
+    return as_text(item.get("type")) or ("message" if "role" in item else "item_reference")
+
+
+def is_output(item: Json) -> bool:
+    return kind_of(item).endswith("_output") or kind_of(item) == "mcp_approval_response"
+
+
+def awaits_output(item: Json) -> bool:
+    """Whether an item of its own answers this one. A built-in call such as a web search holds its own result."""
+    return not is_output(item) and (
+        "call_id" in item or kind_of(item) in ("function_call", "tool_search_call", "mcp_approval_request")
+    )
+
+
+def _ran_on_server(item: Json) -> bool:
+    return kind_of(item).endswith("_call") and (not awaits_output(item) or item.get("execution") == "server")
+
+
+def call_id_of(item: Json) -> str:
+    return as_text(item.get("call_id") or item.get("approval_request_id") or item.get("id"))
+
+
+def substance_of(item: Json) -> Json:
+    """An item less the fields that clients drop or add when they send it back."""
+    return {key: value for key, value in item.items() if key not in _BOOKKEEPING_KEYS and value is not None}
+
+
+def call_of(item: Json) -> Call:
+    name = as_text(item.get("name")) or kind_of(item).removesuffix("_call")
+    arguments = item["arguments"] if "arguments" in item else substance_of(item)
+    return Call(name, codec.canonical_arguments(arguments), call_id_of(item))
+
+
+def _read_item(item: Json, encoded: bytes) -> tuple[Piece, ...]:
+    return (Piece(_message_for(item), encoded, breakpoints_in(item)),)
+
+
+def _message_for(item: Json) -> Message:
+    kind = kind_of(item)
+    failed = item.get("status") == "failed"
+    if kind == "message":
+        if (role := _ROLES.get(as_text(item.get("role")))) is None:
+            raise Unreadable("a message has an unknown role")
+        return message_of(role, item.get("content"))
+    if kind == "reasoning":
+        parts = as_objects(item.get("content")) or as_objects(item.get("summary"))
+        return Message(Role.ASSISTANT, reasoning="\n".join(as_text(part.get("text")) for part in parts))
+    if awaits_output(item):
+        return Message(Role.ASSISTANT, calls=(call_of(item),))
+    if _holds_text(item):
+        return message_of(Role.RESULT, item.get("output"), call_id=call_id_of(item), failed=failed)
+    by_model = kind.endswith("_call") or kind == "item_reference"
+    # What is neither the model's nor a result, such as a compaction or a list of tools, must never be dropped.
+    role = Role.RESULT if is_output(item) else Role.ASSISTANT if by_model else Role.SYSTEM
+    substance = substance_of(item)
+    return Message(
+        role,
+        call_id=call_id_of(item) if role is Role.RESULT else "",
+        failed=failed and role is Role.RESULT,
+        reasoning=readable(substance),
+        media=int(kind in _PICTURE_KINDS),
+        opaque=digest_of(kind, codec.canonical(substance or item)),
+        indispensable=role is Role.SYSTEM,
+    )
+
+
+def _holds_text(item: Json) -> bool:
+    return kind_of(item) in _TEXT_OUTPUTS and isinstance(item.get("output"), str | list | None)
+
+
+def _as_turns(items: list[Piece]) -> list[Piece]:
+    pieces = []
+    for by_model, run in groupby(items, lambda item: item.message.role is Role.ASSISTANT):
+        neighbours = list(run)
+        pieces += [_one_turn(neighbours)] if by_model else neighbours
+    return pieces
+
+
+def _one_turn(items: list[Piece]) -> Piece:
+    def merge() -> tuple[Piece]:
+        messages = [item.message for item in items]
+        opaque = [message.opaque for message in messages if message.opaque]
+        turn = Message(
+            Role.ASSISTANT,
+            text="\n".join(message.text for message in messages if message.text),
+            calls=tuple(call for message in messages for call in message.calls),
+            reasoning="\n".join(message.reasoning for message in messages if message.reasoning),
+            media=sum(message.media for message in messages),
+            opaque=opaque[0] if len(opaque) == 1 else digest_of(*opaque) if opaque else b"",
+        )
+        return (Piece(turn, b",".join(encoded), tuple(point for item in items for point in item.breakpoints)),)
+
+    encoded = tuple([item.encoded for item in items])
+    return items[0] if len(items) == 1 else cached_pieces(encoded, sum(map(len, encoded)), merge)[0]
+
+
+@dataclass(slots=True, kw_only=True)
+class ResponsesRequest(WireRequest):
+    messages_key: ClassVar[str] = "input"
+    text_type: ClassVar[str] = "input_text"
+    adds_tools: ClassVar[bool] = True
+    breakpoint_keys: ClassVar[tuple[str, ...]] = (OPENAI_KEY,)
+
+    def write_result(self, text: str, call: Call) -> Json:
+        return {"type": "function_call_output", "call_id": call.id, "output": text}
+
+    def content_key(self, wire: Json) -> str | None:
+        if kind_of(wire) == "message":
+            return None if wire.get("role") == "assistant" else "content"
+        return "output" if _holds_text(wire) else None
+
+    def with_breakpoint(self, wire: Json, point: Breakpoint) -> Json | None:
+        if kind_of(wire) == "apply_patch_call_output":  # its output can only be a string
+            return None
+        return WireRequest.with_breakpoint(self, wire, point)
+
+    def parts_in(self, turn: bytes) -> list[Any]:
+        return list(codec.loads(b"[%b]" % _items_of(turn)))
+
+    def is_call(self, part: Json) -> bool:
+        return awaits_output(part)
+
+    def with_parts(self, hidden_turn: bytes, encoded: bytes | None, parts: list[Json]) -> bytes:
+        # With its item id, a call needs the reasoning item before it. Ours keep theirs if the client's do.
+        if not any("id" in item and awaits_output(item) for item in self.parts_in(encoded or b"")):
+            parts = [{k: v for k, v in item.items() if k != "id"} if awaits_output(item) else item for item in parts]
+        return _items_of(codec.dumps(parts))
+
+    def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
+        given = self.parts_in(encoded)
+        items = list(given)
+        for shown in (item for turn in hidden_turns for item in self.parts_in(turn) if not awaits_output(item)):
+            same = next((at for at, item in enumerate(items) if _is_same_item(item, shown)), None)
+            first = next((at for at, item in enumerate(items) if kind_of(item) == "message"), None)
+            if same is not None:
+                del items[same]
+            elif kind_of(shown) == "message" and first is not None and "id" not in items[first]:
+                items[first : first + 1] = _without_text(items[first], shown)
+        return encoded if items == given else _items_of(codec.dumps(items))
+
+    def arrange(self, fields: Fields, written: list[Written], offers: Sequence[Offer]) -> list[Written]:
+        later = [offer for offer in offers if offer.after is not None]
+        self.write_tools(fields, [offer for offer in offers if offer.after is None], later)
+        if not later:
+            return written
+        arranged: list[Written] = []
+        seen = -1
+        for each in [*written, None]:
+            # Never between a call and its output, nor before `instructions`, which is written elsewhere.
+            if later and (each is None or (each.encoded and each.role is not Role.RESULT)):
+                if due := [offer for offer in later if each is None or (offer.after or 0) <= seen]:
+                    item = {"type": "additional_tools", "role": "developer", "tools": list(map(self.tools.bare, due))}
+                    arranged.append(Written(Role.SYSTEM, codec.dumps(item), None))
+                later = [offer for offer in later if (offer.after or 0) > seen]
+            if each is not None:
+                arranged.append(each)
+                seen = max(seen, each.index or 0) if each.encoded or each.role is not Role.ASSISTANT else seen
+        return arranged
+
+    def assemble(self, written: Sequence[Written]) -> bytes:
+        items = [_items_of(each.encoded) for each in written if each.encoded]
+        untouched = [piece.encoded for piece in self.pieces[-1:]] == items
+        if untouched and _is_string(original := self.fields.encoded[self.messages_key]):
+            return bytes(original)
+        return codec.join_elements(items)
+
+    def finalise(self, fields: Fields, overrides: Overrides) -> None:
+        if overrides.reply_allowance:
+            fields.lower("max_output_tokens", max(overrides.reply_allowance, _LEAST_OUTPUT_TOKENS))
+
+    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
+        return ResponsesReply(
+            stream=self.stream, own_tools=own_tools, reported_prompt=reported_prompt, stored=self.stored
+        )
+
+
+def _items_of(turn: bytes) -> bytes:
+    """A turn's items, with commas between them. A hidden turn is stored as an array."""
+    return turn[1:-1] if turn.startswith(b"[") else turn
+
+
+def _is_same_item(item: Json, shown: Json) -> bool:
+    """Whether the client's item is one that a hidden turn wrote. Clients drop ids, and some servers repeat them."""
+    if kind_of(item) == "item_reference" or kind_of(item) != kind_of(shown):
+        return kind_of(item) == "item_reference" and item.get("id") == shown.get("id")
+    if item.get("encrypted_content") and shown.get("encrypted_content"):
+        return bool(item["encrypted_content"] == shown["encrypted_content"])
+    return item.get("id") in (None, shown.get("id")) and _message_for(item) == _message_for(shown)
+
+
+def _without_text(message: Json, shown: Json) -> list[Json]:
+    """For a client that joins the text of all rounds into one message."""
+    content = message.get("content")
+    parts = without_shown(parts_of(content), as_objects(shown.get("content")))
+    return [message | {"content": parts[0]["text"] if isinstance(content, str) else parts}] if parts else []
+
+
+def _is_string(encoded: codec.Encoded) -> bool:
+    return bytes(memoryview(encoded)[:1]) == b'"'
+
+
+class ResponsesDialect(JsonDialect):
+    name = "responses"
+    path = "/v1/responses"
+
+    def read(self, body: bytes, fields: Fields) -> ChatRequest:
+        items = _pieces_in(fields)
+        pieces = [*read_system(fields, "instructions"), *items]
+        tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
+        choice = read_tool_choice(fields.get("tool_choice"))
+        stored = fields.flag("store", True)
+        return ResponsesRequest(
+            body=body,
+            conversation=Conversation([piece.message for piece in pieces], tools.toolset, *choice),
+            model=fields.text("model"),
+            stream=fields.flag("stream", False),
+            user=fields.text("user"),
+            reply_allowance=fields.limit("max_output_tokens"),
+            bypass=_bypass(fields, bool(items)),
+            stored=stored,
+            may_continue=stored and not any(piece.message.role is Role.RESULT for piece in pieces),
+            fields=fields,
+            pieces=pieces,
+            tools=tools,
+        )
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return codec.dumps(openai_error(error, "input"))
+
+
+def _pieces_in(fields: Fields) -> list[Piece]:
+    given = fields.encoded.get("input", b"null")
+    if _is_string(given):
+        given = b'[{"role":"user","content":%b}]' % bytes(given)
+    return [] if codec.is_null(given) else read_array(_read_item, given, _as_turns)
+
+
+def _bypass(fields: Fields, has_input: bool) -> str:
+    if fields.get("previous_response_id") or fields.get("conversation"):
+        return "server_history"
+    return "background" if fields.flag("background", False) else "" if has_input else "no_prompt"
+
+
+@dataclass(slots=True)
+class _Item:
+    hidden: bool
+    waits: bool
+    number: int | None = None  # its `output_index` as the client sees it
+
+
+class _Event(NamedTuple):
+    data: Json
+    frame: bytes  # empty once `data` has changed
+    item: _Item | None = None
+
+
+class ResponsesReply(Splicer):
+    """A reasoning item is valid in a history only with the item that follows it, so the client gets one only once that
+    item proves visible. A stream's opening waits likewise where the upstream stores responses: it fixes the id that
+    the client may continue from, and the SDK refuses a stream whose id changes.
+    """
+
+    telling = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
+
+    def __init__(self, *, stream: bool, own_tools: frozenset[str], reported_prompt: int | None, stored: bool) -> None:
+        super().__init__(stream=stream, own_tools=own_tools, reported_prompt=reported_prompt)
+        self._stored = stored
+        self._opened: Json | None = None
+        self._sequence = 0
+        self._shown = 0
+        self._earlier_output: list[Json] = []
+
+    def start_round(self) -> None:
+        self._waiting: list[_Event] = []
+        self._items: dict[Any, _Item] = {}  # by id and by index: some servers give two items one index
+        self._done: list[Json] = []
+        self._output: list[Json] = []
+        self._hid = False
+
+    def is_plain(self, frame: bytes) -> bool:
+        return not self._hid and not self._waiting and frame.startswith(_DELTAS)
+
+    def on_event(self, event: Json, frame: bytes) -> bytes:
+        kind = event.get("type")
+        if kind in _ENDINGS:
+            return self._on_ending(event, frame)
+        self.reading.failed |= kind in ("response.failed", "error") or bool(event.get("error"))
+        if not self.own_tools:
+            return frame
+        if kind in _OPENINGS:
+            if self.earlier_rounds and self._opened:
+                return b""
+            self._waiting.append(_Event(event, b"" if self._hide_own_tools(event["response"]) else frame))
+            return b"" if self._stored and event["response"].get("store") is not False else self._release()
+        if kind == "response.failed":
+            frame = self._restated(event["response"], frame)
+        item = self._item_of(event) if "output_index" in event else None
+        if item and item.hidden:
+            return b""
+        self._waiting.append(_Event(event, frame, item))
+        waits = item.waits and item.number is None if item else len(self._waiting) > 1 and not self.reading.failed
+        return b"" if waits else self._release()
+
+    def on_other(self, payload: bytes, frame: bytes) -> bytes | None:
+        return self.hold(frame) if self.reading.ending and payload.strip() == b"[DONE]" else None
+
+    def on_stream_end(self) -> bytes:
+        return self._release()
+
+    def on_body(self, body: Json) -> None:
+        self.reading.ended = isinstance(body.get("output"), list) and not body.get("error")
+        if self.reading.ended:
+            self._restated(body, b"")
+
+    def hidden_turn(self) -> bytes:
+        own = [item for item in self._output if self._is_ours(item)]
+        for call in own:
+            call["arguments"] = sendable_arguments(call.get("arguments"))
+        mixed = bool(self.reading.client_calls)
+        return codec.dumps(layout_of(self._output, self._is_ours, awaits_output) if mixed else self._output)
+
+    def error_event(self, error: ProxyError) -> bytes:
+        # The protocol has these fields at the top, but the SDK raises only on an `error` member.
+        body = openai_error(error, "input")
+        return self.write(body["error"] | body | {"type": "error", "sequence_number": self._sequence})
+
+    def _is_ours(self, item: Json) -> bool:
+        return item.get("type") == "function_call" and self.is_own(item.get("name")) and not item.get("namespace")
+
+    def _item_of(self, event: Json) -> _Item | None:
+        given, index = as_object(event.get("item")), event["output_index"]
+        item_id = given.get("id") or event.get("item_id")
+        item = self._items.get(item_id) or self._items.get(index)
+        if given and (item is None or event["type"] == "response.output_item.added"):
+            item = _Item(self._is_ours(given), given.get("type") == "reasoning")
+            self._items |= {key: item for key in (item_id, index) if key is not None}
+            self._hid |= item.hidden
+        if given and event["type"] == "response.output_item.done":
+            self._done.append(given)
+        return item
+
+    def _release(self) -> bytes:
+        waiting, self._waiting = self._waiting, []
+        return b"".join(map(self._numbered, waiting))
+
+    def _numbered(self, event: _Event) -> bytes:
+        data, frame, item = event
+        numbers = {"sequence_number": self._sequence}
+        if item:
+            if item.number is None:
+                item.number, self._shown = self._shown, self._shown + 1
+            numbers["output_index"] = item.number
+        if data.get("type") in _OPENINGS:
+            self._opened = as_object(data.get("response"))
+        shifted = self._opened and (self._hid or self.earlier_rounds) and data.get("type") != "response.created"
+        changes = {key: number for key, number in numbers.items() if shifted and data.get(key, number) != number}
+        self._sequence = (as_count((data | changes).get("sequence_number")) or 0) + 1
+        return frame if frame and not changes else self.write(data | changes)
+
+    def _on_ending(self, event: Json, frame: bytes) -> bytes:
+        frame = self._restated(event["response"], frame)
+        self.reading.ended = True
+        if not self.reading.own_calls or self.reading.client_calls:
+            self._waiting.append(_Event(event, frame))
+            return self._release()
+        self._waiting = [*(waiting for waiting in self._waiting if waiting.item is None), _Event(event, frame)]
+        opened, sequence = self._opened, self._sequence
+        self.hold(self._release())
+        self._opened, self._sequence = opened, sequence
+        return b""
+
+    def _restated(self, response: Json, frame: bytes) -> bytes:
+        """Reads a round's final object and makes it the client's. Gives `frame` back if that changed nothing."""
+        shown = self._read_output(as_objects(response.get("output")) or self._done)
+        changed = bool(self.reading.own_calls or self.earlier_rounds)
+        if changed:
+            self._earlier_output += shown
+            response["output"] = list(self._earlier_output)
+            response |= {"id": self._opened["id"]} if self._opened and "id" in self._opened else {}
+        changed |= self._hide_own_tools(response)
+        if usage := as_object(response.get("usage")):
+            details = as_object(usage.get("input_tokens_details"))
+            self.reading.usage = Usage(
+                as_count(usage.get("input_tokens")),
+                as_count(usage.get("output_tokens")),
+                as_count(details.get("cached_tokens")),
+                as_count(details.get("cache_write_tokens")),
+                summed=any(map(_ran_on_server, self._output)),
+            )
+            changed |= self.restate(usage, "input_tokens", "output_tokens")
+        return b"" if changed else frame
+
+    def _hide_own_tools(self, response: Json) -> bool:
+        """A response object echoes the request's tools."""
+        tools = as_objects(response.get("tools"))
+        theirs = [tool for tool in tools if not self.is_own(tool.get("name"))]
+        if len(theirs) < len(tools):
+            response["tools"] = theirs
+        return len(theirs) < len(tools)
+
+    def _read_output(self, output: list[Json]) -> list[Json]:
+        """Records a round's items, and gives those that the client may see."""
+        self._output = output
+        answered = {call_id_of(item) for item in output if is_output(item)}
+        for item in output:
+            if self._is_ours(item):
+                self.note_call(item["name"], item.get("arguments"), item, "call_id")
+            elif awaits_output(item) and call_id_of(item) not in answered and item.get("execution") != "server":
+                self.reading.client_calls.append(call_of(item))
+            elif kind_of(item) == "message":
+                self.reading.texts += [as_text(part.get("text")) for part in as_objects(item.get("content"))]
+        shown = [item for item in output if not self._is_ours(item)]
+        while self.reading.own_calls and not self.reading.client_calls and shown and kind_of(shown[-1]) == "reasoning":
+            shown.pop()
+        return shown
