@@ -10,33 +10,33 @@ from trimtab.cli.main import main
 
 
 @pytest.fixture(scope="module")
-def runtime():
+def services():
     words = [program("docker-compose"), "-f", DEPLOY / "compose.yaml", "config", "--format", "json"]
     result = subprocess.run(words, capture_output=True, text=True, env={"PATH": os.environ["PATH"]})
     assert result.returncode == 0, result.stderr
     return json.loads(result.stdout)["services"]
 
 
-def test_ports_are_published_on_loopback_only_and_the_store_has_none(runtime):
-    published = {name: [port["host_ip"] for port in service.get("ports", [])] for name, service in runtime.items()}
+def test_ports_are_published_on_loopback_only_and_the_store_has_none(services):
+    published = {name: [port["host_ip"] for port in service.get("ports", [])] for name, service in services.items()}
     assert published == {"trimtab": ["127.0.0.1"], "prometheus": ["127.0.0.1"], "grafana": ["127.0.0.1"], "redis": []}
 
 
-def test_what_is_mounted_or_built_exists(runtime):
-    build = runtime["trimtab"]["build"]
-    mounts = [v["source"] for service in runtime.values() for v in service["volumes"] if v["type"] == "bind"]
+def test_what_is_mounted_or_built_exists(services):
+    build = services["trimtab"]["build"]
+    mounts = [v["source"] for service in services.values() for v in service["volumes"] if v["type"] == "bind"]
     assert [path for path in [*mounts, Path(build["context"], build["dockerfile"])] if not Path(path).exists()] == []
 
 
-def test_redis_keeps_notes(runtime):
-    command = " ".join(runtime["redis"]["command"])
+def test_redis_keeps_notes(services):
+    command = " ".join(services["redis"]["command"])
     assert "--appendonly yes" in command and "--maxmemory-policy noeviction" in command
-    assert [(volume["type"], volume["target"]) for volume in runtime["redis"]["volumes"]] == [("volume", "/data")]
+    assert [(volume["type"], volume["target"]) for volume in services["redis"]["volumes"]] == [("volume", "/data")]
 
 
-def test_docker_waits_longer_than_the_drain(runtime):
-    minutes, _, seconds = runtime["trimtab"]["stop_grace_period"].removesuffix("s").rpartition("m")
-    assert int(minutes or 0) * 60 + int(seconds) > int(runtime["trimtab"]["environment"]["TRIMTAB_DRAIN_SECONDS"])
+def test_docker_waits_longer_than_the_drain(services):
+    minutes, _, seconds = services["trimtab"]["stop_grace_period"].removesuffix("s").rpartition("m")
+    assert int(minutes or 0) * 60 + int(seconds) > int(services["trimtab"]["environment"]["TRIMTAB_DRAIN_SECONDS"])
 
 
 def test_the_policies_load():

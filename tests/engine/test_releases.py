@@ -9,7 +9,7 @@ from msgspec import structs
 from tests.support.folding import policy_of
 from tests.support.histories import TOOLS, run
 from trimtab.engine.pins import _decoded, _encoded
-from trimtab.engine.seed import FROZEN_DEFAULTS, seed_of
+from trimtab.engine.seed import FROZEN_DEFAULTS, seeds_of
 from trimtab.policy.keys import KEYS, SECTIONS
 from trimtab.policy.schema import HistoryPolicy, Policy
 from trimtab.rewrite.choices import AgentStats, Attachment, Choice, HiddenTurn, OwnCall
@@ -28,7 +28,7 @@ PIN = Choice(
 
 
 def seed(policy):
-    return seed_of(("acme", "ann", "c1", "m", "openai"), "terms", policy, b"tools")
+    return seeds_of(("acme", "ann", "c1", "m", "openai"), "terms", policy, b"tools").current
 
 
 def test_the_seed_is_frozen():

@@ -23,16 +23,16 @@ FAULTS = {
         for stage in fold.STAGES
     },
     "rewrite.stages.fit.clear_to_fit": ("clear", True),
-    "engine.planner.check_promises": ("rewrite", False),
+    "engine.plan.check_promises": ("rewrite", False),
     "dialects.request.WireRequest.render": ("rewrite", False),
     "memory.notebook.Notebook.select": ("notes", True),
     "engine.pinning.read_choices": ("pins", True),
     "engine.pinning.write_choices": ("pins", True),
-    "engine.pinning.stats_from": ("habits", True),
+    "engine.learning.stats_from": ("habits", True),
     "upstream.models.ModelServer.count": ("count", True),
     "conversation.model.count_tokens": ("rewrite", False),
     "engine.planner.bills_of": ("rewrite", False),
-    "server.books.learn": ("learning", True),
+    "engine.learning.Learning.learn": ("learning", True),
     "telemetry.metrics.Metrics.observe": ("metrics", True),
     "telemetry.metrics.Metrics.in_flight": ("metrics", True),
 }
@@ -115,7 +115,7 @@ async def test_reading_a_reply_on_the_side_never_breaks_it(start, monkeypatch, m
 
 async def test_a_fault_between_hidden_rounds_is_an_error_in_the_clients_shape(start, monkeypatch, log):
     proxy = await start(CLEARING)
-    monkeypatch.setattr("trimtab.engine.planner.Planner.after_hidden", explode)
+    monkeypatch.setattr("trimtab.engine.planner.Planner.with_answers", explode)
     for dialect in CHAT_DIALECTS:
         for stream in (False, True):
             proxy.upstream.script.append({"calls": [("context_recall", {"ref": "r1"})]})
@@ -141,7 +141,7 @@ async def test_a_fault_in_fitting_tighter_gives_the_upstreams_own_error(start, m
         return web.Response(status=400, text='{"error": "prompt is too long"}')
 
     proxy = await start()
-    monkeypatch.setattr("trimtab.engine.planner.Planner.tighter", explode)
+    monkeypatch.setattr("trimtab.engine.window.Window.learn_from_overflow", explode)
     proxy.upstream.script.append(overflow)
     assert (await proxy.chat(run(3))).json() == {"error": "prompt is too long"}
     assert (await proxy.metrics()).by("stage", "fail_opens_total") == {"rewrite": 1}

@@ -7,7 +7,8 @@ from dataclasses import replace
 import pytest
 
 from trimtab.telemetry import stderr
-from trimtab.telemetry.logs import configure_logging, log_failure, log_request
+from trimtab.telemetry.failures import log_failure
+from trimtab.telemetry.logs import configure_logging, log_request
 from trimtab.telemetry.record import RequestRecord
 
 RECORD = RequestRecord(

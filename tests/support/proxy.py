@@ -165,7 +165,7 @@ class Proxy:
     async def idle(self):
         """Waits for the work that follows a reply: habits and episodes."""
         await self.client.get("/healthz")
-        await self.app.runtime.finish_chores()
+        await self.app.runtime.engine.chores.finish()
 
 
 @asynccontextmanager

@@ -9,7 +9,7 @@ from collections import deque
 from typing import Any
 
 from trimtab.cli.doctor import KEY_VARIABLE
-from trimtab.cli.inspection.services import services_for
+from trimtab.cli.inspection.engine import engine_for
 from trimtab.cli.inspection.view import show
 from trimtab.cli.options import CommandError, add_flag
 from trimtab.cli.plain_text import excerpt, warn
@@ -18,10 +18,10 @@ from trimtab.cli.trace_options import add_trace_options, chosen_team, trace_file
 from trimtab.cli.traces.records import Record, parsed, read_records
 from trimtab.cli.traces.runs import request_ends
 from trimtab.dialects import codec
+from trimtab.engine.caller import Caller, Route
 from trimtab.engine.inspect import inspect_request
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.teams import Team
-from trimtab.server.caller import Caller, Route
 from trimtab.upstream.profile import ModelProfile
 
 MODEL_CHARS = 60
@@ -72,8 +72,8 @@ async def _inspect(arguments: argparse.Namespace, team: Team, record: Record) ->
     caller = Caller(team, route, arguments.user, arguments.conversation, False, auth, auth)
     is_stated = arguments.window or arguments.local or not arguments.upstream
     upstream = ModelProfile(arguments.window, local=arguments.local) if is_stated else arguments.upstream
-    async with services_for(upstream, arguments.store, auth) as runtime:
-        return await inspect_request(runtime, caller, _last_request_in(record), record.dialect.name)
+    async with engine_for(upstream, arguments.store, auth) as engine:
+        return await inspect_request(engine, caller, _last_request_in(record), record.dialect.name)
 
 
 def _last_request_in(record: Record) -> bytes:

@@ -47,3 +47,14 @@ class BoundedCache(Generic[Key, Value]):
     def _remove(self, key: Key) -> None:
         if entry := self._entries.pop(key, None):
             self._bytes -= entry[1]
+
+
+class ReadOnlyCache(BoundedCache[Key, Value]):
+    """A view of another cache that keeps nothing."""
+
+    def __init__(self, cache: BoundedCache[Key, Value]) -> None:
+        super().__init__(0)
+        self._cache = cache
+
+    def get(self, key: Key) -> Value | None:
+        return self._cache.get(key)

@@ -59,6 +59,20 @@ class Round:
     wire: bytes = b""
     failed: bool = False  # the upstream itself sent an error event
 
+    @property
+    def only_own_calls(self) -> bool:
+        """Whether the model waits for our answers, with nothing yet for the client to do."""
+        return self.complete and bool(self.own_calls) and not self.client_calls
+
+
+@dataclass(frozen=True, slots=True)
+class Rejection:
+    """An upstream's error, given before any of its reply."""
+
+    status: int
+    headers: Sequence[tuple[bytes, bytes]]
+    body: bytes
+
 
 class Reply(Protocol):
     """Splices one or more upstream replies into the client's one response, hiding calls of our own tools.

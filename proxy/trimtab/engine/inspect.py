@@ -8,15 +8,14 @@ from trimtab.conversation.layers import layers_received
 from trimtab.dialects import codec
 from trimtab.dialects.base import Dialect, ProxyError, Unreadable
 from trimtab.dialects.registry import DIALECTS, detect
-from trimtab.engine.job import Job, computed
-from trimtab.engine.planner import HEAVY_BODY_BYTES, Planner
-from trimtab.engine.window import Sizing
-from trimtab.server.caller import Caller
-from trimtab.server.runtime import Runtime
+from trimtab.engine.caller import Caller
+from trimtab.engine.engine import Engine
+from trimtab.engine.offload import HEAVY_BODY_BYTES, computed
+from trimtab.engine.planner import Planner
 from trimtab.telemetry.record import RequestRecord
 
 
-async def inspect_request(runtime: Runtime, caller: Caller, body: bytes, dialect_name: str = "") -> dict[str, Any]:
+async def inspect_request(engine: Engine, caller: Caller, body: bytes, dialect_name: str = "") -> dict[str, Any]:
     """`request` in the answer is raw JSON."""
     heavy = len(body) > HEAVY_BODY_BYTES
     try:
@@ -27,20 +26,17 @@ async def inspect_request(runtime: Runtime, caller: Caller, body: bytes, dialect
     if request.bypass:
         raise ProxyError(400, "invalid_request", f"This request would go on as it is ({request.bypass}).")
     record = RequestRecord(dialect.name, caller.team.name, request.model)
-    job = Job(runtime, caller, dialect, request, caller.team.policy_for(request.model), record, dry=True)
-    sizing = await Sizing.of(job)
-    plan = await Planner(job, sizing).first()
-    refused = record.overflow == "refuse"
+    plan = await Planner(engine.dry(), caller, dialect, request, caller.team.policy_for(request.model), record).plan()
     return {
         "request": msgspec.Raw(plan.body.removeprefix(b"\xef\xbb\xbf")),
-        "layers": record.layers,
+        "layers": plan.figures.layers,
         "decisions": [decision._asdict() for decision in plan.state.decisions] if plan.state else [],
         "layers_received": await computed(lambda: layers_received(request.conversation), heavy),
-        "tokens_received": record.received,
-        "tokens_sent": record.sent,
-        "window": record.window,
+        "tokens_received": plan.figures.received,
+        "tokens_sent": plan.figures.sent,
+        "window": plan.figures.window,
         "dialect": dialect.name,
-        "refusal": sizing.refusal(plan.estimated, plan.tokens, record.layers).message if refused else None,
+        "refusal": plan.refusal.message if plan.refusal else None,
     }
 
 

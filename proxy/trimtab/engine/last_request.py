@@ -1,12 +1,12 @@
 """A team's latest request, in figures and note ids alone. It lives in the store, where every worker finds it."""
 
 import time
+from collections.abc import Mapping
 
 import msgspec
 
 from trimtab.conversation.model import digest_of
-from trimtab.engine.job import Job
-from trimtab.engine.window import Sizing
+from trimtab.engine.caller import Caller
 from trimtab.memory.stores.base import Store
 from trimtab.rewrite.state import FoldState
 
@@ -21,20 +21,23 @@ class Latest(msgspec.Struct, frozen=True):
     folded_steps: int
 
 
-def latest_draft(job: Job, sizing: Sizing, state: FoldState, tokens: int, layers: dict[str, int]) -> dict[str, bytes]:
+def latest_draft(
+    caller: Caller, has_tools: bool, most: int | None, state: FoldState, tokens: int, layers: Mapping[str, int]
+) -> dict[str, bytes]:
+    layers = dict(layers)
     if tokens != state.tokens:
         layers = {layer: size * tokens // state.tokens for layer, size in layers.items()}
         layers[max(layers, key=layers.__getitem__)] += tokens - sum(layers.values())
     latest = Latest(
         time.time(),
-        job.caller.conversation and digest_of(job.caller.conversation).hex(),
-        min(filter(None, (sizing.window, job.policy.budget.max_tokens)), default=None),
+        caller.conversation and digest_of(caller.conversation).hex(),
+        most,
         tokens,
         layers,
         [note.id for note in state.notes],
         state.recap.steps,
     )
-    return {_key(job.caller.team.name, bool(job.request.conversation.toolset.tools)): msgspec.json.encode(latest)}
+    return {_key(caller.team.name, has_tools): msgspec.json.encode(latest)}
 
 
 async def read_latest(store: Store, team: str) -> Latest | None:

@@ -1,187 +1,260 @@
-"""From a request to the body that goes upstream: rewritten, checked, and verified to fit."""
+"""Decides each body that goes upstream for one request: rewritten, checked, and verified to fit."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
-from trimtab.conversation.checks import check_promises
 from trimtab.conversation.layers import layers_received
 from trimtab.conversation.model import Prompt
-from trimtab.dialects.base import Overrides
-from trimtab.dialects.overflow import Overflow
-from trimtab.engine.job import Job, computed
+from trimtab.dialects.base import ChatRequest, Dialect, Overrides, Rejection, Round
+from trimtab.dialects.overflow import read_overflow
+from trimtab.engine.caller import Caller
+from trimtab.engine.context_calls import ContextCalls
+from trimtab.engine.engine import Engine
 from trimtab.engine.last_request import latest_draft
-from trimtab.engine.pinning import HEAVY_SLOTS, Decider, read_stats
-from trimtab.engine.window import Sizing
+from trimtab.engine.learning import Learning
+from trimtab.engine.notes import Notes
+from trimtab.engine.offload import HEAVY_BODY_BYTES, computed
+from trimtab.engine.pinning import HEAVY_SLOTS, Pinning
+from trimtab.engine.plan import Plan, Written, write
+from trimtab.engine.seed import seeds_of
+from trimtab.engine.side_calls import SideCalls
+from trimtab.engine.window import Window
+from trimtab.memory.notes import Scope
+from trimtab.policy.schema import Policy
 from trimtab.rewrite.agent_stats import resends_history
-from trimtab.rewrite.choices import HiddenTurn
-from trimtab.rewrite.cost import bills_of
+from trimtab.rewrite.context_tools.definitions import own_names
+from trimtab.rewrite.cost import bill, bills_of
+from trimtab.rewrite.history import History
 from trimtab.rewrite.settings import Settings
-from trimtab.rewrite.state import FoldState
+from trimtab.telemetry.record import Figures, GuardAction, RequestRecord
 
-HEAVY_BODY_BYTES = 256 << 10
+HEAVY_HASHING_BYTES = 1 << 20
 # The first pass goes by an estimate; the others, by what the upstream counted.
 PASSES = 4
 
 
-@dataclass(frozen=True, slots=True)
-class Plan:
-    body: bytes
-    rendered: bool  # False: these are the client's own bytes
-    estimated: int  # by our count
-    tokens: int  # by the model's, as well as we know it
-    exact: bool
-    state: FoldState | None  # None where the original goes on
-    layers: dict[str, int]  # of `state`
-
-
 class Planner:
-    """Each method gives the next body to send, or raises the guard's refusal."""
+    def __init__(
+        self,
+        engine: Engine,
+        caller: Caller,
+        dialect: Dialect,
+        request: ChatRequest,
+        policy: Policy,
+        record: RequestRecord,
+    ) -> None:
+        self._engine, self._caller, self._dialect = engine, caller, dialect
+        self._request, self._policy, self._record = request, policy, record
+        self._owner = Scope(caller.team.name, caller.user or request.user, caller.conversation)
+        self._window = Window(engine, caller, dialect, request, policy, record)
+        self._notes = Notes(engine.notebook, self._owner, policy, record)
+        self._learning = Learning(engine, caller.team.name, self._notes, policy.notes, record)
+        self._side_calls = SideCalls(engine, caller, dialect, request, policy, record)
+        self._settings = Settings(policy)
+        self._pinning: Pinning | None = None  # None where the original goes on
+        self._heavy = len(request.body) > HEAVY_BODY_BYTES
+        self._last_round = self._tightened = False
 
-    def __init__(self, job: Job, sizing: Sizing) -> None:
-        self._job, self.sizing = job, sizing
-        self.settings = Settings(job.policy, sizing.profile.local)
-        self.decider: Decider | None = None
-        self._heavy = len(job.request.body) > HEAVY_BODY_BYTES
-        self._last_round = False
+    async def plan(self) -> Plan:
+        """The first body to send. If the rewrite fails, that is the original."""
+        self._settings = Settings(self._policy, (await self._window.open()).sizing.profile.local)
+        written = None
+        if self._request.editable:
+            with self._record.failing_open("rewrite"):
+                pinning = await self._open_history()
+                written, self._pinning = await self._settled(pinning), pinning
+        return await self._planned(written or await self._original())
 
-    async def first(self) -> Plan:
-        job, plan = self._job, None
-        if job.request.editable:
-            with job.failing_open("rewrite"):
-                # A client could continue from a stored reply that ends in one of our calls. Local servers store none.
-                if job.request.may_continue and not self.settings.local:
-                    self.settings = replace(self.settings, can_answer=resends_history(await read_stats(job)))
-                decider = await Decider.open(job, self.settings, self.sizing.declared_window)
-                plan = await self._settled(decider)
-                self.decider = decider
-        plan = plan or await self._original()
-        await self._account_for(plan)
-        await self._admit(plan)
-        return plan
+    async def retry(self, plan: Plan, rejection: Rejection) -> Plan | None:
+        """A body that the upstream may take after it rejected `plan`; None if its error should go to the client."""
+        guard, sizing = self._policy.guard, self._window.sizing
+        overflow = None if guard.window == "off" else read_overflow(rejection.status, rejection.body)
+        if overflow is None:
+            return None
+        if not self._tightened and guard.on_overflow != "refuse":
+            self._tightened = True
+            with self._record.failing_open("rewrite"):
+                self._window.learn_from_overflow(plan.estimated, overflow)
+                tighter = await self._planned(await self._again(), cached=0)
+                if tighter.refusal or tighter.body != plan.body:
+                    return tighter
+        self._record.refused()
+        if sizing.profile.truncates and sizing.window:
+            # Ollama's own words name no figure, and clients do not know them for an overflow.
+            tokens = max(plan.figures.sent, sizing.window + 1)
+            return replace(plan, refusal=sizing.refusal(plan.estimated, tokens, plan.figures.layers))
+        return None
 
-    async def after_hidden(self, turn: HiddenTurn, last_round: bool) -> Plan:
-        assert self.decider
+    def answered(self, plan: Plan, reply: Round) -> None:
+        with self._record.failing_open("learning"):
+            self._window.learn_from_usage(plan.estimated, reply.usage, plan.rendered)
+
+    async def with_answers(self, plan: Plan, reply: Round, last_round: bool) -> Plan:
+        """The next body, after a reply that called only our tools."""
         self._last_round = last_round
-        self.decider.hide(turn)
-        return await self._again(self.decider)
+        await self._hide(reply)
+        return await self._planned(await self._again(), cached=plan.figures.sent)
 
-    async def defer(self, turn: HiddenTurn) -> None:
-        """Our calls came beside the client's: the model reads their answers on the next request."""
-        assert self.decider
-        self.decider.hide(turn)
-        limit = self.sizing.limit()
-        await self.decider.keep(await self.decider.decide(limit, self.sizing.slack(limit)), {})
-
-    async def tighter(self, sent: Plan, overflow: Overflow) -> Plan | None:
-        """After the upstream reported an overflow. None if there is nothing else to send."""
-        self.sizing.learn_from_overflow(sent.estimated, overflow)
-        plan = await self._again(self.decider) if self.decider else await self._original()
-        return None if plan.body == sent.body else plan
-
-    async def _settled(self, decider: Decider) -> Plan:
-        for _ in range(2):
-            limit = self.sizing.limit()
-            await decider.settle(limit, self.sizing.slack(limit))
-            plan = await self._fitted(decider)
-            assert plan.state
-            latest = latest_draft(self._job, self.sizing, plan.state, plan.tokens, plan.layers)
-            if not self.sizing.admits(plan.estimated, plan.tokens, plan.exact):
-                if not self._job.dry:
-                    with self._job.failing_open("pins"):
-                        await self._job.runtime.store.write(latest, {})
-                break
-            if await decider.keep(plan.state, latest):
-                break
-        return plan
-
-    async def _again(self, decider: Decider) -> Plan:
-        plan = await self._fitted(decider)
-        assert plan.state
-        await self._admit(plan)
-        await decider.keep(plan.state, {})
-        return plan
-
-    async def _fitted(self, decider: Decider) -> Plan:
-        limit = self.sizing.limit()
-        for _ in range(PASSES):
-            state = await decider.decide(limit, self.sizing.slack(limit))
-            plan = await self._written(state.prompt(), state.tokens, state)
-            better = self.sizing.better_limit(limit, plan.estimated, plan.tokens, plan.exact, state.report.overflowed)
-            if better is None:
-                break
-            limit = better
-        return plan
-
-    async def _original(self) -> Plan:
-        request = self._job.request
-        estimated = len(request.body) // 4
-        with self._job.failing_open("count"):
-            estimated = await computed(lambda: request.conversation.tokens, self._heavy)
-        return await self._written(Prompt.unchanged(request.conversation), estimated, None)
-
-    async def _written(self, prompt: Prompt, estimated: int, state: FoldState | None) -> Plan:
-        request, sizing = self._job.request, self.sizing
-        forbid_calls = False
-        if self._last_round:
-            # Without our tools the model can still call the client's, where a ban on calls would end the agent's run.
-            theirs = [offer for offer in prompt.offers if offer.source is not None]
-            prompt, forbid_calls = Prompt(prompt.entries, theirs or prompt.offers), not theirs
-        heavy = len(prompt.entries) > HEAVY_SLOTS
-        changed = state is not None and await computed(lambda: prompt.differs_from(request.conversation), heavy)
-        doubtful = sizing.leaves_to_upstream(estimated)
-
-        def write(overrides: Overrides) -> bytes:
-            if changed:
-                check_promises(request.conversation, prompt)
-            as_sent = not changed and overrides == Overrides() and not doubtful
-            return request.body if as_sent else request.render(prompt, overrides)
-
-        tokens, exact, written = sizing.expected(estimated), False, None
-        while (overrides := await sizing.overrides(estimated, tokens, exact, changed, forbid_calls)) != written:
-            body = await computed(lambda: write(overrides), heavy)
-            if written is None:
-                tokens, exact = await sizing.count(prompt, body, estimated, overrides.num_ctx)
-            written = overrides
-        layers = await computed(state.layers, heavy) if state else {}
-        return Plan(body, body is not request.body, estimated, tokens, exact, state, layers)
-
-    async def _account_for(self, plan: Plan) -> None:
-        job, record, state = self._job, self._job.record, plan.state
-        record.window, record.sent, record.received = self.sizing.window, plan.tokens, plan.tokens
-        record.overflow = "grow" if self.sizing.grew else ""
-        record.cost_direct += plan.tokens * self.settings.write_price if state is None else 0
-        if state is None or self.decider is None:
-            record.cost_sent += record.cost_direct
-            record.layers = await self._layers(plan)
+    async def finish(self, plan: Plan, reply: Round) -> None:
+        """Learns from the last reply. Our calls beside the client's are answered on the next request."""
+        if not (reply.complete and self._pinning and plan.state):
             return
-        record.received = plan.tokens + round((state.received - state.tokens) * self.sizing.ratio)
-        record.layers, record.removed = plan.layers, state.removed
-        lost = ["notes"] if self.decider.lost_cache else ["drift"] if self.decider.drifted else []
-        record.breaks = lost or state.report.breaks
-        record.repeats = state.report.repeats
-        if state.report.overflowed or self.decider.fitted_unseen_steps:
-            record.overflow = "fit"
-        before = None if self.decider.is_new else self.decider.history.settled
-        bills = partial(bills_of, before, state, self.settings, bool(lost))
-        direct, sent = await computed(bills, len(state.slots) > HEAVY_SLOTS)
-        # Each side has its own scale, since a template's fixed text weighs more in the shorter prompt.
-        direct, sent = direct * record.received / max(state.received, 1), sent * plan.tokens / max(plan.estimated, 1)
-        # Direct, a prompt over the window would be cut or refused: there is no bill to compare, so we claim nothing.
-        oversized = record.window is not None and record.received > record.window
-        record.cost_direct += sent if oversized else direct
-        record.cost_sent += sent
-        if job.dry and self.sizing.would_grow(state.tokens):
-            record.overflow = record.overflow or "grow"
+        with self._record.failing_open("learning"):
+            self._learning.learn(self._pinning.history, plan.state, reply)
+        if reply.own_calls and reply.client_calls:
+            with self._record.failing_open("own_tools"):
+                await self._hide(reply)
+                limit = self._window.sizing.limit()
+                await self._pinning.keep(await self._pinning.decide(limit, self._window.sizing.slack(limit)), {})
 
-    async def _admit(self, plan: Plan) -> None:
-        if not self.sizing.admits(plan.estimated, plan.tokens, plan.exact):
-            self._job.record.overflow = "refuse"
-            if not self._job.dry:
-                raise self.sizing.refusal(plan.estimated, plan.tokens, await self._layers(plan))
+    async def _open_history(self) -> Pinning:
+        request, owner, conversation = self._request, self._owner, self._request.conversation
+        # A client could continue from a stored reply that ends in one of our calls. Local servers store none.
+        if request.may_continue and not self._settings.local:
+            stats = await self._learning.stats(conversation)
+            self._settings = replace(self._settings, can_answer=resends_history(stats))
+        settings, window = self._settings, self._window.sizing.declared_window
+        labels = (owner.team, owner.user, owner.conversation, request.model, self._dialect.name)
+        terms = repr((window, settings.local, settings.can_answer, conversation.choices, self._record.shadow))
 
-    async def _layers(self, plan: Plan) -> dict[str, int]:
-        if plan.state:
-            return plan.layers
-        with self._job.failing_open("count"):
-            return await computed(lambda: layers_received(self._job.request.conversation), self._heavy)
-        return {}
+        def opened() -> Pinning:
+            seeds = seeds_of(labels, terms, self._policy, conversation.toolset.digest)
+            history = History(conversation, settings, seeds.current, self._engine.checkpoints)
+            return Pinning(
+                history, seeds, self._engine.store, self._notes, self._learning, self._side_calls, self._record
+            )
+
+        return await computed(
+            opened, len(conversation.messages) > HEAVY_SLOTS or len(request.body) > HEAVY_HASHING_BYTES
+        )
+
+    async def _hide(self, reply: Round) -> None:
+        assert self._pinning
+        calls = ContextCalls(self._pinning.history, self._notes, self._side_calls, self._record)
+        self._pinning.hide(await calls.hidden_turn(reply, self._window.sizing.limit()))
+
+    async def _settled(self, pinning: Pinning) -> Written:
+        """Folds the whole history and stores its choices; again if another request had settled a step otherwise."""
+        sizing, has_tools = self._window.sizing, bool(self._request.conversation.toolset.tools)
+        for _ in range(2):
+            limit = sizing.limit()
+            await pinning.settle(limit, sizing.slack(limit))
+            written = await self._fitted(pinning)
+            assert written.state
+            most = min(filter(None, (sizing.window, self._policy.budget.max_tokens)), default=None)
+            latest = latest_draft(self._caller, has_tools, most, written.state, written.tokens, written.layers)
+            if not self._admits(written):
+                with self._record.failing_open("pins"):
+                    await self._engine.store.write(latest, {})
+                break
+            if await pinning.keep(written.state, latest):
+                break
+        return written
+
+    async def _again(self) -> Written:
+        if self._pinning is None:
+            return await self._original()
+        written = await self._fitted(self._pinning)
+        if written.state and self._admits(written):
+            await self._pinning.keep(written.state, {})
+        return written
+
+    async def _fitted(self, pinning: Pinning) -> Written:
+        """Folds the newest step, under a better limit each time that the upstream's count gives one."""
+        sizing = self._window.sizing
+        limit = sizing.limit()
+        for _ in range(PASSES):
+            state = await pinning.decide(limit, sizing.slack(limit))
+            prompt, forbid_calls = state.prompt(), False
+            if self._last_round:
+                # Without our tools the model can still call the client's, where a ban on calls would end the run.
+                theirs = [offer for offer in prompt.offers if offer.source is not None]
+                prompt, forbid_calls = Prompt(prompt.entries, theirs or prompt.offers), not theirs
+            body, tokens, exact = await write(
+                self._request, prompt, state.tokens, self._window, Overrides(final_round=forbid_calls)
+            )
+            if (limit := sizing.better_limit(limit, state.tokens, tokens, exact, state.report.overflowed)) is None:
+                break
+        layers = await computed(state.layers, len(state.slots) > HEAVY_SLOTS)
+        return Written(body, state.tokens, tokens, exact, state, layers)
+
+    async def _original(self) -> Written:
+        request, conversation = self._request, self._request.conversation
+        estimated, layers = len(request.body) // 4, dict[str, int]()
+        with self._record.failing_open("count"):
+            estimated, layers = await computed(
+                lambda: (conversation.tokens, layers_received(conversation)), self._heavy
+            )
+        body, tokens, exact = await write(request, Prompt.unchanged(conversation), estimated, self._window, Overrides())
+        return Written(body, estimated, tokens, exact, None, layers)
+
+    def _admits(self, written: Written) -> bool:
+        return self._window.sizing.admits(written.estimated, written.tokens, written.exact)
+
+    async def _planned(self, written: Written, cached: int | None = None) -> Plan:
+        """`cached`: for a later body of the same request, the tokens of the one before that the upstream holds."""
+        sizing, state, fits = self._window.sizing, written.state, self._admits(written)
+        figures = await self._figures(written, cached)
+        return Plan(
+            written.body,
+            written.body is not self._request.body,
+            written.estimated,
+            state,
+            figures if fits else replace(figures, overflow="refuse"),
+            None if fits else sizing.refusal(written.estimated, written.tokens, written.layers),
+            own_names(self._request.conversation, self._settings) if state and state.own else frozenset(),
+            self._settings.local,
+        )
+
+    async def _figures(self, written: Written, cached: int | None) -> Figures:
+        sizing, state, pinning, tokens = self._window.sizing, written.state, self._pinning, written.tokens
+        overflow: GuardAction = "grow" if self._window.grew else ""
+        if state is None or pinning is None:
+            cost = tokens * self._settings.write_price
+            return Figures(tokens, tokens, sizing.window, written.layers, overflow, cost_direct=cost, cost_sent=cost)
+        received, breaks = tokens + round((state.received - state.tokens) * sizing.ratio), state.report.breaks
+        if cached is not None:
+            direct, sent = 0.0, bill(tokens, 0 if breaks else cached, self._settings)
+        else:
+            lost = ["notes"] if pinning.lost_cache else ["drift"] if pinning.drifted else []
+            before, breaks = None if pinning.is_new else pinning.history.settled, lost or breaks
+            bills = partial(bills_of, before, state, self._settings, bool(lost))
+            direct, sent = await computed(bills, len(state.slots) > HEAVY_SLOTS)
+            direct, sent = direct * received / max(state.received, 1), sent * tokens / max(written.estimated, 1)
+            direct = sent if sizing.window is not None and received > sizing.window else direct
+        overflow = "fit" if state.report.overflowed or pinning.fitted_unseen_steps else overflow
+        return Figures(
+            received,
+            tokens,
+            sizing.window,
+            written.layers,
+            overflow,
+            state.removed,
+            breaks,
+            state.report.repeats,
+            direct,
+            sent,
+        )
+
+
+class ShadowPlanner(Planner):
+    """Plans as a dry run for the figures' sake, and sends the client's own bytes."""
+
+    async def plan(self) -> Plan:
+        plan = await super().plan()
+        estimated = plan.state.received if plan.state else plan.estimated
+        return replace(plan, body=self._request.body, rendered=False, estimated=estimated, refusal=None)
+
+    async def retry(self, plan: Plan, rejection: Rejection) -> Plan | None:
+        return None
+
+    async def finish(self, plan: Plan, reply: Round) -> None:
+        pass
+
+
+def planner_for(
+    engine: Engine, caller: Caller, dialect: Dialect, request: ChatRequest, policy: Policy, record: RequestRecord
+) -> Planner:
+    if caller.is_shadowed(policy):
+        return ShadowPlanner(engine.dry(keep_checkpoints=True), caller, dialect, request, policy, record)
+    return Planner(engine, caller, dialect, request, policy, record)

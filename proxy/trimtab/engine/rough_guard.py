@@ -9,35 +9,35 @@ from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Dialect
 from trimtab.dialects.ollama import GenerateDialect
 from trimtab.dialects.request import Fields
-from trimtab.engine.job import Job, computed
-from trimtab.engine.window import Sizing
-from trimtab.server.caller import Caller
-from trimtab.server.runtime import Runtime
-from trimtab.telemetry.record import RequestRecord
+from trimtab.engine.caller import Caller
+from trimtab.engine.engine import Engine
+from trimtab.engine.offload import computed
+from trimtab.engine.window import Window
+from trimtab.telemetry.record import Figures, RequestRecord
 
 _PROMPT_KEYS = ("system", "instructions", "messages", "input", "prompt", "suffix", "tools", "functions")
 _NOT_TEXT = ("images", "image_url", "url", "data", "file_data", "signature", "encrypted_content")
 
 
 async def guard_roughly(
-    runtime: Runtime, caller: Caller, dialect: Dialect, body: bytes, record: RequestRecord
+    engine: Engine, caller: Caller, dialect: Dialect, body: bytes, record: RequestRecord
 ) -> str | None:
     """Raises the refusal if the body cannot go on as it is. Gives the upstream that its model's policy names."""
     request = await computed(lambda: _flattened(body, dialect), heavy=True)
     policy = caller.team.policy_for(request.model)
-    record.model, record.shadow = request.model, caller.is_shadowed(policy)
+    record.parsed(request.model, caller.is_shadowed(policy))
     if record.shadow:
+        record.planned(Figures(0, 0, None, {}), rewritten=False)
         return policy.upstream
     # The original cannot ask for a larger window, and a budget is only a wish.
     fitting = structs.replace(policy, guard=structs.replace(policy.guard, on_overflow="fit"))
-    job = Job(runtime, caller, dialect, request, fitting, record)
-    sizing, estimated = await Sizing.of(job), len(body) // 4
-    with job.failing_open("count"):
+    sizing, estimated = (await Window(engine, caller, dialect, request, fitting, record).open()).sizing, len(body) // 4
+    with record.failing_open("count"):
         estimated = await computed(lambda: request.conversation.tokens, heavy=True)
-    record.window = sizing.window
-    record.received = record.sent = tokens = sizing.expected(estimated)
+    tokens = sizing.expected(estimated)
+    record.planned(Figures(tokens, tokens, sizing.window, {}), rewritten=False)
     if not sizing.admits(estimated, tokens, exact=False):
-        record.overflow = "refuse"
+        record.refused()
         raise sizing.refusal(estimated, tokens, {"history": estimated})
     return policy.upstream
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import lru_cache, reduce
 from itertools import groupby
+from typing import NamedTuple
 
 from trimtab.conversation.model import digest_of
 from trimtab.policy.schema import Policy
@@ -42,14 +43,19 @@ _FIRST_RELEASE_KEYS = (
 )
 
 
-def seed_of(labels: Sequence[str], terms: str, policy: Policy, tools: bytes) -> str:
+class Seeds(NamedTuple):
+    current: str
+    first_release: str  # what that release pinned under, so that a conversation that began there keeps its choices
+    owner: str  # of the labels alone
+
+
+def seeds_of(labels: Sequence[str], terms: str, policy: Policy, tools: bytes) -> Seeds:
     """`labels` say whose conversation it is, `terms` what the server is like, and `tools` is the tool set's digest."""
-    return digest_of(*labels, terms, _changed_keys(policy), tools).hex()
-
-
-def first_release_seed(labels: Sequence[str], terms: str, policy: Policy, tools: bytes) -> str:
-    """The seed under which the first release pinned, so that a conversation that began there keeps its choices."""
-    return digest_of(*labels, terms, _first_release_spelling(policy), tools).hex()
+    return Seeds(
+        digest_of(*labels, terms, _changed_keys(policy), tools).hex(),
+        digest_of(*labels, terms, _first_release_spelling(policy), tools).hex(),
+        digest_of(*labels).hex(),
+    )
 
 
 @lru_cache(maxsize=256)

@@ -31,10 +31,9 @@ class History:
         settings: Settings,
         seed: str,
         checkpoints: Checkpoints,
-        read_only: bool = False,
     ) -> None:
         self.conversation, self.settings = conversation, settings
-        self._seed, self._checkpoints, self._read_only = seed, checkpoints, read_only
+        self._seed, self._checkpoints = seed, checkpoints
         messages = conversation.messages
         # The start of a reply, written by the client. It never comes back as it is, so it is in no step and no key.
         self._prefill = messages[-1] if len(messages) > 1 and messages[-1].role is Role.ASSISTANT else None
@@ -89,8 +88,6 @@ class History:
         return state
 
     def keep(self, choice: Choice, state: FoldState) -> None:
-        if self._read_only:
-            return
         if self._prefill and state.step == self.newest:
             size = self.prefill_tokens
             state = replace(state, slots=state.slots[:-1], tokens=state.tokens - size, received=state.received - size)

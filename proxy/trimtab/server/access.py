@@ -1,14 +1,20 @@
-"""Which Host and Origin may come in. A page in the user's browser must not reach through us what Ollama keeps shut."""
+"""Lets a request in, and finds its route and its team."""
 
 import ipaddress
 import socket
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
+
+from starlette.types import Scope
 
 from trimtab.dialects.base import ProxyError
+from trimtab.dialects.registry import DIALECTS
+from trimtab.engine.caller import Caller, Route
 from trimtab.policy.globs import matches
-from trimtab.server.caller import header_text
+from trimtab.policy.teams import Team, TeamError, Teams
 from trimtab.server.config import Config
 
+_OURS = b"x-trimtab-"
+_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal")
 _LOCAL_ORIGIN_HOSTS = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 _APP_SCHEMES = ("app", "file", "tauri", "vscode-webview", "vscode-file")
@@ -21,7 +27,9 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-class Door:
+class Origins:
+    """Which Host and Origin may come in. A page in a browser must not reach through us what Ollama keeps shut."""
+
     def __init__(self, config: Config) -> None:
         self._loopback = is_loopback(config.host)
         # A container listens everywhere even when its port is published on loopback, so it asks for the check.
@@ -56,3 +64,60 @@ class Door:
             return False
         on_this_machine = parts.scheme in ("http", "https") and parts.hostname in _LOCAL_ORIGIN_HOSTS
         return on_this_machine or parts.scheme in _APP_SCHEMES or matches(origin, self._origins)
+
+
+def route_of(scope: Scope) -> Route:
+    raw, named = scope["raw_path"].decode("latin-1"), None
+    if raw.startswith("/t/"):
+        name, _, rest = raw[3:].partition("/")
+        raw, named = f"/{rest}", unquote(name)
+    # Ollama would redirect a stray slash to a path with no team in it, and the prompt would go on under `default`.
+    if (tidy := "/" + "/".join(filter(None, raw.split("/")))) in DIALECTS:
+        raw = tidy
+    query = scope["query_string"].decode("latin-1")
+    return Route(named, unquote(raw), f"{raw}?{query}" if query else raw)
+
+
+def header_text(headers: dict[bytes, bytes], name: bytes) -> str:
+    return headers.get(name, b"").decode("utf-8", "backslashreplace").strip()
+
+
+def identify(scope: Scope, route: Route, headers: dict[bytes, bytes], teams: Teams) -> Caller:
+    in_header = header_text(headers, b"x-trimtab-team")
+    if route.named_team == "":  # an unset variable in a base URL must not lead to the default team's notes
+        raise ProxyError(404, "team_not_found", "The path has no team's name after /t/.")
+    if route.named_team and in_header and in_header != route.named_team:
+        raise ProxyError(400, "team_conflict", "The path and X-Trimtab-Team name different teams.")
+    mode = header_text(headers, b"x-trimtab-mode").lower()
+    if mode not in ("", "shadow", "enforce"):
+        raise ProxyError(400, "invalid_mode", "X-Trimtab-Mode takes only 'shadow'.")
+    return Caller(
+        team=_team_of(teams, route.named_team or in_header or None, headers),
+        route=route,
+        user=header_text(headers, b"x-trimtab-user"),
+        conversation=header_text(headers, b"x-trimtab-conversation") or header_text(headers, b"x-session-id"),
+        asks_for_shadow=mode == "shadow",
+        headers=[pair for pair in scope["headers"] if not pair[0].startswith(_OURS)],
+        auth=[(name, headers[name]) for name in _KEY_HEADERS if name in headers],
+    )
+
+
+def _team_of(teams: Teams, named: str | None, headers: dict[bytes, bytes]) -> Team:
+    """A client may send a placeholder in one key header and its real key in another."""
+    scheme, _, token = header_text(headers, b"authorization").partition(" ")
+    bearer = token.strip() if scheme.lower() == "bearer" else ""
+    keys = [key for key in (bearer, header_text(headers, b"x-api-key"), header_text(headers, b"api-key")) if key]
+    outcomes: list[Team | TeamError] = []
+    for key in keys or [""]:
+        try:
+            team = teams.choose(named, key or None)
+        except TeamError as error:
+            outcomes.append(error)
+            continue
+        if team.policy.api_keys_sha256:
+            return team
+        outcomes.append(team)
+    for outcome in outcomes:
+        if isinstance(outcome, TeamError):
+            raise ProxyError(outcome.status, outcome.code, outcome.message)
+    return next(outcome for outcome in outcomes if isinstance(outcome, Team))

@@ -15,13 +15,11 @@ from trimtab.conversation.tokens import vocabulary
 from trimtab.dialects.base import ProxyError
 from trimtab.dialects.registry import DIALECTS, error_dialect
 from trimtab.memory.stores.base import Store
-from trimtab.server import caller as callers
-from trimtab.server.access import Door
-from trimtab.server.chat import Chat
+from trimtab.server.access import Origins, identify, route_of
+from trimtab.server.chat import serve_chat
 from trimtab.server.client import Client, HungUp
 from trimtab.server.config import Config
 from trimtab.server.context_routes import PREFIX, ContextRoutes
-from trimtab.server.failures import error_for
 from trimtab.server.passthrough import pass_through
 from trimtab.server.runtime import Runtime
 from trimtab.telemetry.logs import log_other
@@ -34,7 +32,7 @@ class App:
 
     def __init__(self, config: Config, store: Store | None = None) -> None:
         self.runtime = Runtime(config, store)
-        self._door = Door(config)
+        self._origins = Origins(config)
         self._own_routes = Router(
             [
                 Route("/metrics", self._metrics),
@@ -50,27 +48,27 @@ class App:
         if scope["type"] != "http":
             await self._own_routes(scope, receive, send)
             return
-        route, client = callers.route_of(scope), Client(scope, receive, send)
+        route, client = route_of(scope), Client(scope, receive, send)
         path, began, team, cause = route.path.rstrip("/"), time.perf_counter(), "", ""
         ours = path in _OPEN_ROUTES or f"{path}/".startswith(f"{PREFIX}/")
         try:
-            self._door.admit(client.headers, ours)
+            self._origins.admit(client.headers, ours)
             if path in _OPEN_ROUTES:
                 await self._serve_own({**scope, "path": path}, receive, client)
                 return
-            caller = callers.identify(scope, route, client.headers, self.runtime.policies.teams)
+            caller = identify(scope, route, client.headers, self.runtime.policies.teams)
             team = caller.team.name
             if ours:
                 await self._serve_own({**scope, "path": path, "trimtab.caller": caller}, receive, client)
             elif client.method == "POST" and path in DIALECTS:
-                await Chat(self.runtime, client, caller, DIALECTS[path]).serve()
+                await serve_chat(client, caller, DIALECTS[path], self.runtime)
                 return  # it writes a fuller line
             else:
                 await pass_through(self.runtime, client, caller)
         except HungUp:
             pass
         except (Exception, asyncio.CancelledError) as failure:
-            error = error_for(self.runtime, failure)
+            error = self.runtime.error_for(failure)
             cause = error.message if error.status >= 500 else error.code
             # A reply that has begun is left unfinished, which drops the connection.
             if not client.status:

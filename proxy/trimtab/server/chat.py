@@ -1,137 +1,141 @@
 """The one path of a prompt, in any dialect: parse, choose the policy, plan, relay, record."""
 
 import asyncio
-import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
-from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Unreadable
-from trimtab.engine.job import Job, computed
-from trimtab.engine.planner import HEAVY_BODY_BYTES, Planner
+from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Rejection, Unreadable
+from trimtab.engine.caller import Caller
+from trimtab.engine.offload import HEAVY_BODY_BYTES, computed
+from trimtab.engine.planner import planner_for
 from trimtab.engine.rough_guard import guard_roughly
-from trimtab.engine.window import Sizing
-from trimtab.server.books import figures_of
-from trimtab.server.caller import Caller
 from trimtab.server.client import Client, HungUp
-from trimtab.server.failures import error_for
+from trimtab.server.headers import figures_of
 from trimtab.server.passthrough import forward, note_unguarded
 from trimtab.server.relay import Relay
 from trimtab.server.runtime import Runtime
-from trimtab.telemetry.logs import log_failure, log_request
+from trimtab.telemetry.logs import log_request
 from trimtab.telemetry.record import RequestRecord
 
+MAX_ROUNDS = 8
 
-class Chat:
-    def __init__(self, runtime: Runtime, client: Client, caller: Caller, dialect: Dialect) -> None:
-        self._runtime, self._client, self._caller, self._dialect = runtime, client, caller, dialect
-        self._policy = caller.team.policy
-        self._record = RequestRecord(dialect.name, caller.team.name, shadow=caller.is_shadowed(self._policy))
-        self._began = time.perf_counter()
-        self._relay: Relay | None = None
 
-    async def serve(self) -> None:
-        runtime, record, client = self._runtime, self._record, self._client
+async def chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtime, record: RequestRecord) -> None:
+    request = await _parse(client, dialect, record)
+    policy = caller.team.policy_for(request.model)
+    record.parsed(request.model, caller.is_shadowed(policy))
+    if request.bypass:
+        raise _Bypass(request.bypass, policy.upstream)
+
+    planner = planner_for(runtime.engine, caller, dialect, request, policy, record)
+    with _own_faults("rewrite", record):
+        plan = await planner.plan()  # reads the window and the pins; folds, checks, renders, counts and pins
+    record.planned(plan.figures, plan.rendered)
+
+    relay, rounds = Relay(client, runtime.backend(policy.upstream), caller, request, policy, record), 1
+    while True:
+        answer = await relay.round(plan)  # streams to the client as it reads, or raises the guard's refusal
+        if isinstance(answer, Rejection):
+            if not (retry := await planner.retry(plan, answer)):  # once for each kind of rejection
+                break
+            record.retried(plan.figures, retry.figures)
+            plan = retry
+            continue
+        hidden = answer.only_own_calls and rounds < MAX_ROUNDS
+        record.answered(answer.usage, hidden)
+        planner.answered(plan, answer)
+        if not hidden:
+            await planner.finish(plan, answer)  # learns, and defers our calls that came beside the client's
+            break
+        rounds += 1
+        plan = await planner.with_answers(plan, answer, last_round=rounds == MAX_ROUNDS)
+        record.went_round(plan.figures)
+    await relay.finish(answer)
+
+
+async def serve_chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtime) -> None:
+    """Runs `chat`, and owns hang-ups, errors, the metrics and the log line."""
+    record = RequestRecord(dialect.name, caller.team.name, shadow=caller.is_shadowed(caller.team.policy))
+    with runtime.counting():
+        runtime.metrics.in_flight(1)
+    try:
+        async with client.until_hung_up():
+            await _chat_or_forward(client, caller, dialect, runtime, record)
+    except HungUp:
+        if not client.finished:
+            record.cut_short("disconnected")
+    except (Exception, asyncio.CancelledError) as failure:
+        await _fail(client, dialect, record, runtime.error_for(failure))
+    finally:
+        record.closed(client.status)
         with runtime.counting():
-            runtime.metrics.in_flight(1)
-        try:
-            async with client.until_hung_up():
-                await self._answer()
-        except HungUp:
-            if self._relay:
-                self._relay.hung_up()
-            elif not client.finished:
-                record.outcome = "disconnected"
-        except (Exception, asyncio.CancelledError) as failure:
-            await self._fail(error_for(runtime, failure))
-        finally:
-            record.status, record.total_seconds = client.status, time.perf_counter() - self._began
-            with runtime.counting():
-                runtime.metrics.in_flight(-1)
-                runtime.metrics.observe(record)
-            log_request(record)
+            runtime.metrics.in_flight(-1)
+            runtime.metrics.observe(record)
+        log_request(record)
 
-    async def _answer(self) -> None:
-        record = self._record
-        if not self._client.is_readable:
-            await self._bypass("encoding")
-            return
-        try:
-            sent, body = await self._client.body()
-            self._began = time.perf_counter()
-            request = await self._parsed(body)
-        except Unreadable:
-            await self._bypass("unreadable")
-            return
-        except ProxyError:
-            if not record.shadow:
-                raise
-            await self._bypass("rejected")
-            return
-        if request:
-            self._policy = self._caller.team.policy_for(request.model)
-            record.model, record.shadow = request.model, self._caller.is_shadowed(self._policy)
-            if request.bypass:
-                await self._bypass(request.bypass)
-                return
-            self._relay = await self._planned(request)
-        await (self._relay.run(sent) if self._relay else self._send_original(body))
 
-    async def _parsed(self, body: bytes) -> ChatRequest | None:
-        """None after a fault of our own."""
-        try:
-            return await computed(lambda: self._dialect.parse(body), len(body) > HEAVY_BODY_BYTES)
-        except (ProxyError, Unreadable):
-            raise
-        except Exception as error:
-            self._failed("parse", error)
-            return None
+class _Bypass(Exception):
+    """The request goes on as it is, unguarded."""
 
-    async def _planned(self, request: ChatRequest) -> Relay | None:
-        """None after a fault of our own."""
-        record = self._record
-        job = Job(self._runtime, self._caller, self._dialect, request, self._policy, record, dry=record.shadow)
-        try:
-            planner = Planner(job, await Sizing.of(job))
-            plan = await planner.first()
-        except ProxyError:
-            raise
-        except Exception as error:
-            self._failed("rewrite", error)
-            return None
-        finally:
-            record.overhead_seconds = time.perf_counter() - self._began
-        record.outcome = "shadow" if record.shadow else "rewritten" if plan.rendered else "unchanged"
-        return Relay(job, self._client, planner, plan, self._began)
+    def __init__(self, cause: str, upstream: str | None = None) -> None:
+        self.cause, self.upstream = cause, upstream
 
-    async def _send_original(self, body: bytes) -> None:
-        record, upstream = self._record, self._policy.upstream
-        record.forget_plan()
-        try:
-            upstream = await guard_roughly(self._runtime, self._caller, self._dialect, body, record)
-        except ProxyError:
-            raise
-        except Exception as error:
-            self._failed("guard", error)
-        record.outcome = "shadow" if record.shadow else "unchanged" if record.received else "bypassed"
-        await forward(self._runtime, self._client, self._caller, upstream, figures_of(record) if record.sent else ())
 
-    async def _bypass(self, cause: str) -> None:
-        if cause != "no_prompt":
-            note_unguarded(self._runtime, self._caller.team.name, self._dialect.path, cause)
-        self._record.outcome = "bypassed"
-        await forward(self._runtime, self._client, self._caller, self._policy.upstream)
+class _OwnFault(Exception):
+    """Reading or planning failed, so the original goes on under a rough guard."""
 
-    async def _fail(self, error: ProxyError) -> None:
-        record = self._record
-        record.error = error.message if error.status >= 500 else error.code
-        if self._client.status:
-            record.outcome = "broken"
-            if self._relay:
-                await self._relay.break_off(error)
-            return
-        refused = record.overflow == "refuse" and error.status == 400
-        record.outcome = "refused" if refused else "upstream_error" if error.code.startswith("upstream") else "rejected"
-        await self._client.refuse(self._dialect, error, figures_of(record) if record.received else ())
 
-    def _failed(self, stage: str, error: Exception) -> None:
-        log_failure(stage, error)
-        if stage not in self._record.failed_stages:
-            self._record.failed_stages.append(stage)
+@contextmanager
+def _own_faults(stage: str, record: RequestRecord) -> Iterator[None]:
+    try:
+        yield
+    except (ProxyError, Unreadable):
+        raise
+    except Exception as error:
+        record.failed(stage, error)
+        raise _OwnFault from None
+
+
+async def _parse(client: Client, dialect: Dialect, record: RequestRecord) -> ChatRequest:
+    if not client.is_readable:
+        raise _Bypass("encoding")
+    try:
+        body = await client.body()
+        record.body_arrived()
+        with _own_faults("parse", record):
+            return await computed(lambda: dialect.parse(body), len(body) > HEAVY_BODY_BYTES)
+    except Unreadable:
+        raise _Bypass("unreadable") from None
+    except ProxyError:
+        if record.shadow:
+            raise _Bypass("rejected") from None
+        raise
+
+
+async def _chat_or_forward(
+    client: Client, caller: Caller, dialect: Dialect, runtime: Runtime, record: RequestRecord
+) -> None:
+    upstream = caller.team.policy.upstream
+    try:
+        await chat(client, caller, dialect, runtime, record)
+        return
+    except _Bypass as bypass:
+        if bypass.cause != "no_prompt":
+            note_unguarded(runtime, caller.team.name, dialect.path, bypass.cause)
+        record.bypassed()
+        upstream = bypass.upstream or upstream
+    except _OwnFault:
+        record.bypassed()
+        with suppress(_OwnFault), _own_faults("guard", record):
+            upstream = await guard_roughly(runtime.engine, caller, dialect, await client.body(), record)
+    await forward(runtime, client, caller, upstream, figures_of(record) if record.sent else ())
+
+
+async def _fail(client: Client, dialect: Dialect, record: RequestRecord, error: ProxyError) -> None:
+    record.errored(error, reply_began=bool(client.status))
+    if not client.status:
+        await client.refuse(dialect, error, figures_of(record) if record.received else ())
+    elif client.error_event:
+        # With no last chunk the server drops the connection, so no client can take the reply for whole.
+        with record.failing_open("reply"):
+            await client.write(client.error_event(error))

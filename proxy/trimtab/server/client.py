@@ -2,7 +2,7 @@
 
 import asyncio
 import zlib
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from starlette.types import Message, Receive, Scope, Send
@@ -26,6 +26,8 @@ class Client:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0
         self.finished = False  # the whole response has been written
+        self.left = False  # it hung up
+        self.error_event: Callable[[ProxyError], bytes] | None = None  # words an error for the reply in progress
         self._receive, self._send = receive, send
         self._body_read = asyncio.Event()
         self._taken: list[bytes] = []
@@ -56,8 +58,13 @@ class Client:
                 raise HungUp
             yield message.get("body", b"")
 
-    async def body(self, limit: int = MAX_BODY_BYTES) -> tuple[bytes, bytes]:
-        """As it was sent, and inflated."""
+    @property
+    def sent(self) -> bytes:
+        """The body before inflating, once `body` has read it."""
+        return self._taken[0]
+
+    async def body(self, limit: int = MAX_BODY_BYTES) -> bytes:
+        """The whole body, inflated."""
         declared = self.headers.get(b"content-length", b"")
         if declared.isdigit() and int(declared) > limit:
             raise _too_large(limit)
@@ -69,10 +76,10 @@ class Client:
         sent = b"".join(self._taken)
         self._taken = [sent]
         if not self.encoding:
-            return sent, sent
+            return sent
         if not self.is_readable:
             raise ProxyError(415, "unsupported_encoding", "Send the body plain, or with Content-Encoding: gzip.")
-        return sent, await asyncio.to_thread(_inflated, sent, self.encoding, limit)
+        return await asyncio.to_thread(_inflated, sent, self.encoding, limit)
 
     async def send(self, message: Message) -> None:
         """The ASGI `send`, for a response that Starlette writes."""
@@ -103,6 +110,7 @@ class Client:
             await self._body_read.wait()
             while (await self._receive())["type"] != "http.disconnect":
                 pass
+            self.left = True
             deadline.reschedule(0)
 
         deadline = asyncio.timeout(None)

@@ -13,11 +13,11 @@ from trimtab.conversation.episodes import Episode
 from trimtab.conversation.layers import LAYERS
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError
+from trimtab.engine.caller import Caller
 from trimtab.engine.inspect import inspect_request
 from trimtab.engine.last_request import read_latest
 from trimtab.memory.notes import Draft, NoteError, Scope, parse_draft, parse_kind
 from trimtab.memory.stores.base import StoreUnavailable
-from trimtab.server.caller import Caller
 from trimtab.server.client import MAX_BODY_BYTES, Client
 from trimtab.server.runtime import Runtime
 from trimtab.server.traces import parse_trace
@@ -31,7 +31,7 @@ Answer = tuple[int, Mapping[str, Any]]
 
 class ContextRoutes:
     def __init__(self, runtime: Runtime) -> None:
-        self._runtime, self._notebook = runtime, runtime.notebook
+        self._runtime, self._notebook = runtime, runtime.engine.notebook
 
     def routes(self) -> list[Route]:
         table = [
@@ -47,7 +47,7 @@ class ContextRoutes:
 
     async def _inspect(self, request: Request, caller: Caller) -> Answer:
         body = await _body(request, MAX_BODY_BYTES)
-        return 200, await inspect_request(self._runtime, caller, body, request.query_params.get("dialect", ""))
+        return 200, await inspect_request(self._runtime.engine, caller, body, request.query_params.get("dialect", ""))
 
     async def _budget(self, request: Request, caller: Caller) -> Answer:
         latest, policy = await read_latest(self._runtime.store, caller.team.name), caller.team.policy
@@ -128,7 +128,7 @@ def _endpoint(handler: Callable[[Request, Caller], Awaitable[Answer]]) -> Callab
 
 async def _body(request: Request, limit: int) -> bytes:
     client: Client = request.scope["trimtab.client"]
-    return (await client.body(limit))[1]
+    return await client.body(limit)
 
 
 async def _json(request: Request, limit: int) -> dict[str, Any]:

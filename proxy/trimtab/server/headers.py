@@ -1,6 +1,7 @@
 """The few headers that change on a prompt's way up and its reply's way back."""
 
 from trimtab.server.client import JSON_TYPE, Headers
+from trimtab.telemetry.record import RequestRecord
 
 # These describe the bytes, and are wrong for any others.
 _OF_THE_BYTES = (b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"digest")
@@ -31,3 +32,14 @@ def _readable(encodings: bytes) -> bytes:
     """We read the reply, so the upstream may use only encodings that we can undo."""
     offered = [word for word in encodings.split(b",") if word.strip().lower().startswith(_READABLE)]
     return b",".join(offered).strip() or b"identity"
+
+
+def figures_of(record: RequestRecord) -> Headers:
+    """What we tell the client of its prompt's size."""
+    sent = record.received if record.shadow else 0 if record.outcome == "refused" else record.sent
+    headers = [(b"x-trimtab-tokens-received", b"%d" % record.received), (b"x-trimtab-tokens-sent", b"%d" % sent)]
+    if record.shadow:
+        headers.append((b"x-trimtab-tokens-shadow", b"%d" % record.sent))
+    if record.overflow and not record.shadow:
+        headers.append((b"x-trimtab-overflow", record.overflow.encode()))
+    return headers

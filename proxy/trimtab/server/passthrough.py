@@ -3,9 +3,10 @@
 import re
 from collections.abc import AsyncIterator
 
-from trimtab.server.caller import Caller
+from trimtab.engine.backend import Backend
+from trimtab.engine.caller import Caller
 from trimtab.server.client import Client, Headers
-from trimtab.server.runtime import Backend, Runtime
+from trimtab.server.runtime import Runtime
 from trimtab.telemetry.logs import logger
 from trimtab.upstream.client import UpstreamError, UpstreamResponse
 

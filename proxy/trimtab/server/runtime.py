@@ -1,43 +1,26 @@
-"""What all requests of one proxy share. Nothing here is global, so two proxies can live in one process."""
+"""What a running proxy holds: its policies, metrics, store, upstreams and engine."""
 
 import asyncio
-from collections.abc import Coroutine, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
-from trimtab.conversation.cache import BoundedCache
-from trimtab.engine.calibration import Calibration
+from trimtab.dialects.base import ProxyError
+from trimtab.engine.backend import Backend
+from trimtab.engine.chores import Chores
+from trimtab.engine.engine import Engine
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.stores.base import Store, StoreError, StoreUnavailable
 from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyFolder
-from trimtab.rewrite.history import Checkpoints
 from trimtab.server.config import Config
-from trimtab.telemetry.logs import log_failure, logger
+from trimtab.telemetry.failures import log_failure
+from trimtab.telemetry.logs import logger
 from trimtab.telemetry.metrics import Metrics
-from trimtab.upstream.client import Upstream
+from trimtab.upstream.client import Upstream, UpstreamError
 from trimtab.upstream.models import ModelServer
 
-CHECKPOINT_BYTES = 96 << 20
 POLICY_POLL_SECONDS = 0.7
-MAX_CHORES = 1000
-CHORE_DRAIN_SECONDS = 5
-
-
-@dataclass(slots=True)
-class Backend:
-    """One upstream, and what we have learned of it."""
-
-    upstream: Upstream
-    server: ModelServer
-    calibration: Calibration = field(default_factory=Calibration)
-    # By team and model, the window that an overflow error gave away and until when; by model, the one we grew it to.
-    told_windows: BoundedCache[tuple[str, str], tuple[int, float]] = field(
-        default_factory=lambda: BoundedCache(1 << 20)
-    )
-    grown_windows: BoundedCache[str, int] = field(default_factory=lambda: BoundedCache(1 << 20))
 
 
 class Runtime:
@@ -46,11 +29,9 @@ class Runtime:
         self.metrics = Metrics(Path(config.metrics_dir) if config.metrics_dir else None)
         self.policies = PolicyFolder(config.policy_folder)
         self.store = store or open_store(config.store, self._store_failed)
-        self.notebook = Notebook(self.store)
-        self.checkpoints: Checkpoints = BoundedCache(CHECKPOINT_BYTES)
+        self.engine = Engine(self.store, Notebook(self.store), self.backend, Chores(self.failed_open))
         self.warned: set[tuple[str, str]] = set()
         self._backends: dict[str, Backend] = {}
-        self._chores: set[asyncio.Task[None]] = set()
         self._watcher: asyncio.Task[None] | None = None
 
     def backend(self, url: str | None) -> Backend:
@@ -73,6 +54,21 @@ class Runtime:
         with suppress(Exception):
             self.metrics.failed_open(stage)
 
+    def error_for(self, failure: BaseException) -> ProxyError:
+        """What the client is told. A fault of our own is logged and counted; its text may hold a prompt."""
+        match failure:
+            case ProxyError():
+                return failure
+            case UpstreamError(timed_out=True):
+                return ProxyError(504, "upstream_timeout", f"trimtab: {failure.message}.")
+            case UpstreamError():
+                return ProxyError(502, "upstream_unavailable", f"trimtab: {failure.message}.")
+            case asyncio.CancelledError():  # only the end of the drain cancels a request
+                return ProxyError(503, "shutting_down", "trimtab stopped before the reply was complete. Send it again.")
+        log_failure("request", failure)
+        self.failed_open("request")
+        return ProxyError(502, "proxy_error", "trimtab could not serve this request. Its log says where.")
+
     async def start(self) -> None:
         try:
             await self.store.check()
@@ -84,36 +80,13 @@ class Runtime:
     async def close(self) -> None:
         if self._watcher:
             self._watcher.cancel()
-        await self.finish_chores()
+        await self.engine.chores.finish()
         for backend in self._backends.values():
             await backend.upstream.close()
         await self.store.close()
         # A worker ends by its signal, which runs no exit handlers.
         for handler in logger.handlers:
             await asyncio.to_thread(handler.flush)
-
-    async def finish_chores(self) -> None:
-        if self._chores:
-            await asyncio.wait(self._chores, timeout=CHORE_DRAIN_SECONDS)
-
-    def later(self, stage: str, chore: Coroutine[Any, Any, None]) -> None:
-        """Runs work that no request waits for. It is dropped when too much has piled up."""
-        if len(self._chores) >= MAX_CHORES:
-            chore.close()
-            self.failed_open(stage)
-            return
-        task = asyncio.create_task(self._run_chore(stage, chore))
-        self._chores.add(task)
-        task.add_done_callback(self._chores.discard)
-
-    async def _run_chore(self, stage: str, chore: Coroutine[Any, Any, None]) -> None:
-        try:
-            await chore
-        except StoreUnavailable:
-            pass  # the store has counted it
-        except Exception as error:
-            log_failure(stage, error)
-            self.failed_open(stage)
 
     def _store_failed(self, operation: str) -> None:
         with self.counting():
@@ -122,7 +95,7 @@ class Runtime:
     async def _watch_policies(self) -> None:
         while True:
             await asyncio.sleep(POLICY_POLL_SECONDS)
-            await self._run_chore("policies", self._reload_policies())
+            await self.engine.chores.run("policies", self._reload_policies())
 
     async def _reload_policies(self) -> None:
         if await asyncio.to_thread(self.policies.refresh):

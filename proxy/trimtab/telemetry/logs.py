@@ -2,17 +2,15 @@
 
 import json
 import logging
-import traceback
 from datetime import UTC, datetime
-from pathlib import PurePath
 from typing import Any
 
+from trimtab.telemetry.failures import error_line
 from trimtab.telemetry.record import RequestRecord
 from trimtab.telemetry.stderr import StderrHandler
 
 MAX_CLIENT_CHARS = 100
 MAX_MESSAGE_CHARS = 4000
-_FRAMES_SHOWN = 4
 
 logger = logging.getLogger("trimtab")
 
@@ -52,12 +50,6 @@ def log_other(status: int, method: str, route: str, team: str, error: str, secon
         fields = {"event": "other_request", "status": status, "method": method, "route": _bounded(route)}
         fields |= {"team": _bounded(team) or None, "error": error or None, "total_seconds": round(seconds, 6)}
         logger.log(level, "%s", line, extra={"fields": fields})
-
-
-def log_failure(stage: str, error: BaseException) -> None:
-    """Says what was raised and where. The message and the locals may hold a prompt, so they stay out."""
-    fields = {"event": "failure", "stage": stage, **_error_fields(error)}
-    logger.error("%s failed: %s", stage, _error_line(error), extra={"fields": fields})
 
 
 def _request_line(record: RequestRecord) -> str:
@@ -133,29 +125,12 @@ def _quoted(text: str) -> str:
     return text if plain else json.dumps(text)
 
 
-def _error_fields(error: BaseException) -> dict[str, Any]:
-    frames = list(traceback.walk_tb(error.__traceback__))[-_FRAMES_SHOWN:]
-    places = [
-        f"{'/'.join(PurePath(frame.f_code.co_filename).parts[-2:])}:{line} in {frame.f_code.co_name}"
-        for frame, line in reversed(frames)
-    ]
-    cause = error.exceptions[0] if isinstance(error, BaseExceptionGroup) else error.__cause__
-    return {"error": type(error).__name__, "cause": None if cause is None else type(cause).__name__, "at": places}
-
-
-def _error_line(error: BaseException) -> str:
-    fields = _error_fields(error)
-    cause = f" (from {fields['cause']})" if fields["cause"] else ""
-    places = f" at {' < '.join(fields['at'])}" if fields["at"] else ""
-    return f"{fields['error']}{cause}{places}"
-
-
 def _message(record: logging.LogRecord) -> str:
     message = record.getMessage().strip()
     if record.name == "asyncio":
         message = message.partition("\n")[0].partition("(")[0]  # the rest shows a task's result or a call's arguments
     if record.exc_info and record.exc_info[1] is not None:
-        message += f": {_error_line(record.exc_info[1])}"
+        message += f": {error_line(record.exc_info[1])}"
     return _bounded(message, MAX_MESSAGE_CHARS)
 
 

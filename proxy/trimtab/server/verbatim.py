@@ -1,18 +1,18 @@
 """A reply that we only read along with: the client gets every byte, whatever becomes of our reading."""
 
-from trimtab.dialects.base import ProxyError, Reply, Round
-from trimtab.engine.job import Job
+from trimtab.dialects.base import ChatRequest, ProxyError, Reply, Round
+from trimtab.telemetry.record import RequestRecord
 
 
-class Onlooker:
+class VerbatimReply:
     """Implements `Reply` for a request that went on as it came."""
 
-    def __init__(self, job: Job) -> None:
-        self._job = job
+    def __init__(self, request: ChatRequest, record: RequestRecord) -> None:
+        self._stream, self._record = request.stream, record
         self._held: list[bytes] = []
         self._reader: Reply | None = None
-        with job.failing_open("reply"):
-            self._reader = job.request.reply(rendered=False, own_tools=frozenset(), reported_prompt=None)
+        with record.failing_open("reply"):
+            self._reader = request.reply(rendered=False, own_tools=frozenset(), reported_prompt=None)
 
     def feed(self, chunk: bytes) -> bytes:
         if self._reader:
@@ -20,7 +20,7 @@ class Onlooker:
                 self._reader.feed(chunk)
             except Exception as error:
                 self._give_up(error)
-        if self._job.request.stream:
+        if self._stream:
             return chunk
         self._held.append(chunk)
         return b""
@@ -38,8 +38,8 @@ class Onlooker:
 
     def abort(self, error: ProxyError) -> bytes:
         """Shadow mode adds nothing to a reply, even to a broken one."""
-        return self._reader.abort(error) if self._reader and not self._job.record.shadow else b""
+        return self._reader.abort(error) if self._reader and not self._record.shadow else b""
 
     def _give_up(self, error: Exception) -> None:
         self._reader = None
-        self._job.failed("reply", error)
+        self._record.failed("reply", error)

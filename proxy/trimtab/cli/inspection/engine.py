@@ -1,0 +1,47 @@
+"""An engine for one inspection. No server and no store is touched unless it was named."""
+
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from trimtab.cli.options import DEFAULT_UPSTREAM, CommandError
+from trimtab.engine.backend import Backend, StatedServer
+from trimtab.engine.engine import Engine
+from trimtab.memory.notebook import Notebook
+from trimtab.memory.stores.base import StoreError, StoreUnavailable
+from trimtab.memory.stores.open import open_store
+from trimtab.memory.stores.sqlite_store import SqliteStore
+from trimtab.upstream.client import Headers, Upstream
+from trimtab.upstream.models import ModelServer
+from trimtab.upstream.profile import ModelProfile
+
+
+@asynccontextmanager
+async def engine_for(upstream: str | ModelProfile, store_url: str | None, auth: Headers) -> AsyncIterator[Engine]:
+    """`upstream` is a server's URL, or what the flags say of one."""
+    try:
+        async with AsyncExitStack() as stack:
+            empty = Path(stack.enter_context(TemporaryDirectory(prefix="trimtab-")), "empty.db")
+            store = open_store(store_url, create=False) if store_url else SqliteStore(empty, lambda _: None)
+            stack.push_async_callback(store.close)
+            await store.check()
+            backend = _backend(upstream)
+            stack.push_async_callback(backend.upstream.close)
+            if await backend.server.kind(auth) is None:
+                address = backend.upstream.address
+                raise CommandError(f"the upstream at {address} does not answer: start it, or give --window")
+            # A policy's own upstream is not asked: the key at hand is for the one that was named.
+            yield Engine(store, Notebook(store), lambda url: backend)
+    except (StoreError, StoreUnavailable) as error:
+        raise CommandError(str(error)) from None
+
+
+def _backend(upstream: str | ModelProfile) -> Backend:
+    if isinstance(upstream, ModelProfile):
+        return Backend(Upstream(DEFAULT_UPSTREAM), StatedServer(upstream))
+    try:
+        client = Upstream(upstream)
+    except ValueError as error:
+        raise CommandError(str(error)) from None
+    return Backend(client, ModelServer(client))

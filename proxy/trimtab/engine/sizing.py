@@ -1,0 +1,174 @@
+"""The arithmetic of one request's window, in the model's tokens and in ours. It does no I/O."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import replace
+
+from trimtab.conversation.model import Role
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError
+from trimtab.engine.calibration import Calibration
+from trimtab.engine.refusal import refusal
+from trimtab.engine.room import Room, grown_window, room_in, window_of
+from trimtab.policy.schema import Policy
+from trimtab.upstream.profile import ModelProfile
+
+# An upstream that reported an overflow proved our count low, by how much we cannot always tell.
+RETRY_SHARE = 0.75
+# A rerun with more room is worth its time only past this.
+WORTH_A_RERUN = 1.05
+
+
+class Sizing:
+    def __init__(
+        self,
+        request: ChatRequest,
+        sets_window: bool,
+        policy: Policy,
+        profile: ModelProfile,
+        calibration: Calibration,
+        told_window: int | None,
+    ) -> None:
+        """`told_window`: the one that an earlier overflow error named."""
+        self._request, self.profile, self._calibration = request, profile, calibration
+        self._guard, self._budget, self._model = policy.guard, policy.budget.max_tokens, request.model
+        self.may_grow = self._guard.on_overflow == "grow" and sets_window and profile.truncates
+        self.declared_window = window_of(self._guard, profile, self.may_grow)
+        # A local server tells its window afresh, so an old error of its own says nothing.
+        windows = (self.declared_window, None if profile.window or self._guard.window == "off" else told_window)
+        self._room = self._room_in(min(filter(None, windows), default=None))
+        # Whether the upstream itself will tell us of an overflow. If so, only it refuses a prompt that may fit.
+        self._tells = not profile.truncates or sets_window
+        self.counted = False  # the upstream has counted this prompt
+        self.grown = 0  # the window that the model was grown to
+        self._rechecked = False
+        self._ceiling: int | None = None  # by our count, after an overflow
+
+    @property
+    def window(self) -> int | None:
+        """In force now; under `grow`, the room is that of the largest window that we may ask for."""
+        if self._room is None:
+            return None
+        return min(max(self.grown, self.profile.window or 0), self._room.window) if self.may_grow else self._room.window
+
+    @property
+    def ratio(self) -> float:
+        return self.expected(100_000) / 100_000
+
+    def expected(self, estimated: int) -> int:
+        return self._calibration.expected(self._model, estimated)
+
+    def limit(self) -> int | None:
+        """What the fold must fit in, by our count."""
+        if self._guard.on_overflow == "refuse":
+            return None
+        limits = [self._ceiling, self._room and self._capacity(self._room.wanted)]
+        return min((limit for limit in limits if isinstance(limit, int)), default=None)
+
+    def slack(self, limit: int | None) -> int:
+        """How far past `limit` a prompt may go, at the cost of the reply's room and of a margin that we can spare."""
+        if limit is None or self._room is None:
+            return 0
+        trusting = self._tells and not self.counted
+        wall = int(self._room.most / self.ratio) if trusting else self._capacity(self._room.most)
+        return max(min(wall, self._ceiling or wall) - limit, 0)
+
+    def leaves_to_upstream(self, estimated: int) -> bool:
+        """A prompt that may not fit must forbid Ollama to cut it, even if nothing else in the request changes."""
+        if self._room is None or not (self.profile.truncates and self._tells):
+            return False
+        return self._safe(estimated) > self._room.window
+
+    def better_limit(self, limit: int | None, estimated: int, tokens: int, exact: bool, was_cut: bool) -> int | None:
+        """A limit to fold with again, now that the upstream has counted; None if this prompt will do."""
+        if limit is None or self._room is None or not self.counted:
+            return None
+        now = self.limit() or limit
+        if tokens > self._room.wanted and estimated <= limit:
+            return int(min(estimated * self._room.wanted / tokens * 0.97, now))
+        if tokens > self._room.most:
+            # The count has corrected the slack. One more fold shows whether anything can still go.
+            again, self._rechecked = not self._rechecked, True
+            return now if again else None
+        return now if was_cut and exact and now > limit * WORTH_A_RERUN else None
+
+    def admits(self, estimated: int, tokens: int, exact: bool) -> bool:
+        budget = self._budget
+        if self._guard.on_overflow == "refuse" and budget is not None and estimated > budget:
+            return False
+        if self._room is None:
+            return True
+        if exact or self._tells:
+            return tokens <= self._room.most
+        return max(tokens, self._safe(estimated)) <= self._room.window and tokens <= self._room.most
+
+    def refusal(self, estimated: int, tokens: int, layers: Mapping[str, int]) -> ProxyError:
+        budget = self._budget
+        if budget is not None and estimated > budget and (self._room is None or tokens <= self._room.most):
+            return refusal(Room(budget, 0, 0), estimated, layers, "budget")
+        assert self._room
+        scaled = {layer: round(size * tokens / max(estimated, 1)) for layer, size in layers.items()}
+        margin = self._safe(estimated) - tokens if tokens <= self._room.most else 0
+        return refusal(self._room, tokens, scaled, margin=margin)
+
+    def is_worth_counting(self, estimated: int) -> bool:
+        """Far from the limit, only a server that would cut in silence is worth asking."""
+        room, profile = self._room, self.profile
+        return room is not None and profile.local and (profile.truncates or 3 * estimated > room.window)
+
+    def larger_window(self, estimated: int, tokens: int, exact: bool) -> int | None:
+        """The window to grow to, if this prompt needs one."""
+        if self._room is None or not self.may_grow or not self.admits(estimated, tokens, exact):
+            return None
+        needed, current = tokens if exact else max(tokens, self._safe(estimated)), self.window or 0
+        window = grown_window(current, self._room.window, needed, self._guard, self._request.reply_allowance)
+        return window if window > current else None
+
+    def overrides(self, estimated: int, tokens: int, exact: bool, changed: bool) -> Overrides:
+        overrides = Overrides()
+        if self._room is None:
+            return overrides
+        needed = tokens if exact else max(tokens, self._safe(estimated))
+        if self.may_grow and (self.window or 0) > (self.profile.window or 0):
+            overrides = replace(overrides, num_ctx=self.window)
+        allowance, left = self._request.reply_allowance, max((self.window or 0) - needed, self._room.least_reserve)
+        # Some servers refuse an allowance that the window cannot hold, and Ollama drops the prompt's start to meet it.
+        meant = self.profile.truncates and 2 * (allowance or 0) <= (self.window or 0)
+        if (
+            allowance
+            and allowance > left
+            and (changed or meant or self.profile.reply_counts or self._ceiling is not None)
+        ):
+            overrides = replace(overrides, reply_allowance=left)
+        return overrides
+
+    def was_whole(self, estimated: int, reported: int) -> bool:
+        """Ollama drops just enough messages to fit, so a prompt that it cut is within one message of the window."""
+        window, earlier = self.window or 0, self._request.conversation.messages[:-1]
+        if 2 * max(estimated, reported) <= window:
+            return True
+        # Judged by length, which spares the event loop a count of the whole history.
+        sizes = (
+            len(m.text) + sum(len(call.arguments) for call in m.calls) for m in earlier if m.role is not Role.SYSTEM
+        )
+        return reported + max(sizes, default=0) // 2 + 16 < window and 4 * reported >= 3 * estimated
+
+    def overflowed(self, estimated: int, window: int | None) -> None:
+        """Lowers the limit after the upstream refused a prompt of this size, perhaps naming its window."""
+        if window:
+            self._room = self._room_in(min(window, self._room.window) if self._room else window)
+        allowance = self._request.reply_allowance or 0
+        reply_is_to_blame = (
+            not self.profile.truncates and self._room and self.expected(estimated) + allowance > self._room.window
+        )
+        self._ceiling = max(estimated, self.limit() or 0) if reply_is_to_blame else int(estimated * RETRY_SHARE)
+
+    def _room_in(self, window: int | None) -> Room | None:
+        return room_in(window, self._guard, self._request.reply_allowance) if window else None
+
+    def _capacity(self, tokens: int) -> int:
+        return self._calibration.capacity(self._model, tokens)
+
+    def _safe(self, estimated: int) -> int:
+        """The most that the model may count for this estimate."""
+        assert self._room
+        return math.ceil(estimated * self._room.window / max(self._capacity(self._room.window), 1))
