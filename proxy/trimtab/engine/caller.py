@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trimtab.conversation.model import digest_of
 from trimtab.policy.schema import Policy
 from trimtab.policy.teams import Team
 
@@ -23,6 +24,11 @@ class Caller:
     asks_for_shadow: bool
     headers: Sequence[tuple[bytes, bytes]]  # all but ours
     auth: Sequence[tuple[bytes, bytes]]
+
+    @property
+    def key_digest(self) -> str:
+        """A hash of the caller's API keys, which tells callers apart without storing a key. Empty if it sent none."""
+        return digest_of(*(value for _, value in self.auth)).hex() if self.auth else ""
 
     def is_shadowed(self, policy: Policy) -> bool:
         return policy.mode == "shadow" or (self.asks_for_shadow and policy.allow_shadow_header)
