@@ -143,3 +143,16 @@ def test_a_private_key_is_masked_before_a_cut_can_split_it(notes, tmp_path):
     (tmp_path / "setup.txt").write_text(f"Install this:\n{key}\nDone.")
     notes("import", "setup.txt")
     assert notes.texts() == ["Install this:\n[masked private key]\nDone."]
+
+
+def test_an_import_names_the_file_and_line_of_what_it_masked(notes, tmp_path):
+    key = "-----BEGIN PRIVATE" + " KEY-----\nMIIE\nowIB\n-----END PRIVATE KEY-----"
+    (tmp_path / "a.md").write_text(f"---\nkind: fact\n---\n\nAsk ann@example.com\n{key}\n\npassword: hunter2\n\n")
+    (tmp_path / "b.jsonl").write_text('{"text": "clean"}\n\n{"text": "x", "source": "bob@example.com"}\n')
+    notes("import", "a.md", "b.jsonl")
+    assert notes.err.splitlines() == [
+        "a.md:5: masked: e-mail address",
+        "a.md:6: masked: private key",
+        "a.md:11: masked: password",
+        "b.jsonl:3: masked: e-mail address",
+    ]

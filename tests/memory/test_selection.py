@@ -28,8 +28,8 @@ def pick(notes, query, *, present=(), skip_keys=(), room=None, user="", **policy
     for each in notes:
         each = note(each) if isinstance(each, str) else each
         index.put(each, note_terms(each))
-    view, terms = index.view(Scope("team", user)), selection.query_terms(query)
-    chosen = selection.select(view, terms, NotesPolicy(**policy), NOW, present=present, skip_keys=skip_keys, room=room)
+    view = index.view(Scope("team", user))
+    chosen = selection.select(view, query, NotesPolicy(**policy), NOW, present=present, skip_keys=skip_keys, room=room)
     return [each.text for each in chosen]
 
 
@@ -112,7 +112,7 @@ def test_a_document_too_long_for_the_room_gives_its_best_passage():
     assert count_tokens(excerpt) <= 500
 
 
-@pytest.mark.parametrize("layout", ["{question} {log}", "{log} {question}"])
+@pytest.mark.parametrize("layout", ["{question} {log}", "{log}\n{question}"])
 def test_a_question_beside_a_huge_paste_is_answered(layout):
     log = " ".join(f"worker{number % 3000} started" for number in range(100_000))
     notes = [*OFFICE, *(f"worker{number} retired" for number in range(3000))]

@@ -13,13 +13,13 @@ from pathlib import Path
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store
 from trimtab.cli.plain_text import counted
 from trimtab.memory.note_files import ImportFailed, Reading
+from trimtab.memory.note_text import note_text
 from trimtab.memory.notebook import Notebook
-from trimtab.memory.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Saved, Scope, parse_draft
+from trimtab.memory.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Scope, parse_draft
 from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.memory.stores.open import open_store
-from trimtab.memory.text_files import FileMistake, decode
 from trimtab.policy.folder import PolicyFolder
-from trimtab.policy.problems import PolicyError
+from trimtab.policy.problems import Mistake, PolicyError
 
 NOTES_A_WRITE = 200
 PREVIEW_CHARS = 100
@@ -88,7 +88,7 @@ def run(arguments: argparse.Namespace) -> int:
     logging.getLogger("trimtab.store").addHandler(logging.NullHandler())
     try:
         asyncio.run(_perform(arguments, _allows_contacts(arguments.policies, arguments.team)))
-    except (NoteError, FileMistake, StoreError, StoreUnavailable, PolicyError) as error:
+    except (NoteError, Mistake, StoreError, StoreUnavailable, PolicyError) as error:
         raise CommandError(str(error)) from None
     return 0
 
@@ -112,11 +112,12 @@ async def _perform(arguments: argparse.Namespace, allow_contacts: bool) -> None:
 
 
 async def _add(desk: Desk, arguments: argparse.Namespace) -> None:
-    text = decode(sys.stdin.buffer.read(), None)[0] if arguments.text == "-" else arguments.text
+    text = note_text(sys.stdin.buffer.read(), None)[0] if arguments.text == "-" else arguments.text
     draft = parse_draft({name: getattr(arguments, name) for name in DRAFT_FIELDS} | {"text": text})
     saved = await desk.notebook.add(desk.scope, draft, allow_contacts=desk.allow_contacts)
     _print(_json_line(saved.note) if arguments.json else saved.note.id)
-    _report_masked([saved])
+    if saved.masked:
+        print(f"masked: {', '.join(saved.masked)}", file=sys.stderr)
 
 
 async def _list(desk: Desk, arguments: argparse.Namespace) -> None:
@@ -171,7 +172,6 @@ async def _import(desk: Desk, arguments: argparse.Namespace) -> None:
         elif (old.user, old.conversation) == (desk.scope.user, desk.scope.conversation) and reading.outdates(old):
             replaced += await desk.notebook.delete(desk.scope, old.id)
     print(f"imported {counted(stored, 'note')}" + f", in place of {replaced:,} older" * bool(replaced))
-    _report_masked(notes)
 
 
 def _read(desk: Desk, paths: Sequence[str], encoding: str | None) -> Reading:
@@ -241,8 +241,3 @@ def _json_line(note: Note) -> str:
     """Readable in any script. What UTF-8 cannot hold, and what some readers take for a line end, is escaped."""
     line = json.dumps(note.as_json(), ensure_ascii=False)
     return re.sub("[\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", line)
-
-
-def _report_masked(notes: Sequence[Saved]) -> None:
-    if names := dict.fromkeys(name for each in notes for name in each.masked):
-        print(f"masked: {', '.join(names)}", file=sys.stderr)

@@ -9,8 +9,8 @@ import yaml
 
 from trimtab.memory.notes import DRAFT_FIELDS, Draft, NoteError, parse_draft
 from trimtab.memory.passages import PASSAGE_CHARS, passages
-from trimtab.memory.sensitive import mask
-from trimtab.memory.text_files import FileMistake
+from trimtab.memory.sensitive import Finding, mask_by_line
+from trimtab.policy.problems import Mistake
 
 HEADING_CHARS = 120
 
@@ -22,18 +22,20 @@ _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]")
 
 def document_drafts(
     text: str, *, key: str, source: str, modified: datetime, allow_contacts: bool
-) -> tuple[list[Draft], list[str]]:
-    """The drafts, and the names of what was masked. Front matter overrides the arguments."""
+) -> tuple[list[Draft], list[Finding]]:
+    """The drafts, and what was masked on which line. Front matter overrides the arguments."""
     settings, body = _front_matter(text)
     # Before it is split, since a cut could part a secret from the words that give it away.
-    body, masked = mask(body.strip(), allow_contacts=allow_contacts)
+    above = text.rstrip().count("\n") - body.strip().count("\n")
+    body, findings = mask_by_line(body.strip(), allow_contacts=allow_contacts)
+    masked = [Finding(max(above + line, 1), name) for line, name in findings]
     if not body:
         return [], masked
     try:
         defaults = {"kind": "document", "source": source, "key": key, "created": modified.isoformat()}
         template = parse_draft(defaults | settings | {"text": "-"})
     except NoteError as error:
-        raise FileMistake(1, str(error)) from None
+        raise Mistake(1, str(error)) from None
     if len(body) <= PASSAGE_CHARS:
         return [replace(template, text=body)], masked
     return numbered(template, list(_titled_passages(body))), masked
@@ -58,7 +60,7 @@ def _front_matter(text: str) -> tuple[dict[str, object], str]:
     except (yaml.YAMLError, RecursionError) as error:
         mark = getattr(error, "problem_mark", None)
         line = text.count("\n", 0, block.start(1)) + 1 + (mark.line if mark else 0)
-        raise FileMistake(line, "the front matter is not valid YAML") from None
+        raise Mistake(line, "the front matter is not valid YAML") from None
     if not isinstance(table, dict):
         return {}, text
     ours = {name.lower(): value for name, value in table.items() if name.lower() in _SETTINGS and value != ""}

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.memory.documents import document_drafts, numbered
+from trimtab.memory.note_text import note_text
 from trimtab.memory.notes import (
     DRAFT_FIELDS,
     MAX_TEXT_CHARS,
@@ -25,7 +26,7 @@ from trimtab.memory.notes import (
 from trimtab.memory.passages import passages
 from trimtab.memory.records import filtered, fingerprint
 from trimtab.memory.sensitive import mask
-from trimtab.memory.text_files import FileMistake, decode
+from trimtab.policy.problems import Mistake
 
 TEXT_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
@@ -68,8 +69,8 @@ class Reading:
 
     def read_json(self, data: bytes, name: str) -> None:
         try:
-            self._read_records(self._decode(data, name))
-        except FileMistake as mistake:
+            self._read_records(self._decode(data, name), name)
+        except Mistake as mistake:
             raise ImportFailed(f"{name}:{mistake.line}: {mistake}") from None
 
     def outdates(self, old: Note) -> bool:
@@ -84,52 +85,57 @@ class Reading:
         try:
             text = self._decode(path.read_bytes(), str(path))
             if suffix in JSON_SUFFIXES or (suffix not in TEXT_SUFFIXES and _OPENS_AS_JSON.match(text)):
-                self._read_records(text)
+                self._read_records(text, str(path))
                 return
             modified = min(datetime.fromtimestamp(status.st_mtime, UTC), datetime.now(UTC))
             drafts, masked = document_drafts(
                 text, key=key, source=source, modified=modified, allow_contacts=self.allow_contacts
             )
             if drafts and drafts[0].key in self.document_keys:
-                raise FileMistake(
-                    1, f"another file of this import has the key {drafts[0].key!r}, and would be replaced"
-                )
+                raise Mistake(1, f"another file of this import has the key {drafts[0].key!r}, and would be replaced")
             self.document_keys.add(drafts[0].key if drafts else key)
-            for draft in drafts:
-                self._keep(draft, {}, masked)
-        except FileMistake as mistake:
+            for line, name in sorted(set(masked)):
+                self._tell_masked(str(path), line, [name])
+            # What is left to mask by now is in the front matter.
+            self._tell_masked(str(path), 1, [name for draft in drafts for name in self._keep(draft, {})])
+        except Mistake as mistake:
             raise ImportFailed(f"{path}:{mistake.line}: {mistake}") from None
         except NoteError as error:
             raise ImportFailed(f"{path}:1: {error}") from None
 
     def _decode(self, data: bytes, name: str) -> str:
-        text, guessed = decode(data, self.encoding)
+        text, guessed = note_text(data, self.encoding)
         if not text.strip():
             self.remarks.append(f"{name}: empty")
         if guessed:
             self.remarks.append(f"{name}: not UTF-8, so read as Windows-1252; --encoding names another")
         return text
 
-    def _read_records(self, text: str) -> None:
+    def _read_records(self, text: str, file: str) -> None:
         for line, record in _json_values(text):
             try:
-                self._read_record(record)
+                self._tell_masked(file, line, self._read_record(record))
             except NoteError as error:
-                raise FileMistake(line, str(error)) from None
+                raise Mistake(line, str(error)) from None
 
-    def _read_record(self, record: object) -> None:
+    def _tell_masked(self, file: str, line: int, names: Sequence[str]) -> None:
+        if names:
+            self.remarks.append(f"{file}:{line}: masked: {', '.join(dict.fromkeys(names))}")
+
+    def _read_record(self, record: object) -> Sequence[str]:
+        """Returns the names of what was masked."""
         if not isinstance(record, dict):
             raise NoteError(400, 'a note is a JSON object, such as {"text": "Deploys run on Tuesdays."}')
         stored = _stored_fields(record)
         self._drop_foreign_fields(record)
         text = record.get("text")
         if not isinstance(text, str) or len(text) <= MAX_TEXT_CHARS:
-            self._keep(parse_draft(record), stored, [])
-            return
+            return self._keep(parse_draft(record), stored)
         text, masked = mask(text, allow_contacts=self.allow_contacts)
         stored.pop("id", None)
         for draft in numbered(parse_draft({"kind": "document", **record, "text": "-"}), list(passages(text))):
-            self._keep(draft, stored, masked)
+            masked += self._keep(draft, stored)
+        return masked
 
     def _drop_foreign_fields(self, record: dict[str, Any]) -> None:
         """A misspelled field is an error, since a lost "user" would show the note to the whole team."""
@@ -141,7 +147,7 @@ class Reading:
                 self.remarks.append(f"a note has no field {name[:40]!r}, so it was left out")
             del record[name]
 
-    def _keep(self, draft: Draft, stored: dict[str, Any], masked: list[str]) -> None:
+    def _keep(self, draft: Draft, stored: dict[str, Any]) -> Sequence[str]:
         fields: dict[str, Any] = {"id": "", "user": self.scope.user, "conversation": self.scope.conversation}
         fields |= asdict(draft) | stored | {"created": draft.created or datetime.now(UTC)}
         saved = filtered(Note(**fields), allow_contacts=self.allow_contacts)
@@ -149,7 +155,8 @@ class Reading:
         note = replace(saved.note, id=saved.note.id or _content(saved.note)[:16])
         if note.id in self.notes and _content(self.notes[note.id].note) != _content(note):
             raise NoteError(400, f"an earlier note has the id {note.id!r} too")
-        self.notes[note.id] = Saved(note, tuple(dict.fromkeys((*masked, *saved.masked))))
+        self.notes[note.id] = Saved(note, saved.masked)
+        return saved.masked
 
 
 def _content(note: Note) -> str:
@@ -184,9 +191,9 @@ def _json_values(text: str) -> Iterator[tuple[int, object]]:
             value, place = decoder.raw_decode(text, place)
         except json.JSONDecodeError as error:
             where = f"column {error.colno}" if error.lineno == line else f"line {error.lineno}"
-            raise FileMistake(line, f"this is not valid JSON ({error.msg.removesuffix(' at')} at {where})") from None
+            raise Mistake(line, f"this is not valid JSON ({error.msg.removesuffix(' at')} at {where})") from None
         except (ValueError, RecursionError) as error:
-            raise FileMistake(line, f"this JSON cannot be read: {error}") from None
+            raise Mistake(line, f"this JSON cannot be read: {error}") from None
         # What the notes route lists can be imported as it is.
         listed = value.get("notes") if isinstance(value, dict) and "text" not in value else None
         yield from ((line, each) for each in (listed if isinstance(listed, list) else [value]))

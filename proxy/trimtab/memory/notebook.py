@@ -95,8 +95,8 @@ class Notebook:
         view = await self._view(scope)
         if not view.shelves:
             return []
-        terms, now = selection.query_terms(query), datetime.now(UTC)
-        return selection.select(view, terms, policy, now, present=present, skip_keys=skip_keys, room=room)
+        now = datetime.now(UTC)
+        return selection.select(view, query, policy, now, present=present, skip_keys=skip_keys, room=room)
 
     async def _view(self, scope: Scope) -> View:
         return (await self._mirror.index(scope.team)).view(scope)

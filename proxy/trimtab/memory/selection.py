@@ -1,7 +1,7 @@
 """Which notes a message is given: relevance times importance, then the limits of the whole prompt."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from datetime import datetime
 
@@ -10,11 +10,12 @@ from trimtab.conversation.tokens import count_tokens
 from trimtab.memory.index import Match, View
 from trimtab.memory.notes import CONFIDENT, Note
 from trimtab.memory.passages import PASSAGE_CHARS, passages
+from trimtab.memory.relevance import asks_of, bears_on
 from trimtab.policy.schema import NotesPolicy
 
 QUERY_EDGE_CHARS = 6_000
+EXAMINED = 24
 MIN_SHARE_OF_BEST = 0.5
-LONE_TERM_AMONG = 6
 HALF_LIFE_DAYS = 90
 LOOK_ALIKE_OVERLAP = 0.5
 LOOK_ALIKE_REACH = 8
@@ -26,9 +27,7 @@ _RANK_WEIGHTS = (1.0, 0.88, 0.77, 0.67)
 
 def query_terms(query: str) -> list[str]:
     """Distinct terms, in order. Of a huge message only the two ends are read."""
-    if len(query) > 2 * QUERY_EDGE_CHARS:
-        query = f"{query[:QUERY_EDGE_CHARS]} {query[-QUERY_EDGE_CHARS:]}"
-    found = terms(query)
+    found = terms(_ends_of(query))
     half = len(found) // 2
     # A repeated term keeps the place nearest to an end, since the ends lead the search.
     tail = dict.fromkeys(reversed(found[half:]))
@@ -43,7 +42,7 @@ def search(view: View, query: Sequence[str], limit: int, now: datetime) -> list[
 
 def select(
     view: View,
-    query: Sequence[str],
+    message: str,
     policy: NotesPolicy,
     now: datetime,
     *,
@@ -51,6 +50,7 @@ def select(
     skip_keys: Collection[str],
     room: int | None,
 ) -> list[Note]:
+    query = query_terms(message)
     tokens_left = policy.max_tokens - sum(tokens for _, _, tokens in present)
     tokens_left = tokens_left if room is None else min(tokens_left, room)
     places_left = {"fact": policy.max_facts, "episode": policy.max_episodes}
@@ -61,12 +61,14 @@ def select(
     eligible = [
         match
         for match in view.matches(query, policy.top)
-        if _is_relevant(match, len(query))
-        and not (match.note.key and match.note.key in skip_keys)
+        if not (match.note.key and match.note.key in skip_keys)
         and (match.note.id in shown or places_left.get(match.note.kind, 1) > 0)
     ]
+    ranked = _ranked(eligible, now)[: max(EXAMINED, policy.top)]
+    asks, matches = asks_of(_ends_of(message)) if ranked else [], {match.note.id: match for match in eligible}
+    relevant = ((score, note) for score, note in ranked if bears_on(matches[note.id], asks))
     # Notes already shown keep their places among the best, or each follow-up would bring in worse ones.
-    best = [note for note in _best(view, _ranked(eligible, now), policy.top) if note.id not in shown]
+    best = [note for note in _best(view, relevant, policy.top) if note.id not in shown]
     chosen = []
     for whole in sorted(best, key=_rank):
         note, tokens = _fitted(whole, query, tokens_left)
@@ -85,11 +87,9 @@ def task_state(view: View) -> list[Note]:
     return sorted(current, key=lambda note: (note.kind, note.first_created or note.created, note.id))
 
 
-def _is_relevant(match: Match, query_size: int) -> bool:
-    """One shared word is chance, unless it is much of the query or of the note, or is one of the note's tags."""
-    if len(match.shared_terms) > 1 or min(query_size, len(match.own_terms)) <= LONE_TERM_AMONG:
-        return True
-    return not match.shared_terms.isdisjoint(terms(" ".join(match.note.tags)))
+def _ends_of(message: str) -> str:
+    is_huge = len(message) > 2 * QUERY_EDGE_CHARS
+    return f"{message[:QUERY_EDGE_CHARS]}\n{message[-QUERY_EDGE_CHARS:]}" if is_huge else message
 
 
 def _rank(note: Note) -> int:
@@ -123,7 +123,7 @@ def _supersedes(newer: Match, older: Match) -> bool:
     return len(old_words & newer.own_terms) >= LOOK_ALIKE_OVERLAP * min(len(old_words), len(newer.own_terms))
 
 
-def _best(view: View, ranked: Sequence[tuple[float, Note]], top: int) -> list[Note]:
+def _best(view: View, ranked: Iterable[tuple[float, Note]], top: int) -> list[Note]:
     by_text: dict[str, Note] = {}
     floor = 0.0
     for score, note in ranked:

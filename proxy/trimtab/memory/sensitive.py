@@ -4,8 +4,14 @@ Every pattern starts at a boundary and repeats a bounded number of times, or con
 """
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
+
+
+class Finding(NamedTuple):
+    line: int
+    name: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +31,8 @@ def _is_card(found: str) -> bool:
 
 def _is_value(found: str) -> bool:
     """After "password:" anything counts, but for a pointer to where the secret is kept."""
-    return not _PLACEHOLDER.match(found.strip("\"'`"))
+    bare = found.strip("\"'`")
+    return not (_PLACEHOLDER.match(bare) or _PLACE.match(bare) or _CODE.match(found))
 
 
 def _is_unlike_a_word(found: str) -> bool:
@@ -39,7 +46,7 @@ def _is_unlike_a_state(found: str) -> bool:
 
 
 def _is_token(found: str) -> bool:
-    return len(found) >= 8 and not found.isdecimal() and (_is_unlike_a_word(found) or _is_long_run(found))
+    return len(found.strip("\"'`")) >= 8 and not found.isdecimal() and (_is_unlike_a_word(found) or _is_long_run(found))
 
 
 def _is_long_run(found: str) -> bool:
@@ -52,6 +59,18 @@ def _is_phone(found: str) -> bool:
 
 _PLACEHOLDER = re.compile(
     r"\[masked|<|\{\{|\$\{|\$\(|\$[A-Z_]+$|\*+$|os\.|process\.env|(?i:none|null|true|false|str|string|see|in|the)$|$"
+    r"|(?i:your[_-][a-z_-]+|x{3,}|\.{3}|%\w+%|\$env:\w+|not[_-](?:needed|used|required))$"
+    r"|[A-Z]+(?:_[A-Z]+)+=[^=]|(?:[A-Z]+_)+(?:KEY|TOKEN|SECRET|PASSWORD)$"
+)
+# An address or a file. A password inside a URL has a rule of its own.
+_PLACE = re.compile(
+    r"[a-z][a-z0-9+]{1,15}://|unix:/|(?:localhost|\d{1,3}(?:\.\d{1,3}){3})(?::\d+)?$|~/|\.\.?/|[A-Z]:\\"
+    r"|/(?:etc|run|var|home|usr|opt|srv|mnt|tmp|root|path|secrets?|Users)/|[\w/.-]+\.(?:pem|key|crt|json|txt)$"
+)
+# An expression that fetches the secret. The value's pattern stops before a quote or a closing bracket.
+_CODE = re.compile(
+    r"(?:[a-z_]+\.)*[a-z_]+(?:[A-Z][a-z]+)*[(\[][a-z_()\[]*$"
+    r"|(?:self|this|settings|config|args|req|request|env|var)\.[A-Za-z_.]+$"
 )
 _PLAIN_WORD = re.compile(r"[^\W\d_](?:(?![A-Z])[^\W\d_]|-)*|[A-Z]+(?:_[A-Z]+)+|\d+-[a-z]+")
 _STATE = re.compile(
@@ -64,7 +83,14 @@ _ASSIGNED = r"""(?:\\?["'*`]){0,2}[ \t]{0,8}(?:=>|:=|[:=：])(?:\*\*[ ])?[ \t]{0
 _STATED = (
     r"(?:(?: (?:for|of|to|on|от|для)(?: \S{1,40}){1,4}?)?(?: is| was| —| -|:)(?: now)?:? |[是为] ?| (?=\S{0,40}\d))"
 )
-_PASSWORD = r"(?:pass(?:word|wd|phrase|code)|(?<![a-z])pwd(?<!(?-i:PWD))|_pass|_pwd|пароль|密码)"
+# "pass" is also a verb, as in nginx's `proxy_pass`, and a round of work, as in `first_pass`.
+_OTHER_PASSES = (
+    "proxy cgi uwsgi grpc memcached first second last final single multi render forward backward must should"
+)
+_PASS = "_pass" + "".join(f"(?<!{word}_pass)" for word in _OTHER_PASSES.split())
+_PASSWORD = (
+    rf"(?:pass(?:word|wd(?<!/passwd)(?<!nopasswd)|phrase|code)|(?<![a-z])pwd(?<!(?-i:PWD))|{_PASS}|_pwd|пароль|密码)"
+)
 _TOKEN = r"(?:(?:api|access|secret|private|account|signing|encryption)[ _-]?key|secret|token|ключ|токен|密钥|令牌)"
 _KEY_SHAPES = r"""(?<![A-Za-z0-9_-])(?:
     (?:sk|pk|rk)[-_](?=[\w-]{0,60}[A-Z0-9])[\w-]{16,} | gh[pousr]_[A-Za-z0-9]{20,} | github_pat_\w{20,}
@@ -112,15 +138,26 @@ _CONTACTS = (
 
 def mask(text: str, *, allow_contacts: bool = False) -> tuple[str, list[str]]:
     """The text with `[masked <what>]` for each finding, and the names of what was found."""
-    names: list[str] = []
+    text, findings = mask_by_line(text, allow_contacts=allow_contacts)
+    return text, list(dict.fromkeys(finding.name for finding in findings))
+
+
+def mask_by_line(text: str, *, allow_contacts: bool = False) -> tuple[str, list[Finding]]:
+    """As `mask`, with the line of the given text on which each finding starts."""
+    findings: list[Finding] = []
+    lines: Sequence[int] = range(1, text.count("\n") + 2)  # of the given text, for each line that is left
     for rule in _SECRETS if allow_contacts else _SECRETS + _CONTACTS:
-        pieces, kept_from = [], 0
+        pieces, kept_from, line, gone = [], 0, 0, set[int]()
         for match in rule.pattern.finditer(text):
             start, end = match.span(match.lastindex or 0)
             if rule.confirm(text[start:end]):
+                first = line + text.count("\n", kept_from, start)
+                line = first + text.count("\n", start, end)
+                gone.update(lines[first + 1 : line + 1])
+                findings.append(Finding(lines[first], rule.name))
                 pieces += [text[kept_from:start], f"[masked {rule.name}]"]
                 kept_from = end
         if pieces:
             text = "".join(pieces) + text[kept_from:]
-            names.append(rule.name)
-    return text, list(dict.fromkeys(names))
+            lines = [number for number in lines if number not in gone]
+    return text, findings

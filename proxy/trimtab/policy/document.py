@@ -3,7 +3,6 @@
 YAML's own typing is never used: it reads `off` as false and `010` as 8. The schema says what each text means.
 """
 
-import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any
 import yaml
 
 from trimtab.policy.problems import Mistake, quote
+from trimtab.policy.text_files import text_of
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
@@ -54,8 +54,7 @@ Node = Scalar | Items | Table
 
 def decode(data: bytes) -> str:
     """UTF-8, -16 or -32. Other encodings differ only beyond ASCII, which is harmless in a comment."""
-    text = data.decode(json.detect_encoding(data), errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n").translate(_INVISIBLE)
+    return text_of(data, lambda stray, line: "\ufffd").translate(_INVISIBLE)
 
 
 def parse(data: bytes) -> Node:

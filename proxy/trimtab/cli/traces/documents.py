@@ -13,6 +13,8 @@ from typing import IO, Any, NamedTuple
 
 from trimtab.cli.options import CommandError
 from trimtab.cli.plain_text import printable
+from trimtab.policy.problems import Mistake
+from trimtab.policy.text_files import as_western, text_lines
 
 Warn = Callable[[str], None]
 
@@ -21,7 +23,6 @@ _OTHER_ARCHIVES = (b"PK\x03\x04", b"\x28\xb5\x2f\xfd", b"\xfd7zXZ", b"BZh", b"PA
 # Joined files keep their byte order marks, and DOS ends a file with ^Z.
 _BETWEEN_VALUES = re.compile(r"[\s\ufeff\x1a\x1e]*")
 _BETWEEN_ITEMS = re.compile(r"[\s,]*")
-_STRAY_BYTES = re.compile("[\udc80-\udcff]+")
 _decode = json.JSONDecoder().raw_decode
 
 
@@ -85,21 +86,18 @@ def _lines_of(source: IO[bytes], name: str, warn: Warn) -> Iterator[str]:
         stream = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(stream)))
     if stream.head.startswith(_OTHER_ARCHIVES):
         raise TraceError(name, "this is packed, and not with gzip: unpack it to JSON first")
-    encoding, number, warned = json.detect_encoding(stream.head), 0, False
-    errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
+    strays: list[int] = []
+
+    def guess(stray: bytes, line: int) -> str:
+        if not strays:
+            strays.append(line)
+            warn(f"{Place(name, line)}: bytes that are not UTF-8 are read as Windows-1252")
+        return as_western(stray)
+
     try:
-        for number, line in enumerate(io.TextIOWrapper(io.BufferedReader(stream), encoding, errors), 1):
-            if errors == "surrogateescape" and not line.isascii() and _STRAY_BYTES.search(line):
-                if not warned:
-                    warn(f"{Place(name, number)}: bytes that are not UTF-8 are read as Windows-1252")
-                line, warned = _STRAY_BYTES.sub(_as_western, line), True
-            yield line
-    except UnicodeError:
-        raise TraceError(Place(name, number + 1), f"the {encoding} text is damaged or cut short") from None
-
-
-def _as_western(stray: re.Match[str]) -> str:
-    return stray[0].encode(errors="surrogateescape").decode("cp1252", "replace")
+        yield from text_lines(io.BufferedReader(stream), guess)
+    except Mistake as mistake:
+        raise TraceError(Place(name, mistake.line), str(mistake)) from None
 
 
 def _documents_in(lines: Iterator[str], name: str) -> Iterator[Document]:
