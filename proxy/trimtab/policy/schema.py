@@ -124,6 +124,14 @@ class Policy(Struct, frozen=True):
     mode: Annotated[
         Literal["enforce", "shadow"], _doc("`shadow` measures what would be saved, and sends the original.")
     ] = "enforce"
+    rollout: Annotated[
+        Share, _doc("The share of conversations that are enforced. The rest go on in shadow, for comparison.")
+    ] = 1.0
+    record: Annotated[
+        Literal["off", "figures", "prompts"],
+        _doc("What the ledger keeps of a request. `figures` holds no prompt text; `prompts` adds it, secrets masked."),
+    ] = "figures"
+    record_days: Annotated[int, Meta(ge=1, le=3650), _doc("How many days the ledger keeps a request.")] = 30
     allow_shadow_header: Annotated[bool, _doc("Whether a request may ask for `X-Trimtab-Mode: shadow`.")] = True
     api_keys_sha256: Annotated[
         tuple[Sha256, ...], _doc("Hashes of API keys. If set, these keys select the team, and nothing else does.")
