@@ -12,7 +12,8 @@ from trimtab.cli.main import main
 from trimtab.conversation.model import MEDIA_TOKENS, Prompt
 from trimtab.dialects.registry import DIALECTS
 from trimtab.upstream.completion import complete
-from trimtab.upstream.models import Count, ModelProfile, ModelServer
+from trimtab.upstream.models import Models
+from trimtab.upstream.profile import Count, ModelProfile
 from trimtab.upstream.tokenizer import Tokenizer
 from trimtab.upstream.word_patterns import PATTERNS
 
@@ -114,13 +115,13 @@ async def count(models, dialect, body, num_ctx=None):
 async def on_ollama(ollama):
     clock = FakeClock()
     async with connected(ollama.url + "/v1") as upstream:
-        yield SimpleNamespace(upstream=upstream, models=ModelServer(upstream, clock), clock=clock)
+        yield SimpleNamespace(upstream=upstream, models=Models(upstream, clock), clock=clock)
 
 
 @pytest.fixture
 async def on_llama(llama_server):
     async with connected(llama_server.url) as upstream:
-        yield SimpleNamespace(upstream=upstream, models=ModelServer(upstream))
+        yield SimpleNamespace(upstream=upstream, models=Models(upstream))
 
 
 @pytest.mark.parametrize(("dialect", "path", "fields"), REQUESTS.values(), ids=list(REQUESTS))
@@ -193,7 +194,7 @@ async def test_a_grown_model_is_not_loaded_back_to_its_default(ollama, on_ollama
 async def test_the_servers_default_and_a_changed_modelfile_are_noticed(tmp_path):
     with ollama_running(tmp_path, OLLAMA_CONTEXT_LENGTH="3000") as ollama:
         async with connected(ollama.url) as upstream:
-            models = ModelServer(upstream, clock := FakeClock())
+            models = Models(upstream, clock := FakeClock())
             assert (await models.profile(request_for("smol"), False, [])).window == 3000
             ollama.create("twin", top_k=3)  # it shares the runner, which stays listed as smol
             assert (await models.profile(request_for("twin"), False, [])).window == 3000
@@ -224,7 +225,7 @@ def test_doctor_loads_models_only_when_told_to(ollama, tmp_path, capsys):
 
 
 async def test_llama_servers_window_and_count(llama_server, on_llama):
-    assert await on_llama.models.kind([]) == "llamacpp"
+    assert await on_llama.models.kind([]) == "llama-server"
     assert await on_llama.models.profile(request_for("any"), False, []) == ModelProfile(1024, 8192, local=True)
     body = {"model": "smol", **OPENAI}
     counted = await count(on_llama.models, "openai", body)

@@ -29,7 +29,7 @@ FAULTS = {
     "engine.pinning.read_choices": ("pins", True),
     "engine.pinning.write_choices": ("pins", True),
     "engine.learning.stats_from": ("habits", True),
-    "upstream.models.ModelServer.count": ("count", True),
+    "upstream.models.Models.count": ("count", True),
     "conversation.model.count_tokens": ("rewrite", False),
     "engine.planner.bills_of": ("rewrite", False),
     "engine.learning.Learning.learn": ("learning", True),

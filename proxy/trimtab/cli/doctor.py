@@ -16,14 +16,13 @@ from trimtab.policy.folder import PolicyError, PolicyFolder
 from trimtab.policy.teams import Team
 from trimtab.upstream.calls import call
 from trimtab.upstream.client import Headers, Upstream, UpstreamError
-from trimtab.upstream.models import Kind, ModelServer
+from trimtab.upstream.models import Models
 from trimtab.upstream.probe_cache import Declined
 from trimtab.upstream.profile import ModelReport
+from trimtab.upstream.servers.base import ModelServer
 
 KEY_VARIABLE = "TRIMTAB_UPSTREAM_KEY"
 AGENT_WINDOW = 32_768  # a window that is worth advising: agents' tools and instructions often fill half of it
-
-_SERVER_NAMES = {"ollama": "Ollama", "llamacpp": "llama-server", "vllm": "vLLM"}
 
 
 class Verdict(StrEnum):
@@ -117,9 +116,8 @@ async def _check_store(url: str | None) -> Finding:
 async def _check_upstream(
     upstream: Upstream, label: str, teams: Sequence[Team], auth: Headers, load: bool
 ) -> AsyncIterator[Finding]:
-    server = ModelServer(upstream)
-    kind = await server.kind(auth)
-    if kind is None or kind == "other":
+    server = await Models(upstream).recognised(auth)
+    if server is None:
         # Recognition keeps its failures to itself, so one plain call finds the reason.
         status, listing = await call(upstream, "/v1/models", auth)
         if status != 200 or not listing:
@@ -129,13 +127,13 @@ async def _check_upstream(
             text = f"it does not state its models' windows, so these teams have no default one: {', '.join(unguarded)}"
             yield Finding(Verdict.NOTE, text, "To guard their requests, set `guard: {window: N}` in the policy.")
         return
-    yield Finding(Verdict.OK, f"{label}: {_SERVER_NAMES[kind]} at {upstream.address}")
+    yield Finding(Verdict.OK, f"{label}: {server.name} at {upstream.address}")
     reports = await server.survey(auth, load)
     if not reports:
-        advice = "Fetch one with `ollama pull MODEL`." if kind == "ollama" else ""
+        advice = "Fetch one with `ollama pull MODEL`." if server.name == "Ollama" else ""
         yield Finding(Verdict.PROBLEM, "it has no chat model", advice)
     for report in reports:
-        yield _judge_window(kind, report)
+        yield _judge_window(server, report)
         for finding in _judge_policies(report, teams):
             yield finding
 
@@ -152,7 +150,7 @@ def _declined(subject: str, status: int, sent_key: bool) -> Finding:
     return Finding(Verdict.PROBLEM, f"{subject} gives no list of models (status {status})", advice)
 
 
-def _judge_window(kind: Kind, report: ModelReport) -> Finding:
+def _judge_window(server: ModelServer, report: ModelReport) -> Finding:
     name, window, maximum, source = report
     if source == "unloadable":
         return Finding(Verdict.PROBLEM, f"{name}: does not load", "Read the server's log: memory may be short.")
@@ -165,13 +163,7 @@ def _judge_window(kind: Kind, report: ModelReport) -> Finding:
         return Finding(Verdict.NOTE, f"{text} (assumed)", advice)
     if window >= better:
         return Finding(Verdict.OK, text)
-    if kind == "llamacpp":
-        how = f"start llama-server with `-c {better}` for each parallel slot"
-    elif source == "modelfile":
-        how = f"set `PARAMETER num_ctx {better}` in its Modelfile"
-    else:
-        how = f"start Ollama with OLLAMA_CONTEXT_LENGTH={better}"
-    return Finding(Verdict.NOTE, text, f"If memory allows, {how}.")
+    return Finding(Verdict.NOTE, text, f"If memory allows, {server.advice(source, better)}.")
 
 
 def _judge_policies(report: ModelReport, teams: Sequence[Team]) -> Iterator[Finding]:

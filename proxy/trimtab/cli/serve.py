@@ -32,7 +32,7 @@ from trimtab.server.config import Config
 from trimtab.server.protocol import Protocol
 from trimtab.telemetry.logs import configure_logging, logger
 from trimtab.upstream.client import Upstream
-from trimtab.upstream.models import ModelServer
+from trimtab.upstream.models import OTHER, Models
 
 _HANDOVER = "_TRIMTAB_WORKER_SETUP"
 # A thread that counts a huge history hands the interpreter back this often, so that small requests barely wait.
@@ -44,7 +44,6 @@ _GREETING_SECONDS = 2.0
 _HUNG_WORKER_SECONDS = 60
 _OPEN_FILES = 65_536
 _THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "::")
-_KINDS = {"ollama": "Ollama", "llamacpp": "llama-server", "vllm": "vLLM", "other": "an API"}
 
 
 class _Setup(msgspec.Struct):
@@ -161,7 +160,7 @@ async def _preflight(config: Config, port: int) -> list[str]:
     finally:
         await store.close()
     try:
-        kind = await asyncio.wait_for(ModelServer(upstream).kind(), _GREETING_SECONDS)
+        kind = await asyncio.wait_for(Models(upstream).kind(), _GREETING_SECONDS)
     except TimeoutError:
         kind = None
     finally:
@@ -170,7 +169,11 @@ async def _preflight(config: Config, port: int) -> list[str]:
     host = (
         "127.0.0.1" if config.host in ("0.0.0.0", "::") else f"[{config.host}]" if ":" in config.host else config.host
     )
-    state = f"answers ({_KINDS[kind]})" if kind else "does not answer yet: start it, or give --upstream URL"
+    state = (
+        f"answers ({'an API' if kind == OTHER else kind})"
+        if kind
+        else "does not answer yet: start it, or give --upstream URL"
+    )
     return [
         f"trimtab {__version__}: point OpenAI clients at http://{host}:{port}/v1, and others at http://{host}:{port}",
         f"upstream {upstream.address} {state}",

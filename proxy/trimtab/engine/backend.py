@@ -6,14 +6,14 @@ from trimtab.conversation.cache import BoundedCache, ReadOnlyCache
 from trimtab.dialects.base import ChatRequest
 from trimtab.engine.calibration import Calibration
 from trimtab.upstream.client import Headers, Upstream
-from trimtab.upstream.models import Kind, ModelServer
+from trimtab.upstream.models import OTHER, Models
 from trimtab.upstream.profile import ModelProfile
 
 
 @dataclass(slots=True)
 class Backend:
     upstream: Upstream
-    server: ModelServer
+    server: Models
     calibration: Calibration = field(default_factory=Calibration)
     # By team and model, the window that an overflow error gave away and until when; by model, the one we grew it to.
     told_windows: BoundedCache[tuple[str, str], tuple[int, float]] = field(
@@ -28,14 +28,14 @@ class Backend:
         return replace(self, server=server, grown_windows=grown, takes_side_calls=False)
 
 
-class StatedServer(ModelServer):
+class StatedServer(Models):
     """A server that is described and never asked, as by a command's flags."""
 
     def __init__(self, stated: ModelProfile) -> None:
         self._stated = stated
 
-    async def kind(self, auth: Headers = ()) -> Kind | None:
-        return "ollama" if self._stated.local else "other"
+    async def kind(self, auth: Headers = ()) -> str | None:
+        return "local" if self._stated.local else OTHER
 
     async def profile(self, request: ChatRequest, sets_window: bool, auth: Headers = ()) -> ModelProfile:
         return replace(self._stated, window=self._stated.window or request.num_ctx)
@@ -53,10 +53,10 @@ class StatedServer(ModelServer):
 class _QuietServer(StatedServer):
     """Asks a real server for its kind and its windows, and for nothing else."""
 
-    def __init__(self, server: ModelServer) -> None:
+    def __init__(self, server: Models) -> None:
         self._server = server
 
-    async def kind(self, auth: Headers = ()) -> Kind | None:
+    async def kind(self, auth: Headers = ()) -> str | None:
         return await self._server.kind(auth)
 
     async def profile(self, request: ChatRequest, sets_window: bool, auth: Headers = ()) -> ModelProfile:

@@ -18,7 +18,7 @@ from trimtab.telemetry.failures import log_failure
 from trimtab.telemetry.logs import logger
 from trimtab.telemetry.metrics import Metrics
 from trimtab.upstream.client import Upstream, UpstreamError
-from trimtab.upstream.models import ModelServer
+from trimtab.upstream.models import Models
 
 POLICY_POLL_SECONDS = 0.7
 
@@ -38,7 +38,7 @@ class Runtime:
         url = url or self.config.upstream
         if url not in self._backends:
             upstream = Upstream(url, self.config.read_timeout)
-            self._backends[url] = Backend(upstream, ModelServer(upstream))
+            self._backends[url] = Backend(upstream, Models(upstream))
         return self._backends[url]
 
     @contextmanager

@@ -7,7 +7,7 @@ from trimtab.dialects.base import Usage
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.upstream.calls import call
 from trimtab.upstream.client import Headers, Upstream, UpstreamError
-from trimtab.upstream.ollama import side_call_fields
+from trimtab.upstream.servers.ollama import side_call_fields
 
 MIN_OUTPUT_TOKENS = 16  # the Responses API refuses fewer
 # These describe the client's own request, and would be wrong on ours.

@@ -1,7 +1,8 @@
 """What we learn about a model, whichever server runs it."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
 
 from trimtab.conversation.model import MEDIA_TOKENS, Prompt
 
@@ -9,6 +10,9 @@ from trimtab.conversation.model import MEDIA_TOKENS, Prompt
 WINDOW_SECONDS = 15.0
 # How long a server that could not count is left alone.
 NO_COUNT_SECONDS = 3600.0
+
+# Where a window came from, which decides how to raise it. The last three give none, or none that can be raised.
+Source = Literal["request", "modelfile", "server", "assumed", "cloud", "unloadable", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -18,6 +22,15 @@ class ModelProfile:
     local: bool = False  # a recognised self-hosted server, whose cached tokens are nearly free
     truncates: bool = False  # it cuts an oversized prompt in silence
     reply_counts: bool = False  # it refuses a prompt that, with the reply allowance, is over the window
+    source: Source = field(default="server", compare=False)
+    adviser: Callable[[Source, int], str] | None = field(default=None, compare=False, repr=False)
+
+    def advice(self, window: int) -> str:
+        """How to get a window of this size on this server, as a clause: "start Ollama with ...".
+
+        Empty if the server is not recognised, or the model cannot have that much.
+        """
+        return self.adviser(self.source, window) if self.adviser and window <= (self.maximum or window) else ""
 
 
 class Count(NamedTuple):
@@ -35,4 +48,4 @@ class ModelReport(NamedTuple):
     name: str
     window: int | None
     maximum: int | None
-    source: str  # "modelfile", "server", "assumed", "unloadable", "cloud" or "unknown"
+    source: Source

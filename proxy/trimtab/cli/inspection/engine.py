@@ -13,7 +13,7 @@ from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.memory.stores.open import open_store
 from trimtab.memory.stores.sqlite_store import SqliteStore
 from trimtab.upstream.client import Headers, Upstream
-from trimtab.upstream.models import ModelServer
+from trimtab.upstream.models import Models
 from trimtab.upstream.profile import ModelProfile
 
 
@@ -44,4 +44,4 @@ def _backend(upstream: str | ModelProfile) -> Backend:
         client = Upstream(upstream)
     except ValueError as error:
         raise CommandError(str(error)) from None
-    return Backend(client, ModelServer(client))
+    return Backend(client, Models(client))

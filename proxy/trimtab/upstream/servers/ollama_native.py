@@ -9,7 +9,8 @@ from trimtab.dialects.codec import Json, as_object, as_objects, as_text
 from trimtab.upstream.calls import parsed
 
 
-def native_request(body: Json, dialect_name: str) -> Json:
+def native_request(body: Json, dialect_name: str) -> Json | None:
+    """None for a dialect that Ollama does not speak."""
     match dialect_name:
         case "openai":
             fields = _from_chat_completions(body)
@@ -19,8 +20,10 @@ def native_request(body: Json, dialect_name: str) -> Json:
             fields = _from_messages(body)
         case "generate":
             return _without_images(body)
-        case _:
+        case "ollama":
             return body | {"messages": [_without_images(message) for message in as_objects(body.get("messages"))]}
+        case _:
+            return None
     return {"model": body.get("model"), **fields}
 
 

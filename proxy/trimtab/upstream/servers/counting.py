@@ -1,13 +1,12 @@
-"""llama-server and vLLM: both state their window, count a prompt on request, and refuse one that is too long."""
+"""The common part of servers that state their window, count a prompt on request, and refuse one that is too long."""
 
 import asyncio
 from abc import ABC, abstractmethod
-from urllib.parse import quote
 
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Message, Prompt, Role
 from trimtab.dialects.base import ChatRequest
-from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text, dumps
+from trimtab.dialects.codec import Json, as_objects, as_text, dumps
 from trimtab.upstream.calls import call, parsed
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.probe_cache import Clock, Declined, Failure, ProbeCache
@@ -15,10 +14,11 @@ from trimtab.upstream.profile import NO_COUNT_SECONDS, WINDOW_SECONDS, Count, Mo
 
 COUNT_SECONDS = 15.0
 
+_DIALECTS = ("openai", "responses", "messages")  # those that these servers speak
 _TEMPLATE_FIELDS = ("tools", "tool_choice", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
 
 
-class StrictServer(ABC):
+class CountingServer(ABC):
     _unknown: ModelProfile
 
     def __init__(self, upstream: Upstream, clock: Clock) -> None:
@@ -35,7 +35,7 @@ class StrictServer(ABC):
     ) -> Count | None:
         model = request.model
         resting = self._counts_after.get(model)
-        if resting and self._clock() < resting:
+        if dialect_name not in _DIALECTS or (resting and self._clock() < resting):
             return None
         try:
             chat = await asyncio.to_thread(_chat_request, model, prompt, body, dialect_name)
@@ -45,6 +45,9 @@ class StrictServer(ABC):
                 self._counts_after.put(model, self._clock() + NO_COUNT_SECONDS, len(model))
             return None
         return Count(tokens, exact=dialect_name == "openai").with_media_of(prompt) if tokens else None
+
+    def grew(self, model: str, num_ctx: int) -> None:  # noqa: B027
+        """No request can change these servers' windows."""
 
     def forget(self, model: str) -> None:
         self._profiles.forget(model)
@@ -81,39 +84,6 @@ class StrictServer(ABC):
         if status != 200:
             raise Declined(status)
         return data
-
-
-class LlamaServer(StrictServer):
-    _unknown = ModelProfile(local=True)
-
-    async def _describe(self, model: str, auth: Headers, load: bool) -> ModelProfile:
-        # Only a router of several models heeds the query. A single model answers to any name.
-        query = f"model={quote(model, safe='', errors='replace')}" + ("" if load else "&autoload=false")
-        settings = as_object((await self._ask(f"/props?{query}", auth)).get("default_generation_settings"))
-        models = await self._models(auth)
-        listed = next(iter(models.values())) if len(models) == 1 else models.get(model, {})
-        maximum = as_count(as_object(listed.get("meta")).get("n_ctx_train"))
-        return ModelProfile(as_count(settings.get("n_ctx")) or None, maximum or None, local=True)
-
-    async def _count(self, model: str, chat: bytes, auth: Headers) -> int | None:
-        rendered = as_text((await self._ask("/apply-template", auth, chat)).get("prompt"))
-        payload = await asyncio.to_thread(dumps, {"model": model, "content": rendered, "add_special": True})
-        tokens = (await self._ask("/tokenize", auth, payload)).get("tokens")
-        return len(tokens) if isinstance(tokens, list) else None
-
-
-class Vllm(StrictServer):
-    _unknown = ModelProfile(local=True, reply_counts=True)
-
-    async def _describe(self, model: str, auth: Headers, load: bool) -> ModelProfile:
-        models = await self._models(auth)
-        listed = models.get(model, {}) if model else next(iter(models.values()), {})
-        base = models.get(as_text(listed.get("parent")), {})  # an adapter has its base model's window
-        window = as_count(listed.get("max_model_len")) or as_count(base.get("max_model_len")) or None
-        return ModelProfile(window, None, local=True, reply_counts=True)
-
-    async def _count(self, model: str, chat: bytes, auth: Headers) -> int | None:
-        return as_count((await self._ask("/tokenize", auth, chat)).get("count"))
 
 
 def _chat_request(model: str, prompt: Prompt, body: bytes, dialect_name: str) -> bytes:

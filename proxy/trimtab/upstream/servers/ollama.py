@@ -11,9 +11,10 @@ from trimtab.dialects.base import ChatRequest
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text, dumps
 from trimtab.upstream.calls import LOAD_SECONDS, PROBE_SECONDS, call, parsed
 from trimtab.upstream.client import Headers, Upstream
-from trimtab.upstream.ollama_native import native_request
 from trimtab.upstream.probe_cache import Clock, Declined, Failure, ProbeCache
-from trimtab.upstream.profile import NO_COUNT_SECONDS, WINDOW_SECONDS, Count, ModelProfile, ModelReport
+from trimtab.upstream.profile import NO_COUNT_SECONDS, WINDOW_SECONDS, Count, ModelProfile, ModelReport, Source
+from trimtab.upstream.servers.base import Probe
+from trimtab.upstream.servers.ollama_native import native_request
 from trimtab.upstream.tokenizer import Tokenizer
 
 SAFE_WINDOW = 4096  # the smallest default that Ollama picks by itself
@@ -51,6 +52,8 @@ def side_call_fields(runner_fields: Mapping[str, Any], num_ctx: int | None = Non
 
 
 class Ollama:
+    name = "Ollama"
+
     def __init__(self, upstream: Upstream, clock: Clock) -> None:
         self._upstream, self._clock = upstream, clock
         self._hosted = upstream.address.split("/")[2] == "ollama.com"
@@ -62,6 +65,20 @@ class Ollama:
         self._grown: BoundedCache[str, tuple[int, float]] = BoundedCache(1 << 20)
         self._renders_after = float("-inf")
 
+    def recognises(self, probe: Probe) -> bool:
+        version = probe.version
+        return version is not None and version.status == 200 and bool(as_text(version.data.get("version")))
+
+    def advice(self, source: Source, window: int) -> str:
+        match source:
+            case "request":
+                return f"send `num_ctx: {window}` in the request's options"
+            case "modelfile":
+                return f"set `PARAMETER num_ctx {window}` in the model's Modelfile"
+            case "server" | "assumed":
+                return f"start Ollama with OLLAMA_CONTEXT_LENGTH={window}"
+        return ""
+
     async def profile(self, request: ChatRequest, sets_window: bool, auth: Headers) -> ModelProfile:
         model = request.model
         asked = request.num_ctx if sets_window and request.num_ctx and request.num_ctx > 0 else None
@@ -70,17 +87,19 @@ class Ollama:
             if card.status is not None and card.status < 500:
                 # An unknown model or a bad key: the client should get Ollama's own error, not a refusal of ours.
                 return ModelProfile(local=not self._hosted, truncates=True)
-            return ModelProfile(asked or self._defaults.last(model) or SAFE_WINDOW, None, not self._hosted, True)
+            last = asked or self._defaults.last(model) or SAFE_WINDOW
+            return ModelProfile(last, None, not self._hosted, True, source="request" if asked else "assumed")
         if card.cloud:
-            return ModelProfile(card.maximum, card.maximum)
+            return ModelProfile(card.maximum, card.maximum, source="cloud")
         window = asked or card.num_ctx
+        source: Source = "request" if asked else "modelfile" if window else "server"
         if window is None:
             fields = request.runner_fields if sets_window else {}
             found = await self._defaults.get(
                 model, auth, lambda: self._default_window(model, card, fields, auth), options=fields
             )
             window = SAFE_WINDOW if isinstance(found, Failure) else found
-        return ModelProfile(card.capped(window), card.maximum, local=True, truncates=True)
+        return ModelProfile(card.capped(window), card.maximum, local=True, truncates=True, source=source)
 
     async def count(
         self, request: ChatRequest, prompt: Prompt, body: bytes, dialect_name: str, num_ctx: int | None, auth: Headers
@@ -93,6 +112,8 @@ class Ollama:
         if not isinstance(tokenizer, Tokenizer):
             return None
         payload = await asyncio.to_thread(_render_request, body, dialect_name, num_ctx)
+        if payload is None:
+            return None
         target = "/api/generate" if dialect_name == "generate" else "/api/chat"
         status, data = await call(self._upstream, target, auth, payload, LOAD_SECONDS)
         rendered = as_object(data.get("_debug_info")).get("rendered_template")
@@ -119,7 +140,8 @@ class Ollama:
             elif card.cloud:
                 reports.append(ModelReport(name, card.maximum, card.maximum, "cloud"))
             elif card.chats:
-                window, source = (card.num_ctx, "modelfile") if card.num_ctx else (SAFE_WINDOW, "assumed")
+                window = card.num_ctx or SAFE_WINDOW
+                source: Source = "modelfile" if card.num_ctx else "assumed"
                 if load and not card.num_ctx:
                     try:
                         window, source = await self._default_window(name, card, {}, auth), "server"
@@ -197,9 +219,12 @@ class Ollama:
         return data
 
 
-def _render_request(body: bytes, dialect_name: str, num_ctx: int | None) -> bytes:
+def _render_request(body: bytes, dialect_name: str, num_ctx: int | None) -> bytes | None:
+    native = native_request(parsed(body), dialect_name)
+    if native is None:
+        return None
     # One token at most, in case an old Ollama ignores the request to render only.
-    native = side_call_fields(native_request(parsed(body), dialect_name), num_ctx, num_predict=1)
+    native = side_call_fields(native, num_ctx, num_predict=1)
     return dumps(native | {"stream": False, "truncate": False, "_debug_render_only": True})
 
 
