@@ -137,7 +137,7 @@ def test_a_persons_long_reply_to_a_code_sample_is_no_observation():
 
 def test_a_later_user_message_loses_its_middle_before_we_refuse():
     shown = texts(folded([*opening(), assistant("Send it."), user(f"Start.\n{prose(1, 900)}\nEnd?")], limit=1500))[-1]
-    assert shown.startswith("Start.") and "End?" in shown and "ref=" in shown
+    assert shown.startswith("Start.") and "End?" in shown and "cut here" in shown
 
 
 def test_the_models_own_turn_goes_before_a_word_of_the_users_request():
@@ -172,7 +172,7 @@ def test_bare_output_is_a_result_where_the_system_prompt_says_that_commands_are_
     history = [{"role": "system", "content": "Give one ```bash block. It will be executed."}, user("Tidy up.")]
     for number in range(4):
         history += [assistant(f"```bash\ncat file{number}\n```"), user(prose(number, 60))]
-    assert "ref=" in texts(folded(history, "cache: {breaks: always}\nresults: {keep_last: 1}"))[3]
+    assert "cleared" in texts(folded(history, "cache: {breaks: always}\nresults: {keep_last: 1}"))[3]
 
 
 def test_an_older_instruction_never_follows_the_latest():
@@ -189,6 +189,15 @@ def test_a_task_that_a_finishing_call_ended_keeps_that_call():
 def test_a_large_protected_result_stays_whole_while_other_steps_can_go():
     history = [*opening(), *step(99, prose(700, 200), name="load_skill"), *rounds(60, lines=20)]
     assert prose(700, 200) in texts(folded(history, "results: {never_clear: [load_skill]}", 7000, TOOLS))[1]
+
+
+@pytest.mark.parametrize(
+    ("policy", "tools", "limit"), [("", [], 1500), ("own_tools: []", TOOLS, 1500), ("", TOOLS, 220)]
+)
+def test_no_mark_shows_a_reference_that_no_tool_can_follow(policy, tools, limit):
+    state = folded([*opening(), *rounds(12), *step(12, prose(12, 400))], policy, limit, tools)
+    shown = "\n".join(texts(state))
+    assert not state.own and "folded" in shown and "cut here" in shown and "ref=" not in shown
 
 
 def test_a_prefill_does_not_make_the_newest_result_an_old_one():

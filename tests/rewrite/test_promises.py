@@ -86,8 +86,12 @@ def test_all_that_is_cut_leaves_a_mark_and_can_be_fetched_back(dialect, request_
     shown = "\n".join(message.text for message in seen.messages)
     recalled = [recall({"ref": ref}, sent.messages, 10**7) for ref in set(re.findall(r"ref=([\w-]+)", shown))]
     slots = {slot.entry.source: slot for slot in state.slots}
+    assert sent.toolset.tools or not any(f"ref={slot.ref}" in shown for slot in state.slots if slot.ref)
     for index, message in enumerate(sent.messages):
-        if index in slots and slots[index].form is not Form.WHOLE:
+        if not sent.toolset.tools:
+            whole = index in slots and slots[index].form is Form.WHOLE
+            assert whole or "n't guess" in (slots[index].body if index in slots else shown)
+        elif index in slots and slots[index].form is not Form.WHOLE:
             assert message.text in recalled
         elif index not in slots:
             parts = [message.text, *(call.arguments for call in message.calls)]

@@ -134,7 +134,7 @@ async def test_our_tools_work_when_a_call_is_required(start):
 @pytest.mark.parametrize("fields", [{"tools": TOOLS, "n": 2}, {}])
 async def test_no_tool_is_offered_where_we_cannot_answer_it(start, fields):
     seen = await (await start(CLEARING)).sent(HISTORY, **fields)
-    assert "ref=" in seen.text
+    assert "tokens cleared" in seen.text and "ref=" not in seen.text
     assert not [name for name in seen.tools if name.startswith("context_")]
 
 

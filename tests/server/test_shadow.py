@@ -49,8 +49,8 @@ async def test_the_original_goes_on_unguarded_and_nothing_is_stored(start, tmp_p
 
 async def test_shadow_mode_can_be_set_by_model_and_the_header_forbidden(start):
     proxy = await start(CLEARING + "allow_shadow_header: false\nmodels: {trial: {mode: shadow}}")
-    assert "ref=" in (await proxy.sent(run(3), headers=SHADOW)).text
-    assert "ref=" not in (await proxy.sent(run(3), model="trial")).text
+    assert "tokens cleared" in (await proxy.sent(run(3), headers=SHADOW)).text
+    assert "tokens cleared" not in (await proxy.sent(run(3), model="trial")).text
 
 
 @every_dialect

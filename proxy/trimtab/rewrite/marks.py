@@ -1,7 +1,7 @@
 """The words that we put into a prompt, and the references in them. Each is paid for on every later step."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from trimtab.conversation.model import Message
 from trimtab.conversation.tokens import count_tokens, head_within, tail_within
@@ -28,8 +28,20 @@ def resolve(ref: str, messages: Sequence[Message]) -> range | None:
     return span if span and span.stop <= len(messages) and ref == ref_of(messages, first, last) else None
 
 
+def citing(ref: str, before: str = " ") -> str:
+    """How a mark shows its reference. An empty `ref` means that no tool could fetch it, and shows nothing."""
+    return f"{before}ref={ref}" if ref else ""
+
+
+def without_refs(text: str, refs: Iterable[str]) -> str:
+    """`text` as it reads when its marks do not show these references."""
+    for ref in filter(None, refs):
+        text = text.replace(citing(ref, ", "), "").replace(citing(ref), "")
+    return text
+
+
 def cleared(producer: str, tokens: int, ref: str, excerpt: str) -> str:
-    head = f"[{producer[:64]}{': ' if producer else ''}{tokens} tokens cleared ref={ref} don't guess]"
+    head = f"[{producer[:64]}{': ' if producer else ''}{tokens} tokens cleared{citing(ref) or ','} don't guess]"
     return f"{head}\n{excerpt}" if excerpt else head
 
 
@@ -46,4 +58,4 @@ def middle_cut(text: str, tokens: int, ref: str, size: int | None = None) -> str
     if 0 <= (start := tail.find("\n")) < len(tail) * 0.2:
         tail = tail[start + 1 :]
     missing = size - count_tokens(head) - count_tokens(tail)
-    return f"{head}\n[… {missing} tokens cut here, ref={ref}. Don't guess them …]\n{tail}"
+    return f"{head}\n[… {missing} tokens cut here{citing(ref, ', ')}. Don't guess them …]\n{tail}"

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from trimtab.conversation.episodes import Episode
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.choices import Attachment
-from trimtab.rewrite.marks import middle_cut
+from trimtab.rewrite.marks import citing, middle_cut
 
 SHORTEST_QUOTE_TOKENS = 96
 _RULE = re.compile(
@@ -40,29 +40,31 @@ class Recap:
     summary: str = ""
     summarised_until: int = 0
 
-    def render(self, room: int | None, extractive: bool) -> str:
+    def render(self, room: int | None, extractive: bool, refs: bool) -> str:
         """The layers keep one order. When `room` binds, the user's words have it first and the extracts last."""
         left = _Room(room)
-        said = fit_quotes(self.instructions, left.tokens)
+        said = fit_quotes(self.instructions, left.tokens, refs)
         dropped = self.instructions_dropped + len(self.instructions) - len(said)
         older = f" ({dropped} more not shown)" if dropped else ""
         layers = [
             left.take(f"The user then said, in order{older}:", [f"- {quote.text}" for quote in said], always=True),
-            left.take("Results still in force:", [quote.text for quote in fit_quotes(self.kept_results, left.tokens)]),
+            left.take("Results still in force:", [q.text for q in fit_quotes(self.kept_results, left.tokens, refs)]),
             left.take("Task state:", [note.text for note in self.task_state]),
             left.take("Your latest to-do list:", [self.todo.text] if self.todo else []),
         ]
         summary = left.take("Summary by a model:", self.summary.splitlines())
         if extractive:
             left.keep_for_extracts(self.steps)
-            findings = left.take("From results:", [f"ref={quote.ref} {quote.text}" for quote in self.findings])
+            lines = [f"ref={quote.ref} {quote.text}" if refs else f"- {quote.text}" for quote in self.findings]
+            findings = left.take("From results:", lines)
             calls = left.take("Calls:", self.episode.render(snippets=left.tokens > 300).splitlines())
             layers += [calls, findings, left.take("You last said:", [self.remark.text] if self.remark else [])]
-        head = f"[{self.steps} steps of work since then are folded, ref={self.ref}. Don't guess their details]"
+        cited = citing(self.ref, ", ") if refs else ""
+        head = f"[{self.steps} steps of work since then are folded{cited}. Don't guess their details]"
         return "\n".join(filter(None, [head, *layers, summary]))
 
 
-def fit_quotes(quotes: Sequence[Quote], room: int) -> list[Quote]:
+def fit_quotes(quotes: Sequence[Quote], room: int, refs: bool) -> list[Quote]:
     """Long quotes lose their middles first. Then the oldest go, those that read like a rule last."""
     if sum(quote.tokens + 2 for quote in quotes) <= room:
         return list(quotes)
@@ -74,7 +76,9 @@ def fit_quotes(quotes: Sequence[Quote], room: int) -> list[Quote]:
         excess -= min(kept.pop(place).tokens, SHORTEST_QUOTE_TOKENS) + 2
     cap = fair_share([quote.tokens for quote in kept.values()], room - 2 * len(kept))
     return [
-        quote if quote.tokens <= cap else Quote(quote.ref, middle_cut(quote.text, cap, quote.ref, quote.tokens), cap)
+        quote
+        if quote.tokens <= cap
+        else Quote(quote.ref, middle_cut(quote.text, cap, quote.ref if refs else "", quote.tokens), cap)
         for quote in kept.values()
     ]
 

@@ -108,6 +108,7 @@ class FoldState:
     recap: Recap = field(default_factory=Recap)
     called: frozenset[str] = frozenset()
     own: tuple[str, ...] = ()  # the jobs of our offered tools
+    can_fetch: bool = True  # whether a tool of ours may be offered that follows a mark's reference
     has_cut: bool = False
     cleared_calls: set[int] = field(default_factory=set)
     chosen_breaks: int = 0
@@ -137,6 +138,10 @@ class FoldState:
     def update_memo(self, kind: type, **changes: Any) -> None:
         memo: Any = self.memo(kind)
         self.memos[kind] = memo._replace(**changes)
+
+    def shown_ref(self, ref: str) -> str:
+        """The reference for a mark to show: none where the model could not follow it."""
+        return ref if self.can_fetch else ""
 
     def begin_request(self) -> None:
         """All that is here has been sent, so changing any of it now breaks the cache."""

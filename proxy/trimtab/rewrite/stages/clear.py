@@ -144,7 +144,7 @@ def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: 
         slot = state.slots[index]
         chars = _excerpt_chars(slot, settings, forced)
         lines, doubt = excerpt(slot.compacted, chars, slot.call, visible, memo.spoken) if chars else Excerpt("", 0.0)
-        stub, shows = _stub(slot, lines), shown_by(lines)
+        stub, shows = _stub(state, slot, lines), shown_by(lines)
         drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
         if stub.tokens < slot.tokens or not forced:
             visible |= shows
@@ -181,7 +181,7 @@ def mend_pointers(state: FoldState, gone: set[str], start: int, cause: str) -> N
         if newest[slot.compacted] == index or slot.step == state.step:
             mended = with_pointers(state, index, slot)
         else:
-            mended = _stub(slot, "")
+            mended = _stub(state, slot, "")
             gone.add(slot.ref)
         state.put(index, mended, cause)
         state.record("compact", slot.ref, "the result that it pointed at left the window", slot.tokens - mended.tokens)
@@ -197,8 +197,8 @@ def mend_pointers(state: FoldState, gone: set[str], start: int, cause: str) -> N
                     state.record("compact", slot.ref, "its target changed", slot.tokens - mended.tokens)
 
 
-def _stub(slot: Slot, lines: str) -> Slot:
-    mark = marks.cleared(slot.call.name if slot.call else "", slot.original.tokens, slot.ref, lines)
+def _stub(state: FoldState, slot: Slot, lines: str) -> Slot:
+    mark = marks.cleared(slot.call.name if slot.call else "", slot.original.tokens, state.shown_ref(slot.ref), lines)
     return slot.shown_as(mark, Form.CLEARED)
 
 

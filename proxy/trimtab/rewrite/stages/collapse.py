@@ -8,7 +8,7 @@ from trimtab.conversation.model import Conversation, Entry, Message, Role
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.stretches import trace_step
 from trimtab.conversation.tokens import count_tokens, head_within
-from trimtab.rewrite.context_tools.definitions import note_cut
+from trimtab.rewrite.context_tools.definitions import READERS, note_cut
 from trimtab.rewrite.cost import gain_of_break
 from trimtab.rewrite.excerpt.select import key_line
 from trimtab.rewrite.marks import ref_of
@@ -85,8 +85,10 @@ def collapse_steps(
     if not leaving:
         return
     before, rest = state.tokens, state.slots[len(staying) + len(leaving) :]
-    recap = _absorbed(state.recap, leaving, conversation, limit)
-    state.set_slots(_hosted(staying, _text_of(recap, recap_room(state, recap, limit), settings)) + rest, cause)
+    recap = _absorbed(state.recap, leaving, conversation, limit, state.can_fetch)
+    state.set_slots(
+        _hosted(staying, _text_of(recap, recap_room(state, recap, limit), settings, state.can_fetch)) + rest, cause
+    )
     state.recap, state.report.folded = recap, True
     state.record("window", recap.ref, reason, before - state.tokens)
     mend_pointers(state, {slot.ref for slot in leaving}, len(staying), cause)
@@ -95,15 +97,20 @@ def collapse_steps(
 
 def restate_recap(state: FoldState, recap: Recap, room: int | None, settings: Settings, cause: str) -> None:
     """Shows the recap anew, after its contents or its room changed."""
-    state.recap, before = recap, state.tokens
+    state.recap, before, refs = recap, state.tokens, has_reader(state)
     for index, slot in enumerate(state.slots):
-        if slot.recap and slot.recap != (text := _text_of(recap, room, settings)):
+        if slot.recap and slot.recap != (text := _text_of(recap, room, settings, refs)):
             state.put(index, slot.attaching(slot.notes, text), cause)
             state.record("window", recap.ref, "the block was written anew", before - state.tokens)
 
 
-def _text_of(recap: Recap, room: int | None, settings: Settings) -> str:
-    return recap.render(room, extractive=settings.policy.history.summary != "off")
+def has_reader(state: FoldState) -> bool:
+    """Whether a tool that follows references is on offer now."""
+    return any(job in READERS for job in state.own)
+
+
+def _text_of(recap: Recap, room: int | None, settings: Settings, refs: bool) -> str:
+    return recap.render(room, extractive=settings.policy.history.summary != "off", refs=refs)
 
 
 def _sort_out(state: FoldState, last: int, keep_answer: bool) -> tuple[list[Slot], list[Slot]]:
@@ -146,7 +153,9 @@ def _hosted(staying: list[Slot], text: str) -> list[Slot]:
     return slots
 
 
-def _absorbed(recap: Recap, leaving: Sequence[Slot], conversation: Conversation, limit: int | None) -> Recap:
+def _absorbed(
+    recap: Recap, leaving: Sequence[Slot], conversation: Conversation, limit: int | None, refs: bool
+) -> Recap:
     theirs = [slot for slot in leaving if slot.entry.source is not None]
     sources = [slot.entry.source for slot in leaving if slot.entry.source is not None]
     sources += [recap.span.start, recap.span.stop - 1] if recap.span else []
@@ -164,7 +173,7 @@ def _absorbed(recap: Recap, leaving: Sequence[Slot], conversation: Conversation,
         for quote in (*recap.kept_results, *(_quote(s, s.compacted) for s in results if s.never_clear))
     }
     # What could never be shown again is forgotten, so that an endless chat does not grow the state.
-    remembered = instructions if limit is None else tuple(fit_quotes(instructions, max(limit, 2000)))
+    remembered = instructions if limit is None else tuple(fit_quotes(instructions, max(limit, 2000), refs))
     todos = [_quote(s, call.arguments) for s in turns for call in s.original.calls if _TODO_TOOL.search(call.name)]
     findings = [*recap.findings, *filter(None, map(_finding, results))]
     remarks = [slot for slot in turns if slot.body.strip()]

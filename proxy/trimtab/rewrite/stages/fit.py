@@ -8,11 +8,11 @@ from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.context_tools.definitions import note_cut, withdraw_own_tools
 from trimtab.rewrite.limits import Limits
-from trimtab.rewrite.marks import CUT_MARK_TOKENS, cleared, middle_cut
+from trimtab.rewrite.marks import CUT_MARK_TOKENS, cleared, middle_cut, without_refs
 from trimtab.rewrite.recap import fair_share
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.clear import clear, clear_to_fit, mend_pointers
-from trimtab.rewrite.stages.collapse import collapse_steps, last_step_to_collapse, restate_recap
+from trimtab.rewrite.stages.collapse import collapse_steps, has_reader, last_step_to_collapse, restate_recap
 from trimtab.rewrite.stages.prune import prune_to_fit
 from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.step import Step
@@ -52,6 +52,8 @@ def _fit(state: FoldState, limits: Limits, conversation: Conversation, settings:
     for stage, resort in fitting.resorts_before_refusal():
         if state.tokens > fitting.wall:
             attempt(stage, resort)
+    if state.can_fetch and not has_reader(state):
+        attempt("own_tools", lambda: _hide_refs(state, settings))
 
 
 class _Fitting:
@@ -160,7 +162,7 @@ def _clear_all_read(state: FoldState, conversation: Conversation, settings: Sett
     gone = set()
     for index, slot in enumerate(state.slots[: len(state.slots) - state.report.unread]):
         if slot.kind is Kind.RESULT and slot.ref and not slot.never_clear:
-            mark = cleared(slot.call.name if slot.call else "", slot.original.tokens, slot.ref, "")
+            mark = cleared(slot.call.name if slot.call else "", slot.original.tokens, state.shown_ref(slot.ref), "")
             if (bare := slot.shown_as(mark, Form.CLEARED)).tokens < slot.tokens:
                 state.put(index, bare, "overflow")
                 state.record("clear", slot.ref, REASON, slot.tokens - bare.tokens)
@@ -193,7 +195,7 @@ def _cut_middles(
         for index, size in sizes.items():
             slot = state.slots[index]
             if size > cap:
-                shorter = slot.shown_as(middle_cut(slot.compacted, cap, slot.ref), Form.CUT)
+                shorter = slot.shown_as(middle_cut(slot.compacted, cap, state.shown_ref(slot.ref)), Form.CUT)
                 if shorter.tokens < slot.tokens:
                     state.put(index, shorter, "overflow")
                     state.record("cut", slot.ref, "too large for the window", slot.tokens - shorter.tokens)
@@ -227,6 +229,17 @@ def _drop_notes(state: FoldState) -> None:
         if slot.notes:
             state.put(index, slot.attaching((), slot.recap), "overflow")
             state.record("notes", slot.ref, "no room for its notes", slot.tokens - state.slots[index].tokens)
+
+
+def _hide_refs(state: FoldState, settings: Settings) -> None:
+    """Takes the references out of the marks, after the tools that follow them were withdrawn."""
+    for index, slot in enumerate(state.slots):
+        refs = slot.points_at if slot.form is Form.WHOLE else (slot.ref,)
+        if (body := without_refs(slot.body, refs)) != slot.body:
+            state.put(index, slot.shown_as(body, slot.form, slot.points_at), "overflow")
+    shown = next((slot.recap for slot in state.slots if slot.recap), "")
+    if f"ref={state.recap.ref}" in shown:
+        restate_recap(state, state.recap, count_tokens(shown.partition("\n")[2]), settings, "overflow")
 
 
 def _shrink_recap(state: FoldState, limit: int, settings: Settings) -> None:
