@@ -26,7 +26,10 @@ def lab_path(relative):
     lab = os.environ.get("TRIMTAB_LAB")
     if lab and (path := Path(lab, relative).absolute()).exists():
         return path
-    reason = f"needs {relative}: run `.ci/lab DIR` and set TRIMTAB_LAB=DIR"
+    return missing(f"needs {relative}: run `.ci/lab DIR` and set TRIMTAB_LAB=DIR")
+
+
+def missing(reason):
     if os.environ.get("TRIMTAB_REQUIRE_REAL") == "1":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)

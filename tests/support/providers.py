@@ -34,6 +34,7 @@ MODELS = {
     "gpt-4o": Model(2.5, 10, 0.5, interval=128),
     "gpt-5.5": Model(5, 30, 0.1, interval=2048),
     "gpt-5.6": Model(5, 30, 0.1),
+    "gpt-5.6-sol": Model(5, 30, 0.1),  # the name that Codex knows it by
 }
 WRITE_PRICES = {"5m": 1.25, "1h": 2, "30m": 1.25, "12h": 2.5}
 LIFETIMES = {"5m": 300, "1h": 3600, "30m": 1800, "12h": 43200}
