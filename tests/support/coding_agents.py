@@ -6,7 +6,6 @@ import os
 import subprocess
 import sys
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from tests.support.histories import WORDS, prose
 from tests.support.lab import lab_path
@@ -131,9 +130,11 @@ async def long_job(folder, name, model, trimtab):
                 write(path := project / f"src/part_{number}.py", source_file(number))
                 provider.script.append({"text": f"Next is part {number}.", "calls": [agent.read(model, path)]})
             provider.script.append({"text": f"Request {turn + 1} is done."})
-            outcome.runs.append(await launch(folder, name, agent.arguments(model, request, not turn), variables, trimtab))
+            outcome.runs.append(
+                await launch(folder, name, agent.arguments(model, request, not turn), variables, trimtab)
+            )
     seen = [{"path": p.target, "headers": dict(p.headers), "body": p.json} for p in provider.prompts]
-    Path(folder, "requests.jsonl").write_text("".join(json.dumps(request) + "\n" for request in seen))
+    write(folder / "requests.jsonl", "".join(json.dumps(request) + "\n" for request in seen))
     outcome.refused, outcome.unoffered, outcome.unplayed = provider.refused, provider.unoffered, len(provider.script)
     outcome.usd, outcome.sizes = provider.usd, [prompt.usage.prompt for prompt in provider.answered]
     outcome.last_text = provider.answered[-1].text if provider.answered else ""

@@ -10,6 +10,7 @@ from trimtab import __version__
 from trimtab.cli.options import CommandError
 
 COMMANDS = {
+    "run": "run an agent through a proxy of its own, and say what that saved",
     "serve": "run the proxy",
     "simulate": "replay traces with no model, and compare what each preset saves",
     "inspect": "show one request's layers before and after, and each decision",

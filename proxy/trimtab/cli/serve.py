@@ -45,6 +45,18 @@ _HUNG_WORKER_SECONDS = 60
 _OPEN_FILES = 65_536
 _THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "::")
 
+SERVER_OPTIONS: dict[str, Any] = {
+    "http": Protocol,
+    "ws": "none",
+    "log_config": None,
+    "access_log": False,
+    "proxy_headers": False,
+    # The upstream's own Server and Date pass through.
+    "server_header": False,
+    "date_header": False,
+    "timeout_keep_alive": 75,
+}
+
 
 class _Setup(msgspec.Struct):
     config: Config
@@ -107,11 +119,15 @@ def worker_app() -> App:
     setup = msgspec.json.decode(os.environ[_HANDOVER], type=_Setup)
     configure_logging(setup.json_logs, setup.log_level)
     app = App(setup.config)
+    tune_interpreter()
+    return app
+
+
+def tune_interpreter() -> None:
     vocabulary()
     sys.setswitchinterval(_SWITCH_SECONDS)
     gc.freeze()
     gc.set_threshold(*_COLLECT_AFTER)
-    return app
 
 
 def _serve(listener: socket.socket, workers: int, drain_seconds: float) -> int:
@@ -120,17 +136,9 @@ def _serve(listener: socket.socket, workers: int, drain_seconds: float) -> int:
         factory=True,
         workers=workers,
         lifespan="on",
-        http=Protocol,
-        ws="none",
-        log_config=None,
-        access_log=False,
-        proxy_headers=False,
-        # The upstream's own Server and Date pass through.
-        server_header=False,
-        date_header=False,
-        timeout_keep_alive=75,
         timeout_graceful_shutdown=math.ceil(drain_seconds),
         timeout_worker_healthcheck=_HUNG_WORKER_SECONDS,
+        **SERVER_OPTIONS,
     )
     if workers > 1:
         supervisor = _Workers(config, sockets=[listener])

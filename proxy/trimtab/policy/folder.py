@@ -5,6 +5,7 @@ import time
 from collections.abc import Mapping
 from pathlib import Path
 
+from trimtab.policy.keys import Settings
 from trimtab.policy.listing import Listing, read_file, read_folder, team_name
 from trimtab.policy.presets import SHIPPED
 from trimtab.policy.problems import PolicyError
@@ -19,17 +20,17 @@ SETTLE_SECONDS = 0.1
 class PolicyFolder:
     """With no path, the only team is the `default.yaml` that ships with the package."""
 
-    def __init__(self, path: Path | None) -> None:
-        self.path = path
+    def __init__(self, path: Path | None, forced: Settings | None = None) -> None:
+        self.path, self._forced = path, forced
         self._lock = threading.Lock()
         self._snapshot = resolve(self._read(), Snapshot())
         if errors := self._snapshot.errors:
             raise PolicyError(problem for error in errors.values() for problem in error.problems)
+        self.teams = self._teams()
         self.problems: Mapping[str, str] = {}
 
-    @property
-    def teams(self) -> Teams:
-        return self._snapshot.teams
+    def _teams(self) -> Teams:
+        return self._snapshot.teams.forcing(self._forced) if self._forced else self._snapshot.teams
 
     def refresh(self) -> bool:
         """Applies what changed on disk, and says whether anything did. Blocks: call it in a thread."""
@@ -55,6 +56,7 @@ class PolicyFolder:
         settled |= {path: data for path, data in known.items() if team_name(path) in moving}
         if settled != known:
             self._snapshot = resolve(settled, self._snapshot)
+            self.teams = self._teams()
 
     def _read(self) -> Listing:
         if self.path is None:

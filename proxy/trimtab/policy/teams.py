@@ -67,6 +67,14 @@ class Teams:
     def get(self, name: str) -> Team | None:
         return self._teams.get(name)
 
+    def forcing(self, settings: Settings) -> "Teams":
+        """The same teams, with these keys set for every model."""
+        teams = (
+            Team(team.name, apply(team.policy, settings), [(glob, {**own, **settings}) for glob, own in team.models])
+            for team in self._teams.values()
+        )
+        return Teams(teams, self._broken)
+
     def choose(self, named: str | None, api_key: str | None) -> Team:
         digest = hash_key(api_key) if api_key else None
         owner = self._owners.get(digest) if digest else None

@@ -13,6 +13,7 @@ class Config(Struct, frozen=True, kw_only=True):
     read_timeout: float = 3600
     allow_hosts: tuple[str, ...] = ()
     allow_origins: tuple[str, ...] = ()
+    forced_keys: tuple[tuple[str, str], ...] = ()  # top-level policy keys that beat every file
     metrics_dir: str | None = None  # shared by the workers, if there are several
 
     @property

@@ -27,7 +27,7 @@ class Runtime:
     def __init__(self, config: Config, store: Store | None = None) -> None:
         self.config = config
         self.metrics = Metrics(Path(config.metrics_dir) if config.metrics_dir else None)
-        self.policies = PolicyFolder(config.policy_folder)
+        self.policies = PolicyFolder(config.policy_folder, {(key,): value for key, value in config.forced_keys})
         self.store = store or open_store(config.store, self._store_failed)
         self.engine = Engine(self.store, Notebook(self.store), self.backend, Chores(self.failed_open))
         self.warned: set[tuple[str, str]] = set()

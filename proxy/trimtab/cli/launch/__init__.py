@@ -1,0 +1,1 @@
+"""What `trimtab run` needs: pointing an agent at a proxy, running both, and saying what it cost."""

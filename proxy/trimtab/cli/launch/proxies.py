@@ -1,0 +1,107 @@
+"""A proxy for each upstream that the agent may use, all on one port, served by a thread of this process."""
+
+import asyncio
+import re
+import socket
+from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import AsyncExitStack, contextmanager, suppress
+from typing import Any
+from urllib.parse import urlsplit
+
+import uvicorn
+from msgspec import structs
+from starlette.responses import PlainTextResponse
+from starlette.types import Receive, Scope, Send
+
+from trimtab.cli.launch.process import signals_held
+from trimtab.cli.options import CommandError
+from trimtab.cli.serve import SERVER_OPTIONS, tune_interpreter
+from trimtab.memory.stores.base import StoreError, StoreUnavailable
+from trimtab.policy.problems import PolicyError
+from trimtab.server.app import App
+from trimtab.server.config import Config
+from trimtab.telemetry.logs import configure_logging
+from trimtab.upstream.address import Address
+
+# The agent has gone by the shutdown, so the wait is only for the record of its last request.
+_OPTIONS: dict[str, Any] = {"lifespan": "off", "interface": "asgi3", "timeout_graceful_shutdown": 1}
+
+
+class Proxies:
+    """`config.upstream` stands in for every upstream, unless it is empty.
+
+    A proxy's path starts with its upstream's host, because agents look for that in the base URL: Qwen Code marks the
+    cache only if it sees Alibaba's.
+    """
+
+    def __init__(self, config: Config, listener: socket.socket) -> None:
+        self._config, self._listener = config, listener
+        self._upstreams: dict[str, str] = {}  # by the first segment of the path
+        self._apps: dict[str, App] = {}
+        self.requests = 0  # of any kind
+
+    def redirect(self, base_url: str, *, adds_version: bool = False) -> str:
+        try:
+            address = Address.parse(upstream := self._config.upstream or base_url)
+        except ValueError as error:
+            if self._config.upstream:
+                raise CommandError(str(error)) from None
+            raise CommandError(f"one of the agent's base URLs is wrong: {error}") from None
+        version = "" if adds_version else "/v1"
+        if not self._config.upstream:
+            # The paths that reach the upstream must be those that the agent would have asked for.
+            if adds_version:
+                path, mark, query = upstream.strip().partition("?")
+                upstream = f"{path.rstrip('/')}/v1{mark}{query}"
+            elif address.origin + address.api_root != address.printable:
+                version = ""
+        names = {known: name for name, known in self._upstreams.items()}
+        host = re.sub(r"[^\w.-]", "-", urlsplit(address.origin).hostname or "")
+        name = names.get(upstream, f"{len(names) + 1}-{host}")
+        self._upstreams[name] = upstream
+        return f"http://127.0.0.1:{self._listener.getsockname()[1]}/{name}{version}"
+
+    def metrics(self) -> list[bytes]:
+        return [app.runtime.metrics.render()[0] for app in self._apps.values()]
+
+    @contextmanager
+    def serving(self) -> Iterator[None]:
+        ready: Future[None] = Future()
+        with ThreadPoolExecutor(1, "trimtab-proxy") as thread:
+            with signals_held():
+                configure_logging(json_lines=False, level="warning")
+                server = uvicorn.Server(uvicorn.Config(self._dispatch, **SERVER_OPTIONS, **_OPTIONS))
+                served = thread.submit(asyncio.run, self._serve(server, ready))
+            try:
+                ready.result()
+                yield
+            finally:
+                server.should_exit = True
+            served.result()
+
+    async def _serve(self, server: uvicorn.Server, ready: Future[None]) -> None:
+        async with AsyncExitStack() as stack:
+            try:
+                for name, upstream in self._upstreams.items():
+                    app = self._apps[name] = App(structs.replace(self._config, upstream=upstream))
+                    stack.push_async_callback(app.runtime.close)
+                    with suppress(StoreUnavailable):  # it may come up later
+                        await app.runtime.store.check()
+                    await app.runtime.start()
+                tune_interpreter()
+            except Exception as error:
+                mendable = isinstance(error, PolicyError | StoreError | ValueError)
+                ready.set_exception(CommandError(str(error)) if mendable else error)
+                return
+            ready.set_result(None)
+            await server.serve([self._listener])
+
+    async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.requests += 1
+        name = scope["raw_path"].decode("latin-1").removeprefix("/").partition("/")[0]
+        if name not in self._apps:
+            await PlainTextResponse("Use the whole base URL that trimtab run set.", 404)(scope, receive, send)
+            return
+        rest = {"path": scope["path"][len(name) + 1 :] or "/", "raw_path": scope["raw_path"][len(name) + 1 :] or b"/"}
+        await self._apps[name]({**scope, **rest}, receive, send)

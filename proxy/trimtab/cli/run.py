@@ -1,0 +1,81 @@
+"""trimtab run"""
+
+import argparse
+import os
+import shutil
+import socket
+import sys
+import tempfile
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+from trimtab.cli.launch.agents import point_at_proxy
+from trimtab.cli.launch.command import Command
+from trimtab.cli.launch.process import end_like, run_agent, stderr_to
+from trimtab.cli.launch.proxies import Proxies
+from trimtab.cli.launch.receipt import Totals, receipt, why_nothing
+from trimtab.cli.options import CommandError, add_flag, add_policies, add_store
+from trimtab.server.config import Config
+
+_NOT_FOUND = 127  # as a shell has it
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "trimtab run [options] -- COMMAND..."
+    add_flag(parser, "--upstream", "", "the model server (default: the one that the command would use)", metavar="URL")
+    add_policies(parser)
+    add_store(parser)
+    parser.add_argument("--shadow", action="store_true", help="change nothing, and say what would have been saved")
+    parser.add_argument("--record", action="store_true", help="keep the prompts in the store, for `trimtab show`")
+    examples = "claude, codex, opencode, qwen, or any command that reads the usual base-URL variables"
+    parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=examples)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
+    if not words:
+        raise CommandError("name a command to run, as in: trimtab run -- claude")
+    if not shutil.which(words[0]):
+        _say([f"{words[0]} is not a command on the PATH, nor an executable file"])
+        return _NOT_FOUND
+    flags = {("mode", "shadow"): arguments.shadow, ("record", "prompts"): arguments.record}
+    config = Config(
+        upstream=arguments.upstream,
+        policies=arguments.policies and str(arguments.policies),
+        store=arguments.store,
+        forced_keys=tuple(setting for setting, wanted in flags.items() if wanted),
+    )
+    with ExitStack() as stack:
+        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-")))
+        proxies = Proxies(config, stack.enter_context(_listening()))
+        command = Command(list(words), dict(os.environ), Path.cwd(), scratch, proxies.redirect, bool(config.upstream))
+        point_at_proxy(command)
+        with stderr_to(stack.enter_context((scratch / "log").open("ab")).fileno()) as terminal, proxies.serving():
+            status = run_agent(command.words, command.env, terminal)
+        totals = Totals(proxies.metrics())
+        lines = receipt(totals) if totals.requests else why_nothing(words[0], status, proxies.requests, command.caveats)
+        with suppress(OSError):  # a full disk or a closed terminal must not change the exit status
+            _say(lines)
+            _say(_keep_warnings(scratch / "log"))
+    return end_like(status)
+
+
+def _listening() -> socket.socket:
+    # asyncio turns Nagle's algorithm off only for a socket that names its protocol.
+    listener = socket.socket(proto=socket.IPPROTO_TCP)
+    listener.bind(("127.0.0.1", 0))
+    listener.listen()
+    return listener
+
+
+def _keep_warnings(log: Path) -> list[str]:
+    if not (text := log.read_bytes()):
+        return []
+    with tempfile.NamedTemporaryFile(prefix="trimtab-", suffix=".log", delete=False) as kept:
+        kept.write(text)
+    return [f"the proxy's warnings are in {kept.name}"]
+
+
+def _say(lines: list[str]) -> None:
+    for line in lines:
+        print(f"trimtab: {line}", file=sys.stderr, flush=True)
