@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from tests.support.wire import PATHS
+from tests.support.wire import PATHS, reply_body, reply_events
 from trimtab.dialects.base import ProxyError
-from trimtab.dialects.overflow import Overflow, read_overflow
-from trimtab.dialects.registry import DIALECTS, error_dialect
+from trimtab.dialects.overflow import Opening, Overflow, read_overflow
+from trimtab.dialects.registry import DIALECTS, dialect_for, error_dialect
 
 LLAMA = {"error": {"code": 400, "type": "exceed_context_size_error", "n_prompt_tokens": 1210, "n_ctx": 1024}}
 MAXIMUM = "This model's maximum context length is 4096 tokens."
@@ -32,6 +32,24 @@ def saying(message):
         ({"error": {"code": "context_length_exceeded", "message": "Too much."}}, None, None),
         (saying("prompt is too long: 210000 tokens > 200000 maximum"), 200000, 210000),
         (saying("input length and `max_tokens` exceed context limit: 190000 + 32000 > 200000"), 200000, 190000),
+        ([saying("The input token count (9000) exceeds the maximum number of tokens allowed (8000).")], 8000, 9000),
+        (saying("Unable to submit: the input token count is 9000 but model only supports up to 8000."), 8000, 9000),
+        ({"error": "Trying to keep the first 9000 tokens. It is loaded with context length of only 8000"}, 8000, None),
+        ({"error": "Cannot truncate prompt with n_keep (9000) >= n_ctx (8000)"}, 8000, None),
+        ({"message": "The input (9000 tokens) is longer than the model's context length (8000 tokens)."}, 8000, 9000),
+        ({"message": "Input length (9000 tokens) exceeds the maximum allowed length (8000 tokens)."}, 8000, 9000),
+        (saying("Input length (9000) exceeds model's maximum context length (8000)."), 8000, 9000),
+        (saying("Input length 9000 exceeds the maximum allowed input length of 8,000 tokens."), 8000, 9000),
+        ({"Message": "Input is too long for requested model."}, None, None),
+        (saying("Prompt contains 9000 tokens, too large for model with 8000 maximum context length"), 8000, 9000),
+        ({"error": "This model's maximum prompt length is 8000 but the request contains 9000 tokens."}, 8000, 9000),
+        (saying("Please reduce the length of the messages or completion."), None, None),
+        (saying(f"{MAXIMUM} You requested about 6000 tokens (5000 of text input, 1000 in the output)."), 4096, 5000),
+        ({"error": {"message": "Provider returned error", "metadata": {"raw": json.dumps(LLAMA)}}}, 1024, 1210),
+        (saying("`inputs` tokens + `max_new_tokens` must be <= 8000. Given: 9000 `inputs` tokens"), 8000, 9000),
+        (saying("prompt token count of 9000 exceeds the limit of 8000"), 8000, 9000),
+        (saying("Range of input length should be [1, 8000]"), 8000, None),
+        ({"detail": MAXIMUM}, 4096, None),
     ],
 )
 def test_each_servers_overflow_is_read(body, window, prompt):
@@ -66,3 +84,93 @@ def test_a_window_too_small_does_not_start_an_anthropic_clients_compaction():
 )
 def test_any_path_has_an_error_shape(path, name):
     assert error_dialect(path).name == name
+
+
+@pytest.mark.parametrize(
+    ("message", "fields"),
+    [
+        (f"Invalid value: '{MAXIMUM}'. Use 'low'.", {"reasoning_effort": MAXIMUM}),
+        (f"The model {MAXIMUM} does not exist", {"model": MAXIMUM}),
+        (f"Unrecognized request argument supplied: {MAXIMUM}", {MAXIMUM: 1}),
+        (f"Invalid value: '{MAXIMUM}...end'.", {"stop": [f"{MAXIMUM} and so on to the end"]}),
+    ],
+)
+def test_words_that_are_only_quoted_back_are_no_overflow(message, fields):
+    body = json.dumps(saying(message)).encode()
+    assert read_overflow(400, body, b"{}") == Overflow(4096, None)
+    assert read_overflow(400, body, json.dumps(fields).encode()) is None
+
+
+@pytest.mark.parametrize("said", [MAXIMUM, f"Why do I get: {MAXIMUM}"])
+def test_an_overflow_is_real_although_the_prompt_speaks_of_one(said):
+    sent = json.dumps({"messages": [{"role": "user", "content": said}]}).encode()
+    assert read_overflow(400, json.dumps(saying(f"{MAXIMUM} Shorten it.")).encode(), sent) == Overflow(4096, None)
+
+
+def verdict_on(body, size):
+    """The verdict, and how many bytes it took."""
+    opening = Opening()
+    for start in range(0, len(body), size):
+        if (verdict := opening.feed(body[start : start + size])) is not None:
+            return verdict, start + size
+    return opening.end(), len(body)
+
+
+ERROR = json.dumps(saying(MAXIMUM)).encode()
+CREATED = b'event: response.created\ndata: {"type":"response.created","response":{"error":null}}\n\n'
+
+
+@pytest.mark.parametrize("size", [1, 1 << 20])
+@pytest.mark.parametrize(
+    "body",
+    [
+        ERROR,
+        b"\n [%b]" % json.dumps(saying(MAXIMUM), indent=2).encode(),
+        ERROR + b"\n",
+        b"data: %b" % ERROR,
+        b': processing\r\n\r\ndata: {"choices":[{"delta":{"role":"assistant","content":""}}]}\n\ndata: %b\n\n' % ERROR,
+        b'event: error\ndata: {"message":"%b"}\n\n' % MAXIMUM.encode(),
+        b'error: {"message":"%b"}\n\n' % MAXIMUM.encode(),
+        CREATED + b'data: {"type":"response.failed","response":%b}\n\n' % ERROR,
+        CREATED + b'data: {"type":"error","message":"%b"}\n\n' % MAXIMUM.encode(),
+    ],
+)
+def test_an_overflow_that_opens_a_200_is_found(body, size):
+    assert read_overflow(200, verdict_on(body, size)[0]) == Overflow(4096, None)
+
+
+@pytest.mark.parametrize("name", PATHS)
+def test_a_reply_is_fine_by_its_first_content_whatever_follows(name):
+    events = reply_events(name, "HiHiHiHi")
+    first = next(place for place, event in enumerate(events) if b"Hi" in event)
+    verdict, taken = verdict_on(b"".join(events[: first + 1]) + b"data: %b\n\n" % ERROR, 1)
+    assert (verdict, taken <= len(b"".join(events[: first + 1]))) == (b"", True)
+    assert Opening().feed(reply_body(name, ERROR.decode())) == b""
+
+
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [
+        *((path, name) for name, path in PATHS.items()),
+        ("/chat/completions", "openai"),
+        ("/openai/deployments/prod/chat/completions", "openai"),
+        ("/v1beta/openai/chat/completions", "openai"),
+        ("/responses", "responses"),
+        ("/openai/responses", "responses"),
+        ("/openai/v1/responses", "responses"),
+        ("/anthropic/v1/messages", "messages"),
+        ("/v1/threads/t/messages", None),
+        ("/openai/threads/t/messages", None),
+        ("/v1/v1/chat/completions", None),
+        ("/v1/responses/compact", None),
+        ("/v1/api/chat", None),
+    ],
+)
+def test_a_prompts_path_names_its_dialect(path, name):
+    assert getattr(dialect_for(path), "name", None) == name
+
+
+@pytest.mark.parametrize(("body", "model"), [(b'{"messages":[]}', "prod"), (b'{"messages":[],"model":"m"}', "m")])
+def test_a_deployment_names_the_model_where_the_body_does_not(body, model):
+    path = "/openai/deployments/prod/chat/completions"
+    assert dialect_for(path).parse(body, path).model == model

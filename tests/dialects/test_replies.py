@@ -106,11 +106,45 @@ def test_our_call_gets_an_id_if_it_has_none(dialect, stream, write):
 @pytest.mark.parametrize("own_tools", [NONE, OWN_TOOLS])
 def test_a_stream_cut_anywhere_never_looks_complete(dialect, own_tools):
     data = b"".join(reply_events(dialect, "Hi", [RECALL])).rstrip()
-    for end in [*range(0, len(data), 23), len(data) - 1]:
+    # A chat stream is whole once it has its finish reason.
+    last = data.index(b'"finish_reason":"') if dialect == "openai" else len(data)
+    for end in [*range(0, last, 23), len(data) - 1]:
         seen, (read,) = splice(new_reply(dialect, own_tools=own_tools), data[:end])
         assert not read.complete
         assert b"context_" not in seen if own_tools else seen == data[:end]
         assert not own_tools or not any(end in seen for end in (b"[DONE]", b"message_stop", b'"done":true'))
+
+
+@pytest.mark.parametrize("own_tools", [NONE, OWN_TOOLS])
+@pytest.mark.parametrize(("choices", "complete"), [(1, True), (2, False)])
+def test_a_chat_stream_is_complete_without_done_once_each_choice_has_finished(own_tools, choices, complete):
+    events = chat_stream({"content": "Hi"}, reason="stop")[:-1]
+    seen, (read,) = splice(new_reply("openai", own_tools=own_tools, n=choices), events)
+    assert (seen, read.complete) == (b"".join(events), complete)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "more", "expected"),
+    [
+        ("messages", {"cache_creation": {"ephemeral_1h_input_tokens": 7}}, (7, False)),
+        ("messages", {"server_tool_use": {"web_search_requests": 0}, "iterations": [{}]}, (None, False)),
+        ("messages", {"server_tool_use": {"web_search_requests": 2}}, (None, True)),
+        ("messages", {"iterations": [{}, {}]}, (None, True)),
+        ("openai", {"server_tool_use": {"web_search_requests": 1}}, (None, True)),
+    ],
+)
+def test_usage_tells_long_writes_and_sums_over_passes(dialect, more, expected):
+    body = json.loads(reply_body(dialect, "Hi"))
+    body["usage"] |= more
+    _, (read,) = splice(new_reply(dialect, stream=False), json.dumps(body).encode())
+    assert (read.usage.long_cache_write, read.usage.summed) == expected
+
+
+def test_a_response_with_a_call_that_the_server_ran_has_summed_usage():
+    body = json.loads(reply_body("responses", "Hi", [READ]))
+    assert not splice(new_reply("responses", stream=False), json.dumps(body).encode())[1][0].usage.summed
+    body["output"].insert(0, {"type": "web_search_call", "id": "ws"})
+    assert splice(new_reply("responses", stream=False), json.dumps(body).encode())[1][0].usage.summed
 
 
 @every_chat

@@ -8,8 +8,10 @@ import pytest
 from tests.support.lab import llama_server_running, ollama_running
 from tests.support.model_servers import FakeClock, connected, request_for
 from tests.support.tokenizer_texts import CODE, PROSE, SCRIPTS, SPECIALS, mixed
+from tests.support.wire import PATHS
 from trimtab.cli.main import main
 from trimtab.conversation.model import MEDIA_TOKENS, Prompt
+from trimtab.dialects.base import SideCall
 from trimtab.dialects.registry import DIALECTS
 from trimtab.upstream.completion import complete
 from trimtab.upstream.models import Models
@@ -171,7 +173,13 @@ async def test_probes_and_side_calls_share_the_requests_one_load(ollama, on_olla
     request = DIALECTS["/api/chat"].parse(json.dumps(body).encode())
     assert (await on_ollama.models.profile(request, True, [])).window == 4096
     assert await count(on_ollama.models, "ollama", body)
-    await complete(on_ollama.upstream, "ollama", "smol", "Answer.", "Hello", 2, request.runner_fields, [], 120)
+    await complete(
+        on_ollama.upstream,
+        DIALECTS["/api/chat"],
+        SideCall("smol", "Answer.", "Hello", 2, request.runner_fields),
+        [],
+        120,
+    )
     ollama.call("/api/chat", body)
     assert ollama.loads() == loads + 1
 
@@ -206,7 +214,9 @@ async def test_the_servers_default_and_a_changed_modelfile_are_noticed(tmp_path)
 
 @pytest.mark.parametrize("dialect", ["openai", "ollama", "responses", "messages", "generate"])
 async def test_side_call_on_ollama(on_ollama, dialect):
-    text, usage = await complete(on_ollama.upstream, dialect, "smol", "Answer.", "Name a fruit.", 16, {}, [], 120)
+    text, usage = await complete(
+        on_ollama.upstream, DIALECTS[PATHS[dialect]], SideCall("smol", "Answer.", "Name a fruit.", 16), [], 120
+    )
     assert text.strip()
     assert 10 < usage.prompt < 40
     assert 0 < usage.completion <= 16

@@ -216,7 +216,7 @@ async def test_an_unguarded_prompt_is_counted_and_logged_once_with_the_fix(start
     proxy = await start()
     prompts = [
         ("/v1/completions", b'{"prompt": "x"}', {}, "call /v1/chat/completions"),
-        ("/chat/completions", body_of("openai"), {}, "end the base URL with /v1"),
+        ("/v1/v1/chat/completions", body_of("openai"), {}, "end the base URL with /v1"),
         ("/api/chat", b"[1]", {}, "send a JSON object"),
         ("/v1/messages", b"\x28\xb5\x2f\xfd", {"content-encoding": "x-new"}, "send the body plain"),
         ("/v1/responses", b'{"model": "m", "input": "x", "previous_response_id": "r"}', {}, "the whole history"),

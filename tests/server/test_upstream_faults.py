@@ -162,7 +162,7 @@ async def test_an_event_of_megabytes_arrives_whole(start, dialect):
 @every_dialect
 async def test_a_client_that_hangs_up_closes_the_upstream_request(start, dialect):
     proxy = await start(CLEARING)
-    first = b"".join(wire.reply_events(dialect, "hi")[:-2] or [b"{}\n"])
+    first = b"".join(wire.reply_events(dialect, "hi")[: -3 if dialect == "openai" else -2] or [b"{}\n"])
     cases = [(body, b"") for body in [*both_kinds(dialect), *both_kinds(dialect, stream=True), b"unreadable"]]
     cases += [(body, first) for body in [*both_kinds(dialect, stream=True), b"unreadable"]]
     for body, begun in cases:

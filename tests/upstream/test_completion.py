@@ -3,7 +3,9 @@ import asyncio
 import pytest
 
 from tests.support.model_servers import ScriptedServer
-from trimtab.dialects.base import Usage
+from tests.support.wire import PATHS
+from trimtab.dialects.base import SideCall, Usage
+from trimtab.dialects.registry import DIALECTS
 from trimtab.upstream.client import UpstreamError
 from trimtab.upstream.completion import Completion, complete
 
@@ -14,8 +16,16 @@ ANSWER = {
 }
 
 
-async def ask(server, dialect, runner_fields=None, headers=(), seconds=60):
-    return await complete(server.upstream, dialect, "m", "Sum up.", "long", 8, runner_fields or {}, headers, seconds)
+async def ask(server, dialect, runner_fields=None, headers=(), seconds=60, **more):
+    call = SideCall("m", "Sum up.", "long", 8, runner_fields or {}, **more)
+    return await complete(server.upstream, DIALECTS[PATHS[dialect]], call, headers, seconds)
+
+
+@pytest.mark.parametrize(("other_model", "deployment"), [(False, "prod"), (True, "m")])
+async def test_a_side_call_goes_to_the_clients_own_path(other_model, deployment):
+    target = "/openai/deployments/prod/chat/completions?api-version=1"
+    async with ScriptedServer({f"/openai/deployments/{deployment}/chat/completions": ANSWER}) as server:
+        assert (await ask(server, "openai", target=target, other_model=other_model)).text == "short"
 
 
 async def test_a_server_that_wants_max_completion_tokens_gets_it():
@@ -34,7 +44,9 @@ async def test_the_clients_key_goes_along_but_nothing_that_describes_its_request
 
 async def test_on_ollama_the_runners_options_are_kept():
     fields = {"options": {"num_ctx": 9000, "num_predict": 500, "stop": ["\n"]}, "keep_alive": "1h"}
-    async with ScriptedServer({"/api/chat": {"message": {"content": "short"}, "eval_count": 2}}) as server:
+    async with ScriptedServer(
+        {"/api/chat": {"message": {"content": "short"}, "eval_count": 2, "done": True}}
+    ) as server:
         assert await ask(server, "generate", fields) == Completion("short", Usage(completion=2))
     sent = server.calls[0].body
     assert (sent["options"], sent["keep_alive"], sent["truncate"]) == ({"num_ctx": 9000, "num_predict": 8}, "1h", False)
@@ -42,7 +54,10 @@ async def test_on_ollama_the_runners_options_are_kept():
 
 
 async def test_a_response_is_not_stored_and_its_reasoning_is_not_the_answer():
-    output = [{"content": [{"type": kind, "text": kind}]} for kind in ("reasoning_text", "output_text")]
+    output = [
+        {"type": item, "content": [{"type": kind, "text": kind}]}
+        for item, kind in (("reasoning", "reasoning_text"), ("message", "output_text"))
+    ]
     async with ScriptedServer({"/v1/responses": {"output": output}}) as server:
         assert await ask(server, "responses") == Completion("output_text", Usage())
     assert server.calls[0].body["store"] is False

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any, ClassVar, Protocol
 
 from trimtab.conversation.model import Call, Conversation, Prompt
+from trimtab.dialects.codec import Json
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -105,6 +106,7 @@ class ChatRequest(ABC):
     # Ollama's `options`, `keep_alive`, `think` and `shift`: a side call without them would reload the model.
     runner_fields: Mapping[str, Any] = field(default_factory=dict)
     bypass: str = ""  # why it must go on as it is: "server_history", "background" or "no_prompt"
+    advice: str = ""  # what the client can do to be guarded, worded to follow "To guard it, "; empty if all is well
     editable: bool = True  # False for one flat prompt, which is only guarded
     stored: bool = False  # the upstream keeps the reply for a client to continue from
     # Stored, and nothing shows yet that this client resends its history. If the upstream does store, offer no own
@@ -134,12 +136,40 @@ class ChatRequest(ABC):
         """
 
 
+@dataclass(frozen=True, slots=True)
+class SideCall:
+    """A question of our own to the model, with a clean window."""
+
+    model: str
+    instruction: str
+    text: str
+    max_tokens: int
+    runner_fields: Mapping[str, Any] = field(default_factory=dict)
+    target: str = ""  # the client's own path and query; empty for the dialect's usual path
+    other_model: bool = False  # than the client's, which `target` may name
+    refusal: str = ""  # what the upstream said to an earlier try
+
+
 class Dialect(Protocol):
     name: str
-    path: str
+    path: str  # its usual one
     sets_window: bool  # whether `Overrides.num_ctx` has an effect
+    key_headers: Sequence[bytes]  # where its clients put their key
+    required_headers: Headers  # what a request of our own needs, unless the client's headers have it
 
-    def parse(self, body: bytes) -> ChatRequest:
-        """Raises `Unreadable`, or `ProxyError` past a limit."""
+    def matches(self, path: str) -> bool:
+        """Whether a POST to this path is a prompt in this dialect."""
+
+    def recognises(self, body: Json) -> bool:
+        """Whether a request that comes without a path, as in a trace, looks like this dialect's."""
+
+    def parse(self, body: bytes, path: str = "") -> ChatRequest:
+        """Some APIs put the model in `path`. Raises `Unreadable`, or `ProxyError` past a limit."""
+
+    def side_call(self, ask: SideCall) -> tuple[str, Json]:
+        """The target and the body of an unstreamed request."""
+
+    def read_reply(self, body: bytes) -> Round:
+        """Reads the reply to a side call."""
 
     def error_body(self, error: ProxyError) -> bytes: ...

@@ -8,7 +8,7 @@ from typing import Any, ClassVar
 
 from trimtab.conversation.model import Call, Conversation, Offer, Prompt, Role
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Reply, Unreadable, Usage
+from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
 from trimtab.dialects.breakpoints import ANTHROPIC_KEY, Breakpoint, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import is_text, message_of, parts_of, signature_of, with_breakpoint
@@ -30,6 +30,8 @@ from trimtab.dialects.toollist import ToolShape, read_tools
 _TOOL_SHAPE = ToolShape(nested=False, schema_key="input_schema")
 _ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 _LEAST_THINKING_BUDGET = 1024
+_TELLING_KEYS = ("system", "stop_sequences")
+_TELLING_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
 _BETA_HEADER = b"anthropic-beta"
 _TOOL_CHANGES_BETA = b"mid-conversation-tool-changes-2026-07-01"
 _PROMPT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
@@ -275,32 +277,6 @@ def _holding(results: list[bytes], shell: bytes, keep_blocks: bool) -> bytes:
     return cached_writing((_holding, keep_blocks, shell, *results), write)
 
 
-class MessagesDialect(JsonDialect):
-    name = "messages"
-    path = "/v1/messages"
-
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        messages = fields.pieces("messages", _read_message)
-        pieces = [*read_system(fields, "system"), *messages]
-        tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
-        choice = read_tool_choice(fields.get("tool_choice"))
-        return MessagesRequest(
-            body=body,
-            conversation=Conversation([piece.message for piece in pieces], tools.toolset, *choice),
-            model=fields.text("model"),
-            stream=fields.flag("stream", False),
-            user=as_text(as_object(fields.get("metadata")).get("user_id")),
-            reply_allowance=fields.limit("max_tokens"),
-            bypass="" if messages else "no_prompt",
-            fields=fields,
-            pieces=pieces,
-            tools=tools,
-        )
-
-    def error_body(self, error: ProxyError) -> bytes:
-        return codec.dumps(anthropic_error(error))
-
-
 @dataclass(slots=True)
 class _Block:
     start: Json
@@ -443,3 +419,51 @@ class MessagesReply(Splicer):
         if self.reported_prompt is not None:
             usage["input_tokens"] = max(self.reported_prompt - cached, 0)
         return usage != before
+
+
+class MessagesDialect(JsonDialect):
+    name = "messages"
+    path = ending = "/v1/messages"
+    splicer = MessagesReply
+    key_headers: Sequence[bytes] = (b"authorization", b"x-api-key")
+    required_headers: Headers = ((b"anthropic-version", b"2023-06-01"),)
+
+    def recognises(self, body: Json) -> bool:
+        messages = as_objects(body.get("messages"))
+        # Gateways let OpenAI-shaped requests carry some of Anthropic's blocks.
+        if "messages" not in body or any(each.get("role") == "tool" or each.get("tool_calls") for each in messages):
+            return False
+        blocks = (block for message in messages for block in as_objects(message.get("content")))
+        return (
+            any(key in body for key in _TELLING_KEYS)
+            or any("input_schema" in tool for tool in as_objects(body.get("tools")))
+            or any(block.get("type") in _TELLING_BLOCKS for block in blocks)
+        )
+
+    def side_call_body(self, ask: SideCall) -> Json:
+        messages = [{"role": "user", "content": ask.text}]
+        return {"system": ask.instruction, "messages": messages, "max_tokens": ask.max_tokens}
+
+    def read(self, body: bytes, fields: Fields) -> ChatRequest:
+        messages = fields.pieces("messages", _read_message)
+        pieces = [*read_system(fields, "system"), *messages]
+        tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
+        choice = read_tool_choice(fields.get("tool_choice"))
+        # The start of a thread too: its later requests rely on all that it sent, and we could not repeat our part.
+        threaded = bool(fields.get("thread"))
+        return MessagesRequest(
+            body=body,
+            conversation=Conversation([piece.message for piece in pieces], tools.toolset, *choice),
+            model=fields.text("model"),
+            stream=fields.flag("stream", False),
+            user=as_text(as_object(fields.get("metadata")).get("user_id")),
+            reply_allowance=fields.limit("max_tokens"),
+            bypass="server_history" if threaded else "" if messages else "no_prompt",
+            advice="send the whole history in `messages`, without `thread`" if threaded else "",
+            fields=fields,
+            pieces=pieces,
+            tools=tools,
+        )
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return codec.dumps(anthropic_error(error))

@@ -1,27 +1,52 @@
 """Ollama's own routes, `/api/chat` and `/api/generate`."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from trimtab.conversation.model import Call, Conversation, Message, Prompt, Role
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Unreadable, Usage
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import message_of
 from trimtab.dialects.errors import ollama_error
 from trimtab.dialects.framing import Framer
 from trimtab.dialects.hidden import CLIENT_CALL
-from trimtab.dialects.openai import TOOL_SHAPE, chat_turn_without_repeats, merge_deltas, read_chat_message
+from trimtab.dialects.openai import (
+    TOOL_SHAPE,
+    chat_turn_without_repeats,
+    merge_deltas,
+    read_chat_message,
+    side_call_messages,
+)
 from trimtab.dialects.reply import Splicer
 from trimtab.dialects.request import Fields, JsonDialect, WireRequest
 from trimtab.dialects.toollist import read_tools
 
+HOLD_SECONDS = 30
+_ZERO_DURATION = re.compile(r"[+-]?[0.]+[a-zµ]{0,2}")
+_TELLING_KEYS = ("options", "keep_alive", "think", "format", "truncate", "shift")
 _RUNNER_KEYS = ("options", "keep_alive", "think", "shift")
 # `context` holds token ids. This text counts as one token for each repeat, so it can stand in for them.
 _ONE_TOKEN = " the"
 _PROSE_KEYS = ("content", "thinking")
+
+
+def side_call_fields(runner_fields: Mapping[str, Any], num_ctx: int | None = None, **options: Any) -> Json:
+    """Fields for a call of ours that leaves the model loaded just as the client's request needs it."""
+    fields = dict(runner_fields)
+    fields["options"] = as_object(fields.get("options")) | options | ({"num_ctx": num_ctx} if num_ctx else {})
+    # The client's own request, which follows, still unloads the model.
+    if _ZERO_DURATION.fullmatch(str(fields.get("keep_alive"))):
+        fields["keep_alive"] = HOLD_SECONDS
+    return fields
+
+
+def _is_ollamas(message: Json) -> bool:
+    functions = [as_object(call.get("function")) for call in as_objects(message.get("tool_calls"))]
+    has_object_arguments = any(isinstance(function.get("arguments"), dict) for function in functions)
+    return has_object_arguments or "images" in message or "tool_name" in message
 
 
 def _common_fields(fields: Fields, has_prompt: bool) -> dict[str, Any]:
@@ -71,27 +96,6 @@ class OllamaRequest(WireRequest):
         return OllamaReply(stream=self.stream, own_tools=own_tools, reported_prompt=reported_prompt)
 
 
-class OllamaDialect(JsonDialect):
-    name = "ollama"
-    path = "/api/chat"
-    sets_window = True
-
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        pieces = [] if codec.is_null(fields.encoded.get("messages")) else fields.pieces("messages", read_chat_message)
-        tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
-        return OllamaRequest(
-            body=body,
-            conversation=Conversation([piece.message for piece in pieces], tools.toolset),
-            fields=fields,
-            pieces=pieces,
-            tools=tools,
-            **_common_fields(fields, bool(pieces)),
-        )
-
-    def error_body(self, error: ProxyError) -> bytes:
-        return codec.dumps(ollama_error(error))
-
-
 @dataclass(slots=True, kw_only=True)
 class GenerateRequest(ChatRequest):
     fields: Fields
@@ -103,30 +107,6 @@ class GenerateRequest(ChatRequest):
 
     def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
         return OllamaReply(stream=self.stream, own_tools=frozenset(), reported_prompt=reported_prompt)
-
-
-class GenerateDialect(OllamaDialect):
-    name = "generate"
-    path = "/api/generate"
-
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        system, prompt, suffix = (fields.get(key) or "" for key in ("system", "prompt", "suffix"))
-        images, context = (fields.get(key) or [] for key in ("images", "context"))
-        if not all(isinstance(text, str) for text in (system, prompt, suffix)):
-            raise Unreadable("`system`, `prompt` or `suffix` is not a string")
-        if not isinstance(images, list) or not isinstance(context, list):
-            raise Unreadable("`images` or `context` is not a list")
-        parts = [{"type": "text", "text": text} for text in (prompt, suffix) if text]
-        messages = [Message(Role.SYSTEM, system)] if system else []
-        messages += [Message(Role.ASSISTANT, _ONE_TOKEN * len(context))] if context else []
-        messages.append(message_of(Role.USER, parts + [{"type": "image", "data": image} for image in images]))
-        return GenerateRequest(
-            body=body,
-            conversation=Conversation(messages),
-            editable=False,
-            fields=fields,
-            **_common_fields(fields, bool(prompt)),
-        )
 
 
 class OllamaReply(Splicer):
@@ -204,3 +184,64 @@ def _numbered(calls: list[Json], first: int) -> list[Json]:
         if "index" in (function := as_object(call.get("function"))):
             function["index"] = number
     return calls
+
+
+class OllamaDialect(JsonDialect):
+    name = "ollama"
+    path = "/api/chat"
+    splicer = OllamaReply
+    sets_window = True
+
+    def recognises(self, body: Json) -> bool:
+        return any(key in body for key in _TELLING_KEYS) or any(map(_is_ollamas, as_objects(body.get("messages"))))
+
+    def side_call_body(self, ask: SideCall) -> Json:
+        # The client's stop words would cut our answer short, and thinking would use up its few tokens.
+        fields = side_call_fields(ask.runner_fields, num_predict=ask.max_tokens)
+        fields["options"].pop("stop", None)
+        return fields | {"messages": side_call_messages(ask), "truncate": False, "think": False}
+
+    def read(self, body: bytes, fields: Fields) -> ChatRequest:
+        pieces = [] if codec.is_null(fields.encoded.get("messages")) else fields.pieces("messages", read_chat_message)
+        tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
+        return OllamaRequest(
+            body=body,
+            conversation=Conversation([piece.message for piece in pieces], tools.toolset),
+            fields=fields,
+            pieces=pieces,
+            tools=tools,
+            **_common_fields(fields, bool(pieces)),
+        )
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return codec.dumps(ollama_error(error))
+
+
+class GenerateDialect(OllamaDialect):
+    name = "generate"
+    path = "/api/generate"
+
+    def recognises(self, body: Json) -> bool:
+        return "messages" not in body and isinstance(body.get("prompt"), str)
+
+    def side_call(self, ask: SideCall) -> tuple[str, Json]:
+        return OllamaDialect.path, super().side_call(ask)[1]
+
+    def read(self, body: bytes, fields: Fields) -> ChatRequest:
+        system, prompt, suffix = (fields.get(key) or "" for key in ("system", "prompt", "suffix"))
+        images, context = (fields.get(key) or [] for key in ("images", "context"))
+        if not all(isinstance(text, str) for text in (system, prompt, suffix)):
+            raise Unreadable("`system`, `prompt` or `suffix` is not a string")
+        if not isinstance(images, list) or not isinstance(context, list):
+            raise Unreadable("`images` or `context` is not a list")
+        parts = [{"type": "text", "text": text} for text in (prompt, suffix) if text]
+        messages = [Message(Role.SYSTEM, system)] if system else []
+        messages += [Message(Role.ASSISTANT, _ONE_TOKEN * len(context))] if context else []
+        messages.append(message_of(Role.USER, parts + [{"type": "image", "data": image} for image in images]))
+        return GenerateRequest(
+            body=body,
+            conversation=Conversation(messages),
+            editable=False,
+            fields=fields,
+            **_common_fields(fields, bool(prompt)),
+        )

@@ -8,10 +8,10 @@ from typing import Any, ClassVar
 
 from trimtab.conversation.model import Call, Conversation, Role
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Unreadable, Usage
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
 from trimtab.dialects.breakpoints import KEYS, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
-from trimtab.dialects.content import message_of, signature_of
+from trimtab.dialects.content import is_text, message_of, signature_of
 from trimtab.dialects.errors import openai_error
 from trimtab.dialects.hidden import CLIENT_CALL, after, without_shown
 from trimtab.dialects.pieces import Piece
@@ -99,6 +99,10 @@ def chat_turn_without_repeats(encoded: bytes, hidden_turns: Sequence[bytes]) -> 
     return encoded if wire == given else codec.dumps(wire)
 
 
+def side_call_messages(ask: SideCall) -> list[Json]:
+    return [{"role": "system", "content": ask.instruction}, {"role": "user", "content": ask.text}]
+
+
 def _says_or_calls(turn: Json) -> bool:
     return any(turn.get(key) for key in ("content", *_CALL_REASONS))
 
@@ -137,49 +141,17 @@ class OpenAIRequest(WireRequest):
             fields.set("stream_options", self.stream_options | {"include_usage": True})
 
     def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
-        return OpenAIReply(
+        reply = OpenAIReply(
             stream=self.stream,
             own_tools=own_tools,
             reported_prompt=reported_prompt,
             hide_usage=rendered and self._lacks_usage(),
         )
+        reply.choices = self.conversation.choices
+        return reply
 
     def _lacks_usage(self) -> bool:
         return self.stream and self.stream_options.get("include_usage") is not True
-
-
-class OpenAIDialect(JsonDialect):
-    name = "openai"
-    path = "/v1/chat/completions"
-
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        pieces = fields.pieces("messages", read_chat_message)
-        tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
-        functions = read_tools(_LEGACY_SHAPE, fields.encoded.get("functions"))
-        if tools.encoded and functions.encoded:
-            raise Unreadable("the request has both `tools` and `functions`")
-        tools_key, choice_key = ("functions", "function_call") if functions.encoded else ("tools", "tool_choice")
-        tools = functions if functions.encoded else tools
-        choice = read_tool_choice(fields.get(choice_key))
-        messages = [piece.message for piece in pieces]
-        return OpenAIRequest(
-            body=body,
-            conversation=Conversation(messages, tools.toolset, choice.names, choice.must_call, fields.limit("n") or 1),
-            model=fields.text("model"),
-            stream=fields.flag("stream", False),
-            user=fields.text("user"),
-            reply_allowance=next(filter(None, map(fields.limit, _LIMIT_KEYS)), None),
-            bypass="no_prompt" if not pieces or fields.get("_debug_render_only") else "",
-            fields=fields,
-            pieces=pieces,
-            tools=tools,
-            tools_key=tools_key,
-            choice_key=choice_key,
-            stream_options=as_object(fields.get("stream_options")),
-        )
-
-    def error_body(self, error: ProxyError) -> bytes:
-        return codec.dumps(openai_error(error, "messages"))
 
 
 def merge_deltas(deltas: list[Json]) -> Json:
@@ -234,8 +206,9 @@ class _StreamedCall:
 
 
 class OpenAIReply(Splicer):
-    telling = re.compile(rb'"(?:tool_calls|function_call|prompt_tokens|error)"|\[DONE\]')
+    telling = re.compile(rb'"(?:tool_calls|function_call|prompt_tokens|error)"|"finish_reason"\s*:\s*"|\[DONE\]')
 
+    choices = 1
     _id: Any = None
     _earlier_prose: tuple[Json, ...] = ()
 
@@ -246,6 +219,7 @@ class OpenAIReply(Splicer):
         self._shown = 0
         self._hid = False
         self._legacy = False
+        self._finished: set[Any] = set()
         self._own: list[Json] = []
         self._layout: list[Any] = []
 
@@ -285,6 +259,8 @@ class OpenAIReply(Splicer):
         return self.hold(frame) if self._hid else frame
 
     def on_stream_end(self) -> bytes:
+        # Some servers send no [DONE].
+        self.reading.ended |= len(self._finished) >= self.choices and not self.reading.broke_off
         for streamed in self._calls:
             call = merge_deltas(streamed.deltas)
             call.pop("index", None)
@@ -308,6 +284,7 @@ class OpenAIReply(Splicer):
             message = choices[0]["message"]
             self._deltas = [dict(message)]
             self.reading.texts.append(as_text(message.get("content")))
+            self.reading.texts += [part["text"] for part in as_objects(message.get("content")) if is_text(part)]
             self._earlier_prose += ({key: message[key] for key in _PROSE_KEYS if as_text(message.get(key))},)
             if not isinstance(message.get("content"), list):
                 message |= merge_deltas(list(self._earlier_prose))
@@ -368,6 +345,7 @@ class OpenAIReply(Splicer):
         calls = self._calls_in(delta)
         shown = [visible for call in calls for visible in self._read_call(choice.get("index"), call)]
         if choice.get("finish_reason"):
+            self._finished.add(choice.get("index"))
             shown += [visible for call in self._calls if call.own is None for visible in self._decide(call)]
         if not self.own_tools:
             return False
@@ -423,3 +401,48 @@ def _repeats(call: _StreamedCall, delta: Json) -> bool:
 
 def _says_something(choice: Json) -> bool:
     return any(as_object(choice.get("delta")).values())
+
+
+class OpenAIDialect(JsonDialect):
+    name = "openai"
+    path = "/v1/chat/completions"
+    ending = "/chat/completions"
+    splicer = OpenAIReply
+    key_headers: Sequence[bytes] = (b"authorization", b"api-key")
+
+    def recognises(self, body: Json) -> bool:
+        return True
+
+    def side_call_body(self, ask: SideCall) -> Json:
+        # Newer OpenAI models refuse the old name, and many other servers ignore the new one.
+        limit_key = "max_completion_tokens" if "max_completion_tokens" in ask.refusal else "max_tokens"
+        return {"messages": side_call_messages(ask), limit_key: ask.max_tokens}
+
+    def read(self, body: bytes, fields: Fields) -> ChatRequest:
+        pieces = fields.pieces("messages", read_chat_message)
+        tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
+        functions = read_tools(_LEGACY_SHAPE, fields.encoded.get("functions"))
+        if tools.encoded and functions.encoded:
+            raise Unreadable("the request has both `tools` and `functions`")
+        tools_key, choice_key = ("functions", "function_call") if functions.encoded else ("tools", "tool_choice")
+        tools = functions if functions.encoded else tools
+        choice = read_tool_choice(fields.get(choice_key))
+        messages = [piece.message for piece in pieces]
+        return OpenAIRequest(
+            body=body,
+            conversation=Conversation(messages, tools.toolset, choice.names, choice.must_call, fields.limit("n") or 1),
+            model=fields.text("model"),
+            stream=fields.flag("stream", False),
+            user=fields.text("user"),
+            reply_allowance=next(filter(None, map(fields.limit, _LIMIT_KEYS)), None),
+            bypass="no_prompt" if not pieces or fields.get("_debug_render_only") else "",
+            fields=fields,
+            pieces=pieces,
+            tools=tools,
+            tools_key=tools_key,
+            choice_key=choice_key,
+            stream_options=as_object(fields.get("stream_options")),
+        )
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return codec.dumps(openai_error(error, "messages"))

@@ -25,6 +25,7 @@ class Reading:
 
     ended: bool = False
     failed: bool = False
+    broke_off: bool = False  # the stream ended within an event
     usage: Usage = field(default_factory=Usage)
     texts: list[str] = field(default_factory=list)
     client_calls: list[Call] = field(default_factory=list)
@@ -254,6 +255,7 @@ class Splicer(ABC):
         if tail := self._framer.flush():
             self._mid_event = True
             ready = self._read_frame(tail)
+            self.reading.broke_off = ready is None and bool(self._framer.payload(tail))
             # An event that broke off may be the start of one of our calls.
             if ready is None and not (self.own_tools and self._framer.payload(tail).startswith(b"{")):
                 self._last = tail

@@ -1,5 +1,6 @@
 """What every dialect's request shares: its fields, and writing a prompt back over the client's bytes."""
 
+import re
 import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -7,12 +8,14 @@ from dataclasses import dataclass
 from itertools import takewhile
 from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
+from urllib.parse import quote
 
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Call, Entry, Offer, Prompt, Role
 from trimtab.conversation.pacing import give_way
+from trimtab.conversation.steps import take_call
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Unreadable
+from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Round, SideCall, Unreadable
 from trimtab.dialects.breakpoints import (
     ANTHROPIC_KEY,
     MAX_BREAKPOINTS,
@@ -26,7 +29,11 @@ from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_object
 from trimtab.dialects.content import message_of, with_breakpoint, with_text
 from trimtab.dialects.hidden import filled, in_call_order
 from trimtab.dialects.pieces import Piece, Reader, cached_pieces, read_array
+from trimtab.dialects.reply import Splicer
 from trimtab.dialects.toollist import ToolList, name_in
+
+# Azure names the model in the path.
+_DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/?]+")
 
 _edits: BoundedCache[Hashable, bytes] = BoundedCache(32 << 20)
 
@@ -95,16 +102,45 @@ def read_system(fields: Fields, key: str) -> tuple[Piece, ...]:
 class JsonDialect(ABC):
     name: str
     path: str
+    splicer: type[Splicer]
     sets_window = False
+    key_headers: Sequence[bytes] = (b"authorization",)
+    required_headers: Headers = ()
+    ending = ""  # what its path ends in under any base URL; empty if it has only the one path
 
-    def parse(self, body: bytes) -> ChatRequest:
+    def matches(self, path: str) -> bool:
+        # Below /v1/ lie other routes, such as a thread's messages, and base URLs that were joined wrongly.
+        base = path.removesuffix(self.ending)
+        return path in (self.path, self.path.removeprefix("/v1")) or (base != path and "/v1/" not in base)
+
+    def parse(self, body: bytes, path: str = "") -> ChatRequest:
         try:
-            return self.read(body, Fields(codec.members(body)))
+            request = self.read(body, Fields(codec.members(body)))
         except codec.TooDeep:
             message = f"The request's JSON is nested more than {codec.MAX_DEPTH} levels deep."
             raise ProxyError(400, "too_deeply_nested", message) from None
         except ValueError:
             raise Unreadable("the body is not JSON of the expected shape") from None
+        if not request.model and (deployment := _DEPLOYMENT.search(path)):
+            request.model = deployment[0]
+        return request
+
+    def side_call(self, ask: SideCall) -> tuple[str, Json]:
+        target = ask.target or self.path
+        if ask.other_model:
+            target = _DEPLOYMENT.sub(lambda _: quote(ask.model, safe=""), target)
+        return target, self.side_call_body(ask) | {"model": ask.model, "stream": False}
+
+    def read_reply(self, body: bytes) -> Round:
+        reply = self.splicer(stream=False, own_tools=frozenset(), reported_prompt=None)
+        reply.feed(body)
+        return reply.end_round()
+
+    @abstractmethod
+    def recognises(self, body: Json) -> bool: ...
+
+    @abstractmethod
+    def side_call_body(self, ask: SideCall) -> Json: ...
 
     @abstractmethod
     def read(self, body: bytes, fields: Fields) -> ChatRequest: ...
@@ -258,7 +294,8 @@ class WireRequest(ChatRequest):
                 if hidden and message.role is not Role.SYSTEM:
                     hidden = []
             elif message.role is Role.RESULT:
-                encoded = codec.dumps(self.write_result(message.text, _take_call(unanswered, message.call_id)))
+                call = take_call(unanswered, message.call_id) or Call("", "{}")
+                encoded = codec.dumps(self.write_result(message.text, call._replace(id=message.call_id or call.id)))
             elif wire:
                 unanswered = list(message.calls)
                 hidden.append((index, wire))
@@ -392,10 +429,3 @@ def _join_results(written: list[Written], ours: int, theirs: int, layout: Sequen
         written[theirs],
         *in_call_order(layout, [each for each in between if each.role is Role.RESULT], results),
     ]
-
-
-def _take_call(unanswered: list[Call], call_id: str) -> Call:
-    if not unanswered:
-        return Call("", "{}", call_id)
-    call = unanswered.pop(next((at for at, call in enumerate(unanswered) if call.id == call_id), 0))
-    return call._replace(id=call_id or call.id)

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from trimtab.conversation.model import Call, Conversation, Message, Offer, Role, digest_of
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Unreadable, Usage
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
 from trimtab.dialects.breakpoints import OPENAI_KEY, Breakpoint, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import message_of, parts_of, readable
@@ -233,48 +233,6 @@ def _is_string(encoded: codec.Encoded) -> bool:
     return bytes(memoryview(encoded)[:1]) == b'"'
 
 
-class ResponsesDialect(JsonDialect):
-    name = "responses"
-    path = "/v1/responses"
-
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        items = _pieces_in(fields)
-        pieces = [*read_system(fields, "instructions"), *items]
-        tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
-        choice = read_tool_choice(fields.get("tool_choice"))
-        stored = fields.flag("store", True)
-        return ResponsesRequest(
-            body=body,
-            conversation=Conversation([piece.message for piece in pieces], tools.toolset, *choice),
-            model=fields.text("model"),
-            stream=fields.flag("stream", False),
-            user=fields.text("user"),
-            reply_allowance=fields.limit("max_output_tokens"),
-            bypass=_bypass(fields, bool(items)),
-            stored=stored,
-            may_continue=stored and not any(piece.message.role is Role.RESULT for piece in pieces),
-            fields=fields,
-            pieces=pieces,
-            tools=tools,
-        )
-
-    def error_body(self, error: ProxyError) -> bytes:
-        return codec.dumps(openai_error(error, "input"))
-
-
-def _pieces_in(fields: Fields) -> list[Piece]:
-    given = fields.encoded.get("input", b"null")
-    if _is_string(given):
-        given = b'[{"role":"user","content":%b}]' % bytes(given)
-    return [] if codec.is_null(given) else read_array(_read_item, given, _as_turns)
-
-
-def _bypass(fields: Fields, has_input: bool) -> str:
-    if fields.get("previous_response_id") or fields.get("conversation"):
-        return "server_history"
-    return "background" if fields.flag("background", False) else "" if has_input else "no_prompt"
-
-
 @dataclass(slots=True)
 class _Item:
     hidden: bool
@@ -296,7 +254,9 @@ class ResponsesReply(Splicer):
 
     telling = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
 
-    def __init__(self, *, stream: bool, own_tools: frozenset[str], reported_prompt: int | None, stored: bool) -> None:
+    def __init__(
+        self, *, stream: bool, own_tools: frozenset[str], reported_prompt: int | None, stored: bool = False
+    ) -> None:
         super().__init__(stream=stream, own_tools=own_tools, reported_prompt=reported_prompt)
         self._stored = stored
         self._opened: Json | None = None
@@ -447,3 +407,63 @@ class ResponsesReply(Splicer):
         while self.reading.own_calls and not self.reading.client_calls and shown and kind_of(shown[-1]) == "reasoning":
             shown.pop()
         return shown
+
+
+class ResponsesDialect(JsonDialect):
+    name = "responses"
+    path = "/v1/responses"
+    ending = "/responses"
+    splicer = ResponsesReply
+    key_headers: Sequence[bytes] = (b"authorization", b"api-key")
+
+    def recognises(self, body: Json) -> bool:
+        return "messages" not in body and any(key in body for key in ("input", "instructions", "previous_response_id"))
+
+    def side_call_body(self, ask: SideCall) -> Json:
+        return {
+            "instructions": ask.instruction,
+            "input": [{"role": "user", "content": ask.text}],
+            "max_output_tokens": max(ask.max_tokens, _LEAST_OUTPUT_TOKENS),
+            "store": False,
+        }
+
+    def read(self, body: bytes, fields: Fields) -> ChatRequest:
+        items = _pieces_in(fields)
+        pieces = [*read_system(fields, "instructions"), *items]
+        tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
+        choice = read_tool_choice(fields.get("tool_choice"))
+        stored = fields.flag("store", True)
+        bypass, advice = _bypass(fields, bool(items))
+        return ResponsesRequest(
+            body=body,
+            conversation=Conversation([piece.message for piece in pieces], tools.toolset, *choice),
+            model=fields.text("model"),
+            stream=fields.flag("stream", False),
+            user=fields.text("user"),
+            reply_allowance=fields.limit("max_output_tokens"),
+            bypass=bypass,
+            advice=advice,
+            stored=stored,
+            may_continue=stored and not any(piece.message.role is Role.RESULT for piece in pieces),
+            fields=fields,
+            pieces=pieces,
+            tools=tools,
+        )
+
+    def error_body(self, error: ProxyError) -> bytes:
+        return codec.dumps(openai_error(error, "input"))
+
+
+def _pieces_in(fields: Fields) -> list[Piece]:
+    given = fields.encoded.get("input", b"null")
+    if _is_string(given):
+        given = b'[{"role":"user","content":%b}]' % bytes(given)
+    return [] if codec.is_null(given) else read_array(_read_item, given, _as_turns)
+
+
+def _bypass(fields: Fields, has_input: bool) -> tuple[str, str]:
+    if fields.get("previous_response_id") or fields.get("conversation"):
+        return "server_history", "send the whole history in `input`, without previous_response_id or conversation"
+    if fields.flag("background", False):
+        return "background", "leave out `background`"
+    return "" if has_input else "no_prompt", ""

@@ -4,7 +4,8 @@ import asyncio
 import os
 
 from trimtab.conversation.tokens import count_tokens, head_within
-from trimtab.dialects.base import ChatRequest, Dialect, Usage
+from trimtab.dialects.base import ChatRequest, Dialect, SideCall, Usage
+from trimtab.dialects.openai import OpenAIDialect
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
 from trimtab.memory.sensitive import mask
@@ -72,10 +73,8 @@ class SideCalls:
 
         async def read(instruction: str, piece: str) -> str:
             prompt, request = f"{piece}\n\nQuestion: {question}", self._request
-            completion = await complete(
-                self._backend.upstream, self._dialect.name, request.model, instruction, prompt, size,
-                request.runner_fields, self._caller.headers, ASK_SECONDS,
-            )  # fmt: skip
+            ask = SideCall(request.model, instruction, prompt, size, request.runner_fields, self._caller.route.target)
+            completion = await complete(self._backend.upstream, self._dialect, ask, self._caller.headers, ASK_SECONDS)
             self._charge(count_tokens(prompt), completion.usage)
             return head_within(completion.text.strip(), size)
 
@@ -122,17 +121,10 @@ class SideCalls:
             return text, count_tokens(text)
 
         text, tokens = await asyncio.to_thread(source)
-        completion = await complete(
-            backend.upstream,
-            "openai" if elsewhere else self._dialect.name,
-            model,
-            INSTRUCTION,
-            text,
-            size,
-            self._request.runner_fields if same else {},
-            headers,
-            policy.summary_seconds,
-        )
+        runner_fields = self._request.runner_fields if same else {}
+        dialect, target = (OpenAIDialect(), "") if elsewhere else (self._dialect, self._caller.route.target)
+        ask = SideCall(model, INSTRUCTION, text, size, runner_fields, target, other_model=not same)
+        completion = await complete(backend.upstream, dialect, ask, headers, policy.summary_seconds)
         self._charge(tokens, completion.usage)
         summary = head_within(completion.text.strip().encode(errors="replace").decode(), size)
         return mask(summary, allow_contacts=self._policy.notes.allow_contacts)[0]

@@ -7,14 +7,13 @@ from urllib.parse import unquote, urlsplit
 from starlette.types import Scope
 
 from trimtab.dialects.base import ProxyError
-from trimtab.dialects.registry import DIALECTS
+from trimtab.dialects.registry import KEY_HEADERS, dialect_for
 from trimtab.engine.caller import Caller, Route
 from trimtab.policy.globs import matches
 from trimtab.policy.teams import Team, TeamError, Teams
 from trimtab.server.config import Config
 
 _OURS = b"x-trimtab-"
-_KEY_HEADERS = (b"authorization", b"x-api-key", b"api-key")
 _LOCAL_SUFFIXES = (".localhost", ".local", ".internal")
 _LOCAL_ORIGIN_HOSTS = ("localhost", "127.0.0.1", "0.0.0.0", "::1")
 _APP_SCHEMES = ("app", "file", "tauri", "vscode-webview", "vscode-file")
@@ -72,7 +71,7 @@ def route_of(scope: Scope) -> Route:
         name, _, rest = raw[3:].partition("/")
         raw, named = f"/{rest}", unquote(name)
     # Ollama would redirect a stray slash to a path with no team in it, and the prompt would go on under `default`.
-    if (tidy := "/" + "/".join(filter(None, raw.split("/")))) in DIALECTS:
+    if dialect_for(tidy := "/" + "/".join(filter(None, raw.split("/")))):
         raw = tidy
     query = scope["query_string"].decode("latin-1")
     return Route(named, unquote(raw), f"{raw}?{query}" if query else raw)
@@ -98,7 +97,7 @@ def identify(scope: Scope, route: Route, headers: dict[bytes, bytes], teams: Tea
         conversation=header_text(headers, b"x-trimtab-conversation") or header_text(headers, b"x-session-id"),
         asks_for_shadow=mode == "shadow",
         headers=[pair for pair in scope["headers"] if not pair[0].startswith(_OURS)],
-        auth=[(name, headers[name]) for name in _KEY_HEADERS if name in headers],
+        auth=[(name, headers[name]) for name in KEY_HEADERS if name in headers],
     )
 
 
@@ -106,7 +105,7 @@ def _team_of(teams: Teams, named: str | None, headers: dict[bytes, bytes]) -> Te
     """A client may send a placeholder in one key header and its real key in another."""
     scheme, _, token = header_text(headers, b"authorization").partition(" ")
     bearer = token.strip() if scheme.lower() == "bearer" else ""
-    keys = [key for key in (bearer, header_text(headers, b"x-api-key"), header_text(headers, b"api-key")) if key]
+    keys = [key for name in KEY_HEADERS if (key := bearer if name == b"authorization" else header_text(headers, name))]
     outcomes: list[Team | TeamError] = []
     for key in keys or [""]:
         try:

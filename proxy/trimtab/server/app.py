@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from trimtab.conversation.tokens import vocabulary
 from trimtab.dialects.base import ProxyError
-from trimtab.dialects.registry import DIALECTS, error_dialect
+from trimtab.dialects.registry import DIALECTS, dialect_for, error_dialect
 from trimtab.memory.stores.base import Store
 from trimtab.server.access import Origins, identify, route_of
 from trimtab.server.chat import serve_chat
@@ -60,8 +60,8 @@ class App:
             team = caller.team.name
             if ours:
                 await self._serve_own({**scope, "path": path, "trimtab.caller": caller}, receive, client)
-            elif client.method == "POST" and path in DIALECTS:
-                await serve_chat(client, caller, DIALECTS[path], self.runtime)
+            elif client.method == "POST" and (dialect := dialect_for(path)):
+                await serve_chat(client, caller, dialect, self.runtime)
                 return  # it writes a fuller line
             else:
                 await pass_through(self.runtime, client, caller)

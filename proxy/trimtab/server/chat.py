@@ -21,11 +21,11 @@ MAX_ROUNDS = 8
 
 
 async def chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtime, record: RequestRecord) -> None:
-    request = await _parse(client, dialect, record)
+    request = await _parse(client, dialect, caller.route.path, record)
     policy = caller.team.policy_for(request.model)
     record.parsed(request.model, caller.is_shadowed(policy))
     if request.bypass:
-        raise _Bypass(request.bypass, policy.upstream)
+        raise _Bypass(request.bypass, policy.upstream, request.advice)
 
     planner = planner_for(runtime.engine, caller, dialect, request, policy, record)
     with _own_faults("rewrite", record):
@@ -77,8 +77,8 @@ async def serve_chat(client: Client, caller: Caller, dialect: Dialect, runtime: 
 class _Bypass(Exception):
     """The request goes on as it is, unguarded."""
 
-    def __init__(self, cause: str, upstream: str | None = None) -> None:
-        self.cause, self.upstream = cause, upstream
+    def __init__(self, cause: str, upstream: str | None = None, advice: str = "") -> None:
+        self.cause, self.upstream, self.advice = cause, upstream, advice
 
 
 class _OwnFault(Exception):
@@ -96,14 +96,14 @@ def _own_faults(stage: str, record: RequestRecord) -> Iterator[None]:
         raise _OwnFault from None
 
 
-async def _parse(client: Client, dialect: Dialect, record: RequestRecord) -> ChatRequest:
+async def _parse(client: Client, dialect: Dialect, path: str, record: RequestRecord) -> ChatRequest:
     if not client.is_readable:
         raise _Bypass("encoding")
     try:
         body = await client.body()
         record.body_arrived()
         with _own_faults("parse", record):
-            return await computed(lambda: dialect.parse(body), len(body) > HEAVY_BODY_BYTES)
+            return await computed(lambda: dialect.parse(body, path), len(body) > HEAVY_BODY_BYTES)
     except Unreadable:
         raise _Bypass("unreadable") from None
     except ProxyError:
@@ -121,7 +121,7 @@ async def _chat_or_forward(
         return
     except _Bypass as bypass:
         if bypass.cause != "no_prompt":
-            note_unguarded(runtime, caller.team.name, dialect.path, bypass.cause)
+            note_unguarded(runtime, caller.team.name, dialect.path, bypass.cause, bypass.advice)
         record.bypassed()
         upstream = bypass.upstream or upstream
     except _OwnFault:

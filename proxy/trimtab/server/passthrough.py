@@ -17,19 +17,17 @@ _FIXES = {
     "unreadable": "send a JSON object in this route's format",
     "encoding": "send the body plain, or with Content-Encoding: gzip",
     "rejected": "keep it within the limits of docs/failures.md: outside shadow mode it would be rejected",
-    "server_history": "send the whole history in `input`, without previous_response_id or conversation",
-    "background": "leave out `background`",
 }
 _BAD_HEADER_NAME = re.compile(rb"[^!#$%&'*+.^_`|~0-9A-Za-z-]|\A\Z")
 _BAD_HEADER_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
 
-def note_unguarded(runtime: Runtime, team: str, route: str, cause: str) -> None:
+def note_unguarded(runtime: Runtime, team: str, route: str, cause: str, advice: str = "") -> None:
     with runtime.counting():
         runtime.metrics.passed_through(team, route)
     if (route, cause) not in runtime.warned:
         runtime.warned.add((route, cause))
-        logger.warning("a prompt went on unguarded (%s, %s). To guard it, %s", route, cause, _FIXES[cause])
+        logger.warning("a prompt went on unguarded (%s, %s). To guard it, %s", route, cause, advice or _FIXES[cause])
 
 
 async def pass_through(runtime: Runtime, client: Client, caller: Caller) -> None:

@@ -1,7 +1,6 @@
 """Ollama: the window in force, and exact counts from its own template and vocabulary."""
 
 import asyncio
-import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -9,6 +8,7 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Prompt, digest_of
 from trimtab.dialects.base import ChatRequest
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text, dumps
+from trimtab.dialects.ollama import side_call_fields
 from trimtab.upstream.calls import LOAD_SECONDS, PROBE_SECONDS, call, parsed
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.probe_cache import Clock, Declined, Failure, ProbeCache
@@ -18,13 +18,10 @@ from trimtab.upstream.servers.ollama_native import native_request
 from trimtab.upstream.tokenizer import Tokenizer
 
 SAFE_WINDOW = 4096  # the smallest default that Ollama picks by itself
-HOLD_SECONDS = 30
 GROWN_SECONDS = 900.0
 SHOW_SECONDS = 10.0  # it reads the model's file
 VOCABULARY_SECONDS = 30.0
 TOKENIZERS_BYTES = 256 << 20
-
-_ZERO_DURATION = re.compile(r"[+-]?[0.]+[a-zµ]{0,2}")
 
 
 class Card(NamedTuple):
@@ -39,16 +36,6 @@ class Card(NamedTuple):
 
     def capped(self, window: int) -> int:
         return min(window, self.maximum or window)
-
-
-def side_call_fields(runner_fields: Mapping[str, Any], num_ctx: int | None = None, **options: Any) -> Json:
-    """Fields for a call of ours that leaves the model loaded just as the client's request needs it."""
-    fields = dict(runner_fields)
-    fields["options"] = as_object(fields.get("options")) | options | ({"num_ctx": num_ctx} if num_ctx else {})
-    # The client's own request, which follows, still unloads the model.
-    if _ZERO_DURATION.fullmatch(str(fields.get("keep_alive"))):
-        fields["keep_alive"] = HOLD_SECONDS
-    return fields
 
 
 class Ollama:
