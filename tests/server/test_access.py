@@ -66,3 +66,28 @@ async def test_beyond_loopback_the_upstream_judges_its_routes_and_we_judge_ours(
 async def test_naming_hosts_turns_the_check_on_beyond_loopback(start):
     proxy = await start(host="0.0.0.0", allow_hosts=("trimtab",))
     assert [await status(proxy, "/metrics", host=host) for host in ("trimtab:11435", "evil.example")] == [200, 403]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "0.0.0.0"])
+async def test_only_a_page_of_an_admitted_origin_may_read_our_errors(start, host):
+    proxy = await start(window=256, host=host, allow_origins=("https://chat.example",))
+    too_long = [{"role": "user", "content": "word " * 1000}]
+    for origin in (*LOCAL_ORIGINS, "https://chat.example", *FOREIGN_ORIGINS):
+        response = await proxy.chat(too_long, headers={"origin": origin})
+        assert response.status_code in (400, 403)
+        assert response.headers.get("access-control-allow-origin") == (None if origin in FOREIGN_ORIGINS else origin)
+
+
+async def test_a_preflight_for_a_prompt_needs_no_key_and_opens_nothing_else(start):
+    proxy = await start(teams={"ops": f"api_keys_sha256: ['{'a' * 64}']"})
+    wanted = "authorization,x-trimtab-user"
+    asks = {"origin": LOCAL_ORIGINS[0], "access-control-request-method": "POST"}
+    asks["access-control-request-headers"] = wanted
+    response = await proxy.client.options("/t/ops/api/chat", headers=asks)
+    assert (response.status_code, response.headers["access-control-allow-origin"]) == (204, LOCAL_ORIGINS[0])
+    assert response.headers["access-control-allow-headers"] == wanted
+    assert (await proxy.client.options("/api/chat", headers=asks | {"origin": "null"})).status_code == 403
+    notes = await proxy.client.get("/api/context/notes", headers={"origin": LOCAL_ORIGINS[0]})
+    assert "access-control-allow-origin" not in notes.headers
+    await proxy.client.options("/api/pull", headers=asks)
+    assert [seen.target for seen in proxy.upstream.others] == ["/api/pull"]

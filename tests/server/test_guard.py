@@ -1,3 +1,4 @@
+import re
 from itertools import pairwise
 
 import pytest
@@ -312,3 +313,29 @@ async def test_a_special_token_in_a_result_is_counted_as_text_and_fails_no_stage
     assert proxy.upstream.last.body == response.request.content
     assert int(response.headers["x-trimtab-tokens-received"]) > 500
     assert (await proxy.metrics()).total("fail_opens_total") == 0
+
+
+@pytest.mark.parametrize("action", ["fit", "refuse"])
+@pytest.mark.parametrize("dialect", ["openai", "ollama"])
+@pytest.mark.parametrize("messages", [briefed(200), [user(prose(1, 700))]], ids=["system", "user"])
+async def test_the_window_that_a_refusal_names_serves_the_request(start, messages, dialect, action):
+    policy = f"guard: {{on_overflow: {action}}}"
+    refused = await (await start(policy, window=2048, maximum=32768)).chat(messages, dialect)
+    needed = int(re.search(r"needs a window of (\d+) tokens", message_of(refused))[1])
+    assert f"PARAMETER num_ctx {needed}" in message_of(refused)
+    seen = await (await start(policy, window=needed)).sent(messages, dialect)
+    assert seen.texts[0] == messages[0]["content"] and needed < 1.8 * seen.conversation.tokens
+
+
+@pytest.mark.parametrize(
+    ("policy", "server", "remedy"),
+    [
+        ("guard: {window: 2048}", {}, "tokens: raise guard.window"),
+        ("guard: {window: 2048}", {"window": 32768}, "tokens: raise guard.window"),
+        ("guard: {window: 2048}", {"window": 2048, "maximum": 32768}, "Modelfile, and raise guard.window"),
+        ("", {"window": 2048, "maximum": 3000}, "use another model, since this one takes at most 3000"),
+        ("budget: {max_tokens: 500}\nguard: {on_overflow: refuse}", {}, "raise budget.max_tokens"),
+    ],
+)
+async def test_a_refusal_names_the_setting_that_binds(start, policy, server, remedy):
+    assert remedy in message_of(await (await start(policy, **server)).chat([user(prose(1, 300))]))

@@ -69,10 +69,15 @@ async def test_a_history_that_was_never_seen_is_billed_as_fresh_on_both_sides(st
 async def test_a_note_on_a_short_prompt_costs_what_it_adds_whatever_the_template_adds(start):
     proxy = await start()
     await proxy.client.post("/api/context/notes", json={"text": "The staging database listens on port 5433."})
-    proxy.app.runtime.backend(None).calibration.observe("m", 10, 40, trusted=True)
+    proxy.upstream.script += [lambda seen: {"text": "ok", "usage": (seen.conversation.tokens + 30, 1)}] * 2
+    await proxy.sent([user("Hello")])
+    before = await proxy.metrics()
     await proxy.sent([user("Which port does staging use?")])
     metrics = await proxy.metrics()
-    tokens, costs = metrics.by("side", "prompt_tokens_total"), metrics.by("side", "prompt_cost_total")
+    tokens, costs = (
+        {side: total - before.by("side", name)[side] for side, total in metrics.by("side", name).items()}
+        for name in ("prompt_tokens_total", "prompt_cost_total")
+    )
     assert 30 < tokens["received"] < tokens["sent"]
     assert costs == {"direct": pytest.approx(tokens["received"]), "sent": pytest.approx(tokens["sent"])}
 

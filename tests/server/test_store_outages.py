@@ -33,7 +33,7 @@ async def survives(proxy, outage, log):
         assert (refused.status_code, "store" in refused.json()["error"]) == (503, True)
         assert [(await proxy.client.get(path)).status_code for path in ("/healthz", "/readyz")] == [200, 200]
         metrics = await proxy.metrics()
-        assert metrics.by("stage", "fail_opens_total") == {"store": 2 * len(CHAT_DIALECTS)}
+        assert metrics.by("stage", "fail_opens_total") == {"store": 2 * len(CHAT_DIALECTS) + 2}
         assert metrics.total("store_errors_total") > len(PATHS)
         await proxy.idle()
 

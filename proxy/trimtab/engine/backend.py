@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from trimtab.conversation.cache import BoundedCache, ReadOnlyCache
 from trimtab.dialects.base import ChatRequest
-from trimtab.engine.calibration import Calibration
+from trimtab.engine.calibration import Finding
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.models import OTHER, Models
 from trimtab.upstream.profile import ModelProfile
@@ -14,11 +14,7 @@ from trimtab.upstream.profile import ModelProfile
 class Backend:
     upstream: Upstream
     server: Models
-    calibration: Calibration = field(default_factory=Calibration)
-    # By team and model, the window that an overflow error gave away and until when; by model, the one we grew it to.
-    told_windows: BoundedCache[tuple[str, str], tuple[int, float]] = field(
-        default_factory=lambda: BoundedCache(1 << 20)
-    )
+    findings: BoundedCache[str, Finding] = field(default_factory=lambda: BoundedCache(16 << 20))  # by store key
     grown_windows: BoundedCache[str, int] = field(default_factory=lambda: BoundedCache(1 << 20))
     takes_side_calls: bool = True
 

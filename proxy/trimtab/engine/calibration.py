@@ -1,10 +1,10 @@
-"""Learns, from reported usage, how each model's token count relates to our o200k estimate."""
+"""How a model's token count relates to our o200k estimate, as far as reports have shown."""
 
 import math
-from collections import deque
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from trimtab.conversation.cache import BoundedCache
+from msgspec import Struct, structs
 
 BLIND_MARGIN = 1.25
 UNPROVEN_MARGIN = 1.10
@@ -14,71 +14,77 @@ SMALL_PROMPT = 1000
 MAX_OVERHEAD = 2000
 MAX_RATIO = 3
 SAMPLES = 8
+# A smaller drift than this in the ratio, or in the overhead's share of a small prompt, is inside `PROVEN_MARGIN`.
+MATERIAL_DRIFT = 0.02
 
 
-class _Sample(NamedTuple):
+class Sample(NamedTuple):
     estimated: int
     actual: int
 
 
-class _Model:
-    def __init__(self) -> None:
-        self.trusted: deque[_Sample] = deque(maxlen=SAMPLES)
-        self.untrusted: deque[_Sample] = deque(maxlen=SAMPLES)
-        self.overhead = 0
-        self.ratio = 1.0
-        self.safe_ratio = BLIND_MARGIN
+class Calibration(Struct, frozen=True):
+    """The default knows nothing of the model. It is stored as JSON, so fields keep their names."""
 
-    def refit(self) -> None:
-        # A truncated prompt's count is only a lower bound: it can raise the ratio, but never narrow the margin.
-        proven = _mean_ratio(list(self.trusted))
-        samples = [*self.trusted, *(sample for sample in self.untrusted if sample.actual > proven * sample.estimated)]
-        self.ratio = _mean_ratio(samples)
-        largest = max((sample.estimated for sample in samples), default=0)
-        worst = max((s.actual / s.estimated for s in samples if 2 * s.estimated >= largest), default=1.0)
-        safe = worst * PROVEN_MARGIN if self.trusted else max(worst * UNPROVEN_MARGIN, BLIND_MARGIN)
-        # In whole percents, so that the budget does not move with every report.
-        self.safe_ratio = math.ceil(round(safe * 100, 6)) / 100
+    trusted: tuple[Sample, ...] = ()
+    lower_bounds: tuple[Sample, ...] = ()
+    overhead: int = 0
+    ratio: float = 1.0
+    safe_ratio: float = BLIND_MARGIN
 
-
-class Calibration:
-    def __init__(self) -> None:
-        self._models: BoundedCache[str, _Model] = BoundedCache(2 << 20)
-
-    def observe(self, model: str, estimated: int, actual: int, trusted: bool) -> None:
-        """`trusted`: the server cannot have truncated this prompt."""
+    def with_report(self, estimated: int, actual: int, trusted: bool) -> "Calibration":
+        """`trusted`: the model read the whole prompt. Otherwise `actual` is only a lower bound."""
         if estimated <= 0 or not estimated / MAX_RATIO <= actual <= estimated * MAX_RATIO + MAX_OVERHEAD:
-            return
-        known = self._models.get(model)
-        if known is None:
-            known = _Model()
-            self._models.put(model, known, len(model) + 4000)
-        if estimated >= SMALL_PROMPT:
-            (known.trusted if trusted else known.untrusted).append(_Sample(estimated, actual))
-            known.refit()
-        elif trusted or actual > estimated:
-            known.overhead = max(actual - estimated, 0)
+            return self
+        if estimated < SMALL_PROMPT:
+            tells = trusted or actual > estimated
+            return structs.replace(self, overhead=max(actual - estimated, 0)) if tells else self
+        sample = Sample(estimated, actual)
+        if trusted:
+            return _fitted((*self.trusted, sample)[-SAMPLES:], self.lower_bounds, self.overhead)
+        return _fitted(self.trusted, (*self.lower_bounds, sample)[-SAMPLES:], self.overhead)
 
-    def expected(self, model: str, estimated: int) -> int:
-        known = self._models.get(model)
-        if known is None:
-            return estimated
-        scaled = round(estimated * known.ratio)
-        if known.trusted and estimated >= SMALL_PROMPT:
+    def expected(self, estimated: int) -> int:
+        scaled = round(estimated * self.ratio)
+        if self.trusted and estimated >= SMALL_PROMPT:
             return scaled
-        return max(scaled, estimated + known.overhead)
+        return max(scaled, estimated + self.overhead)
 
-    def capacity(self, model: str, real_tokens: int) -> int:
+    def capacity(self, real_tokens: int) -> int:
         """The largest estimate that safely fits in this many of the model's tokens."""
-        known = self._models.get(model)
-        if known is None:
-            return max(int(real_tokens / BLIND_MARGIN), 0)
-        fits = int(real_tokens / known.safe_ratio)
-        if not known.trusted or fits < SMALL_PROMPT:
-            margin = PROVEN_MARGIN if known.trusted else BLIND_MARGIN
-            fits = min(fits, int((real_tokens - known.overhead) / margin))
+        fits = int(real_tokens / self.safe_ratio)
+        if not self.trusted or fits < SMALL_PROMPT:
+            margin = PROVEN_MARGIN if self.trusted else BLIND_MARGIN
+            fits = min(fits, int((real_tokens - self.overhead) / margin))
         return max(fits, 0)
 
+    def differs_from(self, other: "Calibration") -> bool:
+        """Whether the two would guard a prompt differently enough to matter."""
+        return (
+            (self.safe_ratio, bool(self.trusted)) != (other.safe_ratio, bool(other.trusted))
+            or abs(self.ratio - other.ratio) > MATERIAL_DRIFT
+            or abs(self.overhead - other.overhead) > MATERIAL_DRIFT * SMALL_PROMPT
+        )
 
-def _mean_ratio(samples: list[_Sample]) -> float:
+
+class Finding(Struct, frozen=True, omit_defaults=True):
+    """A calibration or a window, as it is stored. Of two, the later one holds."""
+
+    time: float = 0.0
+    calibration: Calibration = Calibration()
+    window: int = 0
+
+
+def _fitted(trusted: tuple[Sample, ...], lower_bounds: tuple[Sample, ...], overhead: int) -> Calibration:
+    # A lower bound can raise the ratio, but never narrow the margin.
+    proven = _mean_ratio(trusted)
+    samples = [*trusted, *(sample for sample in lower_bounds if sample.actual > proven * sample.estimated)]
+    largest = max((sample.estimated for sample in samples), default=0)
+    worst = max((s.actual / s.estimated for s in samples if 2 * s.estimated >= largest), default=1.0)
+    safe = worst * PROVEN_MARGIN if trusted else max(worst * UNPROVEN_MARGIN, BLIND_MARGIN)
+    # In whole percents, so that the budget does not move with every report.
+    return Calibration(trusted, lower_bounds, overhead, _mean_ratio(samples), math.ceil(round(safe * 100, 6)) / 100)
+
+
+def _mean_ratio(samples: Sequence[Sample]) -> float:
     return sum(sample.actual for sample in samples) / sum(sample.estimated for sample in samples) if samples else 1.0

@@ -8,6 +8,7 @@ from trimtab.upstream.profile import ModelProfile
 LARGEST_DEFAULT_RESERVE = 4096
 SMALLEST_RESERVE = 128
 SMALLEST_GROWN_WINDOW = 8192
+WINDOW_STEP = 1024
 
 
 @dataclass(frozen=True, slots=True)
@@ -45,6 +46,14 @@ def room_in(window: int, guard: GuardPolicy, allowance: int | None) -> Room:
         reserve = allowance if allowance <= window // 2 else window // 4
     least = min(reserve, window // 8, SMALLEST_RESERVE)
     return Room(window, reserve, min(reserve, window // 8) if guard.on_overflow == "refuse" else least)
+
+
+def needed_window(tokens: int, guard: GuardPolicy, allowance: int | None) -> int:
+    """The least multiple of `WINDOW_STEP` that holds a prompt with the usual room for a reply."""
+    window = (tokens // WINDOW_STEP + 1) * WINDOW_STEP
+    while room_in(window, guard, None).wanted < tokens or room_in(window, guard, allowance).most < tokens:
+        window += WINDOW_STEP
+    return window
 
 
 def grown_window(current: int, ceiling: int, tokens: int, guard: GuardPolicy, allowance: int | None) -> int:

@@ -4,11 +4,11 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from trimtab.conversation.model import Role
+from trimtab.conversation.model import Message, Prompt, Role
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError
-from trimtab.engine.calibration import Calibration
-from trimtab.engine.refusal import refusal
-from trimtab.engine.room import Room, grown_window, room_in, window_of
+from trimtab.engine.calibration import BLIND_MARGIN, Calibration
+from trimtab.engine.refusal import budget_remedy, refusal, window_remedy
+from trimtab.engine.room import Room, grown_window, needed_window, room_in, window_of
 from trimtab.policy.schema import Policy
 from trimtab.upstream.profile import ModelProfile
 
@@ -29,15 +29,16 @@ class Sizing:
         told_window: int | None,
     ) -> None:
         """`told_window`: the one that an earlier overflow error named."""
-        self._request, self.profile, self._calibration = request, profile, calibration
-        self._guard, self._budget, self._model = policy.guard, policy.budget.max_tokens, request.model
+        self._request, self.profile, self.calibration = request, profile, calibration
+        self._guard, self._budget = policy.guard, policy.budget.max_tokens
         self.may_grow = self._guard.on_overflow == "grow" and sets_window and profile.truncates
         self.declared_window = window_of(self._guard, profile, self.may_grow)
         # A local server tells its window afresh, so an old error of its own says nothing.
-        windows = (self.declared_window, None if profile.window or self._guard.window == "off" else told_window)
-        self._room = self._room_in(min(filter(None, windows), default=None))
+        self._told = None if profile.window or self._guard.window == "off" else told_window
+        self._room = self._room_in(min(filter(None, (self.declared_window, self._told)), default=None))
         # Whether the upstream itself will tell us of an overflow. If so, only it refuses a prompt that may fit.
         self._tells = not profile.truncates or sets_window
+        self.prompt: Prompt | None = None  # the latest that was written
         self.counted = False  # the upstream has counted this prompt
         self.grown = 0  # the window that the model was grown to
         self._rechecked = False
@@ -55,7 +56,7 @@ class Sizing:
         return self.expected(100_000) / 100_000
 
     def expected(self, estimated: int) -> int:
-        return self._calibration.expected(self._model, estimated)
+        return self.calibration.expected(estimated)
 
     def limit(self) -> int | None:
         """What the fold must fit in, by our count."""
@@ -97,6 +98,8 @@ class Sizing:
             return False
         if self._room is None:
             return True
+        if not exact and not self.profile.truncates:
+            return tokens <= self._room.most or self._least(estimated, tokens) <= self._room.most
         if exact or self._tells:
             return tokens <= self._room.most
         return max(tokens, self._safe(estimated)) <= self._room.window and tokens <= self._room.most
@@ -104,11 +107,15 @@ class Sizing:
     def refusal(self, estimated: int, tokens: int, layers: Mapping[str, int]) -> ProxyError:
         budget = self._budget
         if budget is not None and estimated > budget and (self._room is None or tokens <= self._room.most):
-            return refusal(Room(budget, 0, 0), estimated, layers, "budget")
+            return refusal(Room(budget, 0, 0), estimated, layers, budget_remedy(estimated), "budget")
         assert self._room
         scaled = {layer: round(size * tokens / max(estimated, 1)) for layer, size in layers.items()}
         margin = self._safe(estimated) - tokens if tokens <= self._room.most else 0
-        return refusal(self._room, tokens, scaled, margin=margin)
+        safe = tokens + margin if self._tells or self.counted else max(tokens, self._safe(estimated))
+        needed = needed_window(safe, self._guard, self._request.reply_allowance)
+        offered = self._told or (self.profile.maximum if self.may_grow else self.profile.window)
+        remedy = window_remedy(needed, self._guard, self.profile, offered)
+        return refusal(self._room, tokens, scaled, remedy, margin=margin)
 
     def is_worth_counting(self, estimated: int) -> bool:
         """Far from the limit, only a server that would cut in silence is worth asking."""
@@ -155,6 +162,7 @@ class Sizing:
     def overflowed(self, estimated: int, window: int | None) -> None:
         """Lowers the limit after the upstream refused a prompt of this size, perhaps naming its window."""
         if window:
+            self._told = window
             self._room = self._room_in(min(window, self._room.window) if self._room else window)
         allowance = self._request.reply_allowance or 0
         reply_is_to_blame = (
@@ -166,9 +174,29 @@ class Sizing:
         return room_in(window, self._guard, self._request.reply_allowance) if window else None
 
     def _capacity(self, tokens: int) -> int:
-        return self._calibration.capacity(self._model, tokens)
+        return self.calibration.capacity(tokens)
+
+    def _least(self, estimated: int, tokens: int) -> int:
+        """The fewest tokens that this prompt may well have. Up to there, a server that never cuts is the judge.
+
+        The sizes of media and thinking are guesses, and a ratio was learned on other text than this.
+        """
+        assert self._room
+        text = min(_text_tokens(self.prompt), estimated) if self.prompt else estimated
+        if self.counted:
+            return tokens - (estimated - text)
+        # Nothing shows that the server enforces a window that only the policy names, so there the doubt is bounded.
+        enforced = self._room.window in (self._told, self.profile.window)
+        ratio = self.calibration.ratio
+        return round(text * max(min(ratio, 1), 0 if enforced else ratio / BLIND_MARGIN))
 
     def _safe(self, estimated: int) -> int:
         """The most that the model may count for this estimate."""
         assert self._room
         return math.ceil(estimated * self._room.window / max(self._capacity(self._room.window), 1))
+
+
+def _text_tokens(prompt: Prompt) -> int:
+    messages = (entry.message for entry in prompt.entries)
+    texts = (Message(m.role, m.text, m.calls) if m.media or m.opaque or m.reasoning else m for m in messages)
+    return sum(text.tokens for text in texts) + sum(offer.tool.tokens for offer in prompt.offers)

@@ -6,7 +6,7 @@ from urllib.parse import unquote, urlsplit
 
 from starlette.types import Scope
 
-from trimtab.dialects.base import ProxyError
+from trimtab.dialects.base import Headers, ProxyError
 from trimtab.dialects.registry import KEY_HEADERS, dialect_for
 from trimtab.engine.caller import Caller, Route
 from trimtab.policy.globs import matches
@@ -46,6 +46,13 @@ class Origins:
             fix = "Start trimtab with --allow-origins to admit it."
             raise ProxyError(403, "forbidden_origin", f"This Origin is not allowed. {fix}")
 
+    def cors(self, headers: dict[bytes, bytes]) -> Headers:
+        """What lets a page of an admitted origin read an answer of our own. Empty for any other caller."""
+        if not (origin := header_text(headers, b"origin")) or not self._is_local_origin(origin):
+            return ()
+        allowed = (b"access-control-allow-origin", headers[b"origin"])
+        return (allowed, (b"access-control-expose-headers", b"*"), (b"vary", b"Origin"))
+
     def _is_local_host(self, host: str) -> bool:
         if not host or (host.startswith("127.0.0.1:") and host[10:].isdecimal()):
             return True
@@ -63,6 +70,15 @@ class Origins:
             return False
         on_this_machine = parts.scheme in ("http", "https") and parts.hostname in _LOCAL_ORIGIN_HOSTS
         return on_this_machine or parts.scheme in _APP_SCHEMES or matches(origin, self._origins)
+
+
+def preflight(headers: dict[bytes, bytes]) -> Headers:
+    """What lets a browser post a prompt with the headers that it asks for, for as long as Ollama allows: 12 hours."""
+    return (
+        (b"access-control-allow-methods", b"POST"),
+        (b"access-control-allow-headers", headers.get(b"access-control-request-headers", b"content-type")),
+        (b"access-control-max-age", b"43200"),
+    )
 
 
 def route_of(scope: Scope) -> Route:

@@ -15,7 +15,7 @@ from trimtab.conversation.tokens import vocabulary
 from trimtab.dialects.base import ProxyError
 from trimtab.dialects.registry import DIALECTS, dialect_for, error_dialect
 from trimtab.memory.stores.base import Store
-from trimtab.server.access import Origins, identify, route_of
+from trimtab.server.access import Origins, identify, preflight, route_of
 from trimtab.server.chat import serve_chat
 from trimtab.server.client import Client, HungUp
 from trimtab.server.config import Config
@@ -52,7 +52,13 @@ class App:
         path, began, team, cause = route.path.rstrip("/"), time.perf_counter(), "", ""
         ours = path in _OPEN_ROUTES or f"{path}/".startswith(f"{PREFIX}/")
         try:
+            client.cors = self._origins.cors(client.headers)
             self._origins.admit(client.headers, ours)
+            # A preflight carries no key, and the upstream would not allow our own headers.
+            if client.cors and client.is_preflight and dialect_for(path):
+                await client.start(204, [*client.cors, *preflight(client.headers)])
+                await client.write(b"", more=False)
+                return
             if path in _OPEN_ROUTES:
                 await self._serve_own({**scope, "path": path}, receive, client)
                 return

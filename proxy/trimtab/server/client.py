@@ -25,6 +25,7 @@ class Client:
         self.method: str = scope["method"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0
+        self.cors: Headers = ()  # for answers of our own; the upstream's carry the upstream's
         self.finished = False  # the whole response has been written
         self.left = False  # it hung up
         self.error_event: Callable[[ProxyError], bytes] | None = None  # words an error for the reply in progress
@@ -36,6 +37,10 @@ class Client:
     @property
     def encoding(self) -> bytes:
         return self.headers.get(b"content-encoding", b"").strip().lower().removeprefix(b"identity")
+
+    @property
+    def is_preflight(self) -> bool:
+        return self.method == "OPTIONS" and self.headers.get(b"access-control-request-method") == b"POST"
 
     @property
     def is_readable(self) -> bool:
@@ -100,7 +105,7 @@ class Client:
         await self.write(body, more=False)
 
     async def refuse(self, dialect: Dialect, error: ProxyError, headers: Headers = ()) -> None:
-        await self.answer(error.status, [JSON_TYPE, *headers], dialect.error_body(error))
+        await self.answer(error.status, [JSON_TYPE, *self.cors, *headers], dialect.error_body(error))
 
     @asynccontextmanager
     async def until_hung_up(self) -> AsyncIterator[None]:

@@ -59,7 +59,7 @@ class Proxied:
     def __init__(self, policy_for: Callable[[str], Policy], window: int | None, local: bool) -> None:
         self._policy_for, self._window, self._local = policy_for, window, local
         self._counters: defaultdict[str, Counter[str]] = defaultdict(Counter)
-        self._calibration = Calibration()
+        self._calibrations: defaultdict[str, Calibration] = defaultdict(Calibration)
 
     def replay(self, run: Run) -> Iterator[Sent]:
         checkpoints: Checkpoints = BoundedCache(CHECKPOINT_BYTES)
@@ -104,7 +104,7 @@ class Proxied:
     def _limits(self, model: str, policy: Policy, room: Room | None) -> tuple[int | None, int]:
         if room is None or policy.guard.on_overflow == "refuse":
             return None, 0
-        limit = self._calibration.capacity(model, room.wanted)
+        limit = self._calibrations[model].capacity(room.wanted)
         return limit, room.most - limit
 
     def _fold(self, history: History, limit: int | None, slack: int, pins: dict[str, Choice]) -> FoldState:
@@ -123,7 +123,8 @@ class Proxied:
         return state
 
     def _learn(self, step: Step, conversation: Conversation, state: FoldState | None, tokens: int) -> None:
-        self._calibration.observe(step.source.model, tokens, tokens, trusted=True)
+        model = step.source.model
+        self._calibrations[model] = self._calibrations[model].with_report(tokens, tokens, trusted=True)
         if state:
             called = [call.name for call in step.reply.calls] if step.reply else []
             self._counters[agent_of(conversation)].update(lessons_of(state, conversation, called))
