@@ -1,115 +1,137 @@
-"""The lines that a cleared result leaves behind: whole and verbatim, since a model cannot use a bag of words.
+"""Chooses the lines that a cleared result leaves behind: whole and verbatim, since a model cannot use a bag of words.
 
 Each line is rated by how likely a later step is to need it, for its length. One that rates 1 is worth its keep.
 """
 
 import re
 from collections.abc import Set
-from itertools import filterfalse
+from functools import lru_cache
+from itertools import filterfalse, islice
+from math import sqrt
 from typing import NamedTuple
 
 from trimtab.conversation.model import Call
 from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command
-from trimtab.rewrite.excerpt.features import EDGE_LINES, FEW_RECORDS, Survey, survey_of
-from trimtab.rewrite.excerpt.lines import errors_in, lines_of, reported_errors_in, totals_in, without_number
+from trimtab.rewrite.excerpt.draft import Draft
+from trimtab.rewrite.excerpt.features import Features, features_of
+from trimtab.rewrite.excerpt.lines import split_lines
+from trimtab.rewrite.excerpt.outcomes import EDGE_LINES, counts_in, errors_in, reported_errors_in
 
-# What a line with a name that is visible nowhere else rates, in a result of the usual size.
-SOURCE, DATA, OUTPUT = 3.6, 3.0, 1.1
-USUAL_CHARS = 1800
-# The more a result holds, the less of it the agent was after.
-SIZE_EXPONENT = -0.5
-# Factors on a line's rating.
-NO_NEW_NAME = 0.11
-ONLY_NUMBERS = 0.25
-PROSE = 0.5
-UNDER_DISCUSSION = 4.0
+# A line rates SCALE * sqrt(the worth of its new names / its length / the result's length): the more a result holds, the
+# less of it the agent was after. These were measured on 77 recorded runs of coding, support and MCP agents, by how many
+# later replies found all that they quoted, for the tokens kept.
+SCALE = 780
+SMALL_CHARS = 1000  # a shorter result rates as one of this length
+# A plain identifier is worth 1, and so is an id that a tool other than a shell returned as data.
+FILE_NAME, NUMBER, HYPHENATED = 3.0, 0.25, 0.06
+NO_NEW_NAME = 0.0006  # the worth of any other line, for each character
+# The ids of up to this many records are what a tool was asked for. More are a list to search.
+FEW_RECORDS, LISTED_ID = 40, 0.06
+# A factor on the lines of a definition that the conversation has named: an edit mostly quotes from one.
+UNDER_DISCUSSION = 2.0
+# What any line costs besides its characters: its end, and often a gap.
+LINE_COST = 8
+# A larger result was searched, not read, and its names are seldom needed. Leaving its lines unrated saves time too.
+RATED_CHARS = 22_000
 
-SHORT_CHARS = 25
-# Where each line of a long list shows another id, no part of it is likelier to be needed, so little of it stays.
+# Bounds for a list or a page snapshot. Each line shows another id, so all rate alike and too many would stay.
 LIST_SHARE = 0.33
 LIST_CHARS = 800
-
-JOINT_CHARS = 10
+# A bound: `doubt` is estimated from about this many lines.
+DOUBT_SAMPLE = 16
 
 _DIGIT = re.compile(r"\d")
+_EXTENSION = re.compile(r"\.[a-z]{1,4}$")
+_PLAIN_COMPOUND = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)+")
 
 
 class Excerpt(NamedTuple):
     text: str
-    doubt: float  # the mean rating of what was left out, from 0 (nothing will be missed) to 1
+    doubt: float  # the mean squared rating of what was left out, from 0 (nothing will be missed) to 1
 
 
 def excerpt(text: str, chars: int, call: Call | None, visible: Set[str], spoken: Set[str]) -> Excerpt:
-    """Totals, then errors and the closing line, then the lines that rate 1 or more, as far as `chars` allows.
+    """Counts, then errors and the closing line, then the lines that rate 1 or more, as far as `chars` allows.
 
+    Each line comes under its own headings, and a line of `…` stands for each gap. Only counts may exceed `chars`.
     `visible` holds the lines and terms that the prompt shows anyway; `spoken`, the words of the user and the model.
     """
-    survey = survey_of(text, from_file=call is not None and reads_a_file(call))
-    lines, said, is_source = survey.lines, survey.said, survey.is_source
-    from_command = call is not None and runs_a_command(call)
-    base = SOURCE if is_source else OUTPUT if from_command else DATA
+    features = features_of(text, from_file=call is not None and reads_a_file(call))
+    stripped, is_source = features.lines.stripped, features.is_source
     if not is_source:
         chars = min(chars, max(int(len(text) * LIST_SHARE), LIST_CHARS))
-    weights = _weights(survey, base * (max(len(text), 1) / USUAL_CHARS) ** SIZE_EXPONENT, spoken)
-    names = [list(filterfalse(visible.__contains__, found)) for found in survey.names]
-    numbered = (all(map(_DIGIT.search, found)) for found in names if found)
-    numbers = ONLY_NUMBERS if from_command or is_source or sum(numbered) > FEW_RECORDS else 1.0
-    shown: set[str] = set()
-    picked: set[int] = set()
-
-    def rating(index: int) -> float:
-        if said[index] in visible or said[index] in shown:
-            return 0.0
-        new = list(filterfalse(shown.__contains__, names[index]))
-        if not new:
-            return weights[index] * (NO_NEW_NAME if len(said[index]) >= SHORT_CHARS else NO_NEW_NAME / 2)
-        return weights[index] * numbers if all(map(_DIGIT.search, new)) else weights[index]
-
-    def pick(index: int) -> None:
-        nonlocal chars
-        picked.add(index)
-        shown.update(names[index], [said[index]])
-        chars -= len(lines[index]) + 1
-
-    for index in survey.totals:
-        pick(index)
-    ending = () if is_source else range(len(lines))[-EDGE_LINES:]
-    for index in [*survey.errors, *[index for index in ending if said[index] not in visible][-1:]]:
-        if index not in picked and len(lines[index]) <= chars:
-            pick(index)
-    ratings = [rating(index) for index in range(len(lines))]
-    for index in sorted((i for i, rate in enumerate(ratings) if rate >= 1), key=lambda i: -ratings[i]):
-        # A line is worth less once others show its names.
-        ratings[index] = rating(index)
-        if ratings[index] >= 1 and len(lines[index]) <= chars:
-            pick(index)
-    for index in _joints(survey, picked) if is_source else ():
-        if len(lines[index]) <= chars:
-            pick(index)
-    left = [(len(line), min(ratings[index], 1.0)) for index, line in enumerate(lines) if index not in picked]
-    doubt = sum(size * rate for size, rate in left) / max(sum(size for size, _ in left), 1)
-    kept = (lines[index] for index in sorted(picked))
-    return Excerpt("\n".join(line if without_number(line) == line else line.lstrip(" ") for line in kept), doubt)
+    draft = Draft(features.lines, features.parents, chars)
+    rater = _Rater(features, len(text), call is not None and runs_a_command(call), visible, spoken)
+    for index in features.counts:
+        # A zero that the prompt already shows is an exit code, or the like. Other counts can agree by chance.
+        if stripped[index] not in visible or set(_DIGIT.findall(stripped[index])) != {"0"}:
+            rater.note_shown(draft.add(index, must=True))
+    ending = () if is_source else range(len(stripped))[-EDGE_LINES:]
+    for index in [*features.errors, *[index for index in ending if stripped[index] not in visible][-1:]]:
+        rater.note_shown(draft.add(index))
+    ratings = {index: rater.rating(index) for index in rater.candidates()}
+    for index in sorted((index for index in ratings if ratings[index] >= 1), key=ratings.__getitem__, reverse=True):
+        # A line is worth less once others show its names, or if its headings must come with it.
+        if (cost := draft.cost(index)) and rater.rating(index, cost) >= 1:
+            rater.note_shown(draft.add(index))
+    left = list(filterfalse(draft.kept.__contains__, range(len(stripped))))
+    sample = [(len(stripped[i]), min(rater.rating(i), 1.0) ** 2) for i in left[:: len(left) // DOUBT_SAMPLE + 1]]
+    doubt = sum(size * rating for size, rating in sample) / max(sum(size for size, _ in sample), 1)
+    return Excerpt(draft.written(), doubt)
 
 
 def key_line(text: str) -> str:
-    """The one line most worth keeping: a total, or else an error."""
-    lines = lines_of(text)
-    found = totals_in(lines) or reported_errors_in(lines) or errors_in(lines)
-    return lines[found[0]].strip() if found else ""
+    """The one line most worth keeping: a count, or else an error."""
+    lines = split_lines(text).stripped
+    found = counts_in(lines) or reported_errors_in(lines) or errors_in(lines)
+    return lines[found[0]] if found else ""
 
 
-def _weights(survey: Survey, base: float, spoken: Set[str]) -> list[float]:
-    """An edit quotes whole runs of lines, and mostly from a definition that the conversation has named."""
-    weights, block = [], base
-    for name, is_prose in zip(survey.defines, survey.prose, strict=True):
-        if name:
-            block = base * UNDER_DISCUSSION if name in spoken else base
-        weights.append(block * PROSE if is_prose else block)
-    return weights
+class _Rater:
+    """Rates the lines of one result, given what the prompt and the excerpt already show."""
+
+    def __init__(self, features: Features, size: int, from_command: bool, visible: Set[str], spoken: Set[str]) -> None:
+        self._features, self._visible = features, visible
+        self._shown: set[str] = set()
+        self._number = NUMBER if from_command or features.is_source else LISTED_ID if self._is_long_list() else 1.0
+        self._weights: list[float] = []
+        weight = base = SCALE / sqrt(max(size, SMALL_CHARS))
+        for index, name in features.definitions.items():
+            self._weights += [weight] * (index - len(self._weights))
+            weight = base * UNDER_DISCUSSION if name in spoken else base
+        self._weights += [weight] * (len(features.parents) - len(self._weights))
+
+    def candidates(self) -> list[int]:
+        """The lines that are worth rating. In a large result there are few."""
+        least = SCALE / sqrt(RATED_CHARS)
+        return [index for index, weight in enumerate(self._weights) if weight >= least]
+
+    def rating(self, index: int, chars: int = 0) -> float:
+        """`chars` is what keeping the line costs, where that is more than its length."""
+        line = self._features.lines.stripped[index]
+        if line in self._visible or line in self._shown:
+            return 0.0
+        worth = 0.0
+        for name in self._features.names[line]:
+            if name not in self._visible and name not in self._shown:
+                worth += _worth(name, self._number)
+        return self._weights[index] * sqrt(worth / (max(chars, len(line)) + LINE_COST) or NO_NEW_NAME)
+
+    def _is_long_list(self) -> bool:
+        names = map(self._features.names.__getitem__, self._features.lines.stripped)
+        records = (found for found in names if found and all(map(_DIGIT.search, found)))
+        return next(islice(records, FEW_RECORDS, None), None) is not None
+
+    def note_shown(self, indexes: list[int]) -> None:
+        for index in indexes:
+            line = self._features.lines.stripped[index]
+            self._shown.update(self._features.names[line], [line])
 
 
-def _joints(survey: Survey, picked: Set[int]) -> list[int]:
-    """Without its heading, its `else:` or its closing bracket, a block would read as other code."""
-    before = (index - 1 for index in sorted(picked) if index and index - 1 not in picked)
-    return [i for i in before if (i - 1 in picked and len(survey.said[i]) <= JOINT_CHARS) or survey.defines[i]]
+@lru_cache(maxsize=1 << 14)
+def _worth(name: str, number: float) -> float:
+    if _EXTENSION.search(name):
+        return FILE_NAME
+    if _DIGIT.search(name):
+        return number
+    return HYPHENATED if _PLAIN_COMPOUND.fullmatch(name) else 1.0
