@@ -26,7 +26,7 @@ def lab_path(relative):
     lab = os.environ.get("TRIMTAB_LAB")
     if lab and (path := Path(lab, relative).absolute()).exists():
         return path
-    return missing(f"needs {relative}: run `.ci/lab DIR` and set TRIMTAB_LAB=DIR")
+    return missing(f"needs {relative}: run `.ci/lab DIR` and `.ci/agents DIR`, and set TRIMTAB_LAB=DIR")
 
 
 def missing(reason):
