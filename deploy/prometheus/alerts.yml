@@ -90,6 +90,7 @@ groups:
             (trimtab_unguarded_prompts_total unless trimtab_unguarded_prompts_total offset 10m)
             or increase(trimtab_unguarded_prompts_total[10m])
           ) > 0
+          unless on (route) trimtab_unguarded_prompts_total{route="/count_tokens"}
         labels: {severity: info}
         annotations:
           summary: Prompts of {{ $labels.team }} pass {{ $labels.route }} unguarded. The log has the fix.

@@ -160,6 +160,7 @@ tests:
     interval: 1m
     input_series:
       - {series: 'trimtab_unguarded_prompts_total{team="web",route="/v1/messages"}', values: _x5 1x20}
+      - {series: 'trimtab_unguarded_prompts_total{team="web",route="/count_tokens"}', values: _x5 1x20}
     alert_rule_test:
       - eval_time: 6m
         alertname: TrimtabUnguardedPrompts

@@ -82,7 +82,7 @@ async def test_other_routes_methods_and_queries_pass_through(start):
         assert (response.status_code, response.content) == (418, b"" if method == "HEAD" else b"tea")
         assert response.headers.get_list("set-cookie") == ["a=1", "b=2"]
     assert seen == requests
-    assert (await proxy.metrics()).total("unguarded_prompts_total") == 0
+    assert (await proxy.metrics()).by("route", "unguarded_prompts_total") == {"/count_tokens": 1}
 
 
 @pytest.mark.parametrize("declared", [False, True])

@@ -12,7 +12,7 @@ from tests.support.lab import free_port
 from tests.support.model_servers import connected
 from trimtab.upstream.address import Address
 from trimtab.upstream.client import Upstream, UpstreamError
-from trimtab.upstream.inflate import PIECE_BYTES, Inflater
+from trimtab.upstream.inflate import PIECE_BYTES, Inflater, zstd
 
 OK = b"HTTP/1.1 200 OK\r\ncontent-length: 2\r\n\r\nok"
 STREAM = b"HTTP/1.1 200 OK\r\ntransfer-encoding: chunked\r\n"
@@ -72,6 +72,14 @@ async def pieces(*chunks):
         ("https://h/api/v1", "/v1/models?a=%2F&b", "https://h/api/v1/models?a=%2F&b"),
         ("https://h/openai", "/v1/models/a%2Fb", "https://h/openai/v1/models/a%2Fb"),
         ("https://h/v1beta/openai/", "/v1/models", "https://h/v1beta/openai/models"),
+        ("https://chatgpt.com/backend-api/codex", "/v1/responses", "https://chatgpt.com/backend-api/codex/responses"),
+        ("https://chatgpt.com/backend-api/codex/", "/responses", "https://chatgpt.com/backend-api/codex/responses"),
+        (
+            "https://h/openai/deployments/d?api-version=1",
+            "/v1/chat/completions",
+            "https://h/openai/deployments/d/chat/completions?api-version=1",
+        ),
+        ("https://h#no-v1", "/v1/models", "https://h/models"),
         ("https://h/api/paas/v4", "/v1/models", "https://h/api/paas/v4/models"),
         ("https://h/openai/v1?api-version=1", "/v1/x?a=b", "https://h/openai/v1/x?a=b&api-version=1"),
         ("https://h/team/v1", "/v1/../../x", "https://h/team/x"),
@@ -233,11 +241,11 @@ async def test_a_dead_upstream_is_named_without_its_secrets():
 
 @given(
     st.lists(st.binary(max_size=50) | st.sampled_from([bytes(PIECE_BYTES), bytes(200_000)]), min_size=1, max_size=2),
-    st.sampled_from([(b"gzip", 31), (b"deflate", 15), (b"deflate", -15)]),
+    st.sampled_from([(b"gzip", 31), (b"deflate", 15), (b"deflate", -15), (b"zstd", 0)]),
     st.sampled_from([1, 7, 10_000]),
 )
 def test_inflating_does_not_depend_on_chunking(members, form, size):
-    packed = b"".join(zlib.compress(member, wbits=form[1]) for member in members)
+    packed = b"".join(zlib.compress(member, wbits=form[1]) if form[1] else zstd.compress(member) for member in members)
     inflater = Inflater(form[0])
     out = [piece for start in range(0, len(packed), size) for piece in inflater.feed(packed[start : start + size])]
     inflater.finish()

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
-from trimtab.cli.options import add_policies, add_store, add_upstream
+from trimtab.cli.options import add_policies, add_store, add_upstream, add_upstream_proxy
 from trimtab.cli.plain_text import counted
 from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.memory.stores.open import open_store
@@ -39,6 +39,7 @@ class Finding(NamedTuple):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_upstream(parser)
+    add_upstream_proxy(parser)
     add_policies(parser)
     add_store(parser)
     parser.add_argument("--load", action="store_true", help="load each model whose window shows only once it is loaded")
@@ -73,7 +74,8 @@ async def _findings(arguments: argparse.Namespace) -> AsyncIterator[Finding]:
     else:
         yield Finding(Verdict.OK, f"policies: {', '.join(teams.names)}")
         for team in filter(None, map(teams.get, teams.names)):
-            served[team.policy.upstream or arguments.upstream].append(team)
+            for url in dict.fromkeys(url or arguments.upstream for url in team.upstreams):
+                served[url].append(team)
     yield await _check_store(arguments.store)
     key = os.environ.get(KEY_VARIABLE, "").strip()
     for url, its_teams in served.items():
@@ -82,7 +84,7 @@ async def _findings(arguments: argparse.Namespace) -> AsyncIterator[Finding]:
         label = "upstream" if own else f"upstream of {', '.join(team.name for team in its_teams)}"
         auth = [(b"authorization", b"Bearer " + os.fsencode(key))] if key and own else []
         try:
-            upstream = Upstream(url)
+            upstream = Upstream(url, proxy=arguments.upstream_proxy)
         except ValueError as error:
             yield Finding(Verdict.PROBLEM, f"{label}: {error}")
             continue
@@ -122,12 +124,12 @@ async def _check_upstream(
         status, listing = await call(upstream, "/v1/models", auth)
         if status != 200 or not listing:
             raise Declined(status)
-        yield Finding(Verdict.OK, f"{label}: {upstream.address} answers")
+        yield Finding(Verdict.OK, f"{label}: {upstream.described} answers")
         if unguarded := [team.name for team in teams if team.policy.guard.window == "auto"]:
             text = f"it does not state its models' windows, so these teams have no default one: {', '.join(unguarded)}"
             yield Finding(Verdict.NOTE, text, "To guard their requests, set `guard: {window: N}` in the policy.")
         return
-    yield Finding(Verdict.OK, f"{label}: {server.name} at {upstream.address}")
+    yield Finding(Verdict.OK, f"{label}: {server.name} at {upstream.described}")
     reports = await server.survey(auth, load)
     if not reports:
         advice = "Fetch one with `ollama pull MODEL`." if server.name == "Ollama" else ""

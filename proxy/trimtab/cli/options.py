@@ -21,6 +21,11 @@ def add_upstream(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, "--upstream", DEFAULT_UPSTREAM, "the model server (default: the local Ollama)", metavar="URL")
 
 
+def add_upstream_proxy(parser: argparse.ArgumentParser) -> None:
+    purpose = "reach upstreams through this HTTP proxy; `env` reads HTTPS_PROXY, HTTP_PROXY and NO_PROXY"
+    add_flag(parser, "--upstream-proxy", None, purpose, metavar="URL|env")
+
+
 def add_policies(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, "--policies", None, "a folder of <team>.yaml files", metavar="DIR", type=Path)
 

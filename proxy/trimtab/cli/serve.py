@@ -19,7 +19,7 @@ from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
 
 from trimtab import __version__
-from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream
+from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream, add_upstream_proxy
 from trimtab.conversation.tokens import vocabulary
 from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.memory.stores.open import open_store
@@ -74,6 +74,7 @@ class _Workers(Multiprocess):
 
 def configure(parser: argparse.ArgumentParser) -> None:
     add_upstream(parser)
+    add_upstream_proxy(parser)
     add_flag(parser, "--host", "127.0.0.1", "the address to listen on (default: 127.0.0.1)", type=_host)
     add_flag(parser, "--port", 11435, "the port to listen on (default: 11435)", type=_port)
     add_policies(parser)
@@ -93,6 +94,7 @@ def run(arguments: argparse.Namespace) -> int:
         shared = stack.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-")) if arguments.workers > 1 else None
         config = Config(
             upstream=arguments.upstream,
+            upstream_proxy=arguments.upstream_proxy,
             host=arguments.host,
             policies=arguments.policies and str(arguments.policies),
             store=arguments.store,
@@ -155,7 +157,7 @@ async def _preflight(config: Config, port: int) -> list[str]:
     """Refuses a set-up that can never work, and words the greeting. What is only down may come up later."""
     try:
         teams = PolicyFolder(config.policy_folder).teams
-        upstream, store = Upstream(config.upstream), open_store(config.store)
+        upstream, store = Upstream(config.upstream, proxy=config.upstream_proxy), open_store(config.store)
     except (PolicyError, StoreError, ValueError) as error:
         raise CommandError(str(error)) from None
     _refuse_loop(upstream.address, config.host, port)
@@ -184,7 +186,7 @@ async def _preflight(config: Config, port: int) -> list[str]:
     )
     return [
         f"trimtab {__version__}: point OpenAI clients at http://{host}:{port}/v1, and others at http://{host}:{port}",
-        f"upstream {upstream.address} {state}",
+        f"upstream {upstream.described} {state}",
         f"store {store.address}; teams: {', '.join(teams.names)}",
     ]
 

@@ -31,6 +31,9 @@ class Team:
         self.name = name
         self.policy = policy
         self.models = tuple(sorted(models, key=lambda entry: _specificity(entry[0])))
+        # The team's own first, then those of its models. None stands for `--upstream`.
+        named = (apply(policy, settings).upstream for _, settings in self.models)
+        self.upstreams = tuple(dict.fromkeys([policy.upstream, *named]))
         self._by_model: BoundedCache[str, Policy] = BoundedCache(_CACHE_BYTES)
 
     def policy_for(self, model: str) -> Policy:

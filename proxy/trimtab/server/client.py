@@ -1,14 +1,13 @@
 """The client's side of one request: its body, our response, and noticing that it hung up."""
 
 import asyncio
-import zlib
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
 
 from starlette.types import Message, Receive, Scope, Send
 
 from trimtab.dialects.base import Dialect, ProxyError
-from trimtab.upstream.inflate import ENCODINGS, Inflater
+from trimtab.upstream.inflate import ENCODINGS, Damaged, Inflater
 
 MAX_BODY_BYTES = 64 << 20
 _SLICE_BYTES = 8 << 10
@@ -83,7 +82,9 @@ class Client:
         if not self.encoding:
             return sent
         if not self.is_readable:
-            raise ProxyError(415, "unsupported_encoding", "Send the body plain, or with Content-Encoding: gzip.")
+            raise ProxyError(
+                415, "unsupported_encoding", "Send the body plain, or with Content-Encoding: gzip or zstd."
+            )
         return await asyncio.to_thread(_inflated, sent, self.encoding, limit)
 
     async def send(self, message: Message) -> None:
@@ -139,13 +140,13 @@ def _inflated(sent: bytes, encoding: bytes, limit: int) -> bytes:
         for start in range(0, len(sent), _SLICE_BYTES):
             # No compressor doubles its input. Millions of empty gzip members do, and cost a decompressor each.
             if start > 2 * len(body) + (256 << 10):
-                raise zlib.error
+                raise Damaged
             for piece in inflater.feed(sent[start : start + _SLICE_BYTES]):
                 body += piece
                 if len(body) > limit:
                     raise _too_large(limit)
         inflater.finish()
-    except zlib.error:
+    except Damaged:
         raise ProxyError(400, "invalid_encoding", "The body is not what its Content-Encoding says.") from None
     return bytes(body)
 

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 class Config(Struct, frozen=True, kw_only=True):
     upstream: str
+    upstream_proxy: str | None = None  # a URL, or `env`
     host: str = "127.0.0.1"
     policies: str | None = None
     store: str | None = None

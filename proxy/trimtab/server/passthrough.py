@@ -2,22 +2,35 @@
 
 import re
 from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack
 
+from trimtab.dialects.base import ProxyError
+from trimtab.dialects.codec import dumps
 from trimtab.engine.backend import Backend
 from trimtab.engine.caller import Caller
-from trimtab.server.client import Client, Headers
+from trimtab.server.client import JSON_TYPE, Client, Headers
+from trimtab.server.protocol import OFFER_HEADER
 from trimtab.server.runtime import Runtime
 from trimtab.telemetry.logs import logger
 from trimtab.upstream.client import UpstreamError, UpstreamResponse
+from trimtab.upstream.listings import is_listing, merged_listing
+from trimtab.upstream.model_names import model_in_target, scanner_for
+from trimtab.upstream.prompt_routes import prompt_route
+from trimtab.upstream.uploads import scanned
 
-_PROMPT_ROUTE = re.compile(r"/(chat/completions|completions?|responses|messages|chat|generate)/?\Z")
 _FIXES = {
     "completions": "call /v1/chat/completions instead",
     "misplaced": "end the base URL with /v1 for an OpenAI client, and with the port or the team for any other",
     "unreadable": "send a JSON object in this route's format",
-    "encoding": "send the body plain, or with Content-Encoding: gzip",
+    "encoding": "send the body plain, or with Content-Encoding: gzip or zstd",
     "rejected": "keep it within the limits of docs/failures.md: outside shadow mode it would be rejected",
+    "threads": "send the whole history to /v1/responses instead",
+    "native": "call the provider's /v1/chat/completions, /v1/responses or /v1/messages instead",
+    "batch": "send each prompt by itself",
+    "compaction": "have the agent compact by an ordinary request: this route reads the history as the agent holds it",
+    "count": "do nothing: this route only counts, and its figure is for the history as the agent holds it",
 }
+_FILE_ROUTE = re.compile(r"/(files|uploads|blobs)(/|\Z)")  # large bodies that name no model
 _BAD_HEADER_NAME = re.compile(rb"[^!#$%&'*+.^_`|~0-9A-Za-z-]|\A\Z")
 _BAD_HEADER_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 
@@ -31,11 +44,46 @@ def note_unguarded(runtime: Runtime, team: str, route: str, cause: str, advice: 
 
 
 async def pass_through(runtime: Runtime, client: Client, caller: Caller) -> None:
-    if client.method == "POST" and (match := _PROMPT_ROUTE.search(caller.route.path[-40:])):
-        cause = "completions" if match[1].startswith("completion") else "misplaced"
-        note_unguarded(runtime, caller.team.name, f"/{match[1]}", cause)
+    team, route = caller.team, prompt_route(caller.route.path)
+    if route and b"websocket" in client.headers.get(OFFER_HEADER, client.headers.get(b"upgrade", b"")).lower():
+        # Codex falls back to HTTP at once on a 426. On any other status it tries again for seconds.
+        raise ProxyError(426, "websocket_not_supported", "trimtab takes prompts over HTTP only. Send this as a POST.")
+    if route and client.method == "POST":
+        note_unguarded(runtime, team.name, route.label, route.cause)
     async with client.until_hung_up():
-        await forward(runtime, client, caller, caller.team.policy.upstream)
+        if len(team.upstreams) == 1:
+            await forward(runtime, client, caller, team.policy.upstream)
+        elif is_listing(client.method, caller.route.target):
+            await _list_models(runtime, client, caller)
+        else:
+            await _forward_by_model(runtime, client, caller)
+
+
+async def _forward_by_model(runtime: Runtime, client: Client, caller: Caller) -> None:
+    team, route, body = caller.team, caller.route, client.chunks()
+    async with AsyncExitStack() as stack:
+        model = model_in_target(client.method, route.target)
+        if model is None and not _FILE_ROUTE.search(route.path):
+            scanner = scanner_for(route.path, client.headers.get(b"content-type", b""))
+            body = await stack.enter_async_context(scanned(body, client.encoding, scanner))
+            model = scanner.model
+        backend = runtime.backend((team.policy_for(model) if model else team.policy).upstream)
+        await relay_raw(client, await open_upstream(backend, client.method, route.target, caller.headers, body))
+
+
+async def _list_models(runtime: Runtime, client: Client, caller: Caller) -> None:
+    team, default = caller.team, runtime.config.upstream
+    upstreams = {url or default: runtime.backend(url).upstream for url in team.upstreams}
+    merged = await merged_listing(
+        upstreams, lambda model: team.policy_for(model).upstream or default, caller.route.target, caller.headers
+    )
+    if merged is None:  # the client gets the error of the team's own upstream
+        await forward(runtime, client, caller, team.policy.upstream)
+        return
+    listing, headers = merged
+    # The other headers describe one upstream's bytes. A page in a browser needs these.
+    cors = [(name, value) for name, value in headers if name.lower().startswith((b"access-control-", b"vary"))]
+    await client.answer(200, [JSON_TYPE, *cors], dumps(listing))
 
 
 async def forward(runtime: Runtime, client: Client, caller: Caller, upstream: str | None, extra: Headers = ()) -> None:

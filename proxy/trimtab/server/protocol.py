@@ -1,4 +1,4 @@
-"""uvicorn's HTTP/1.1, with a limit on a request's head and with offers to upgrade ignored."""
+"""uvicorn's HTTP/1.1, with a limit on a request's head and with offers to upgrade declined."""
 
 import logging
 from typing import Any
@@ -9,6 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 from trimtab.telemetry.logs import logger
 
 MAX_HEAD_BYTES = 1 << 20
+OFFER_HEADER = b"x-trimtab-offered-upgrade"  # what `Upgrade` is renamed to; like all of ours, it is not sent on
 
 
 class Protocol(HttpToolsProtocol):
@@ -53,7 +54,7 @@ class Protocol(HttpToolsProtocol):
         method, version = self.parser.get_method(), self.parser.get_http_version().encode()
         if method == b"CONNECT":
             raise httptools.HttpParserError
-        lines = [b"%b: %b\r\n" % header for header in self.headers if header[0] != b"upgrade"]
+        lines = [b"%b: %b\r\n" % (OFFER_HEADER if name == b"upgrade" else name, value) for name, value in self.headers]
         return b"%b %b HTTP/%b\r\n%b\r\n" % (method, self.url, version, b"".join(lines))
 
     def _turn_away(self, message: str) -> None:

@@ -37,7 +37,7 @@ class Runtime:
     def backend(self, url: str | None) -> Backend:
         url = url or self.config.upstream
         if url not in self._backends:
-            upstream = Upstream(url, self.config.read_timeout)
+            upstream = Upstream(url, self.config.read_timeout, self.config.upstream_proxy)
             self._backends[url] = Backend(upstream, Models(upstream))
         return self._backends[url]
 

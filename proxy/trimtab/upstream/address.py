@@ -7,6 +7,9 @@ from dataclasses import dataclass
 import httpx
 
 _VERSION_SEGMENT = re.compile(r"/v\d[a-z0-9]*(?:/|$)")
+# Roots of an API that has no version in its path: ChatGPT's for Codex, and an Azure deployment.
+_UNVERSIONED = re.compile(r"/backend-api/codex\Z|/openai/deployments/[^/]+\Z")
+_NO_VERSION = "no-v1"  # the fragment that says so of any other
 _EXAMPLE = "write it like http://127.0.0.1:11434 or https://api.openai.com/v1"
 
 
@@ -38,7 +41,8 @@ class Address:
         path = url.raw_path.decode().partition("?")[0].rstrip("/")
         root = path.removesuffix("/v1")
         # Some hosts put the API under another version, such as /v1beta/openai or /api/paas/v4.
-        api_root = path if _VERSION_SEGMENT.search(path) else f"{root}/v1"
+        is_api_root = _VERSION_SEGMENT.search(path) or _UNVERSIONED.search(path) or url.fragment == _NO_VERSION
+        api_root = path if is_api_root else f"{root}/v1"
         login = base64.b64encode(f"{url.username}:{url.password}".encode())
         credentials = b"Basic " + login if url.userinfo else b""
         return cls(origin, root, api_root, origin + path, url.query.decode(), credentials)

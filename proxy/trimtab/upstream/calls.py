@@ -24,8 +24,9 @@ async def call(
     headers: Headers,
     payload: Json | bytes | None = None,
     seconds: float = PROBE_SECONDS,
+    reply_headers: list[tuple[bytes, bytes]] | None = None,
 ) -> Answer:
-    """A POST if there is a payload, else a GET. Raises `UpstreamError`."""
+    """A POST if there is a payload, else a GET. `reply_headers` receives the answer's. Raises `UpstreamError`."""
     if payload is None:
         method, body = "GET", b""
     else:
@@ -45,6 +46,8 @@ async def call(
     except TimeoutError:
         message = f"the upstream at {upstream.address} did not answer within {seconds:g} seconds"
         raise UpstreamError(message, timed_out=True) from None
+    if reply_headers is not None:
+        reply_headers += response.headers
     whole = bytes(received)
     data = parsed(whole) if len(whole) <= INLINE_BYTES else await asyncio.to_thread(parsed, whole)
     return Answer(response.status, data)

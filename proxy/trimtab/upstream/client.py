@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import zlib
 from collections.abc import AsyncIterator, Sequence
 from typing import cast
 
@@ -14,7 +13,8 @@ from httpx_aiohttp import AiohttpTransport
 
 from trimtab.conversation.cache import BoundedCache
 from trimtab.upstream.address import Address
-from trimtab.upstream.inflate import ENCODINGS, Inflater
+from trimtab.upstream.inflate import ENCODINGS, Damaged, Inflater
+from trimtab.upstream.outbound import proxy_for, unused_proxy
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -86,7 +86,7 @@ class UpstreamResponse:
 
     async def _inflated(self) -> AsyncIterator[bytes]:
         if not self.decodable:
-            raise UpstreamError(f"the upstream at {self._address} used a content encoding other than gzip or deflate")
+            raise UpstreamError(f"the upstream at {self._address} used a content encoding that we cannot undo")
         inflater = Inflater(self._encoding)
         try:
             async for chunk in self.raw():
@@ -95,19 +95,24 @@ class UpstreamResponse:
                         await asyncio.sleep(0)  # one chunk can unpack a thousandfold
                     yield piece
             inflater.finish()
-        except zlib.error:
+        except Damaged:
             raise UpstreamError(f"the upstream at {self._address} sent a damaged or cut-off compressed reply") from None
 
 
 class Upstream:
-    def __init__(self, url: str, read_timeout: float | None = 3600) -> None:
-        """`read_timeout` is the longest silence, in seconds. Raises `ValueError` for a bad URL."""
+    def __init__(self, url: str, read_timeout: float | None = 3600, proxy: str | None = None) -> None:
+        """`read_timeout` is the longest silence, in seconds. `proxy` is a URL or `env`. Raises `ValueError`."""
         self._address = Address.parse(url)
         self.address = self._address.printable
+        via = proxy_for(proxy, self._address.origin)
+        self.proxy = via and f"{via.url.scheme}://{via.url.netloc.decode()}"  # printable
+        self.described = f"{self.address} (through {self.proxy})" if via else self.address
+        self._unused_proxy = "" if proxy else unused_proxy(self._address.origin)
         self._extensions = {"timeout": {"connect": CONNECT_SECONDS, "read": read_timeout}}
         self._urls: BoundedCache[str, httpx.URL] = BoundedCache(256 << 10)
         # The transport is used bare: httpx's client would add headers, cookies and CPU time.
-        self._transport = AiohttpTransport(verify=self.address.startswith("https:"), client=self._new_session)
+        uses_tls = any(address.startswith("https:") for address in (self.address, self.proxy or ""))
+        self._transport = AiohttpTransport(verify=uses_tls, proxy=via, client=self._new_session)
 
     async def open(
         self, method: str, target: str, headers: Headers, body: bytes | AsyncIterator[bytes]
@@ -124,12 +129,38 @@ class Upstream:
             request = httpx.Request(method, self._url(target), headers=sent, stream=stream, extensions=self._extensions)
             if whole:
                 request.read()
-            return UpstreamResponse(await self._transport.handle_async_request(request), self.address)
+            response = UpstreamResponse(await self._transport.handle_async_request(request), self.address)
         except _FAILURES as error:
-            raise _explained(error, self.address, "closed the connection without an answer") from None
+            raise self._unanswered(error) from None
+        if self.proxy and response.status == 407:  # the client could do nothing with it
+            await response.close()
+            raise UpstreamError(self._proxy_refusal(407))
+        return response
 
     async def close(self) -> None:
         await self._transport.aclose()
+
+    def _unanswered(self, error: Exception) -> UpstreamError:
+        """Blames the proxy where the fault is its own."""
+        cause = _cause_of(error)
+        if isinstance(cause, aiohttp.ClientHttpProxyError):
+            return UpstreamError(self._proxy_refusal(cause.status))
+        explained = _explained(error, self.address, "closed the connection without an answer")
+        if self.proxy:
+            # With a proxy, only the upstream's TLS handshake is ours to make: any other connection is to the proxy.
+            url = httpx.URL(self.proxy)
+            if isinstance(cause, aiohttp.ClientConnectorError) and (
+                not isinstance(cause, aiohttp.ClientSSLError) or (cause.host, cause.port) == (url.host, url.port)
+            ):
+                return _explained(error, self.proxy, "", subject="proxy")
+            return UpstreamError(f"{explained} (through the proxy at {self.proxy})", explained.timed_out)
+        if self._unused_proxy and isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+            return UpstreamError(f"{explained}. {self._unused_proxy}", explained.timed_out)
+        return explained
+
+    def _proxy_refusal(self, status: int) -> str:
+        remedy = ": put a valid user:password@ in its URL" if status == 407 else ""
+        return f"the proxy at {self.proxy} answered {status} when asked for the upstream at {self.address}{remedy}"
 
     def _url(self, target: str) -> httpx.URL:
         url = self._urls.get(target)
@@ -192,9 +223,13 @@ def _end_to_end(headers: Headers, dropped: frozenset[bytes]) -> list[tuple[bytes
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
 
-def _explained(error: Exception, address: str, otherwise: str) -> UpstreamError:
+def _cause_of(error: Exception) -> BaseException | None:
+    return error.__cause__ if isinstance(error, httpx.TransportError) else error
+
+
+def _explained(error: Exception, address: str, otherwise: str, subject: str = "upstream") -> UpstreamError:
     """In our own words, because the libraries' messages quote URLs and headers."""
-    cause = error.__cause__ if isinstance(error, httpx.TransportError) else error
+    cause = _cause_of(error)
     match cause:
         case aiohttp.ConnectionTimeoutError():
             what = f"did not accept a connection within {CONNECT_SECONDS:g} seconds"
@@ -214,4 +249,4 @@ def _explained(error: Exception, address: str, otherwise: str) -> UpstreamError:
             what = "was not called: the request's path or headers are not valid HTTP"
         case _:
             what = otherwise
-    return UpstreamError(f"the upstream at {address} {what}", timed_out=isinstance(cause, TimeoutError))
+    return UpstreamError(f"the {subject} at {address} {what}", timed_out=isinstance(cause, TimeoutError))
