@@ -85,7 +85,7 @@ def test_a_comma_after_known_messages_is_still_malformed():
     message = json.dumps({"role": "user", "content": "word " * pieces.SPAN_BYTES}).encode()
     read("openai", b'{"messages":[%b,%b]}' % (message, message))
     with pytest.raises(ValueError, match="comma"):
-        pieces.read_array(read_chat_message, b"[%b,]" % message)
+        pieces.read_array(pieces.Reader(read_chat_message), b"[%b,]" % message, {})
     with pytest.raises(Unreadable):
         read("openai", b'{"messages":[%b,]}' % message)
 

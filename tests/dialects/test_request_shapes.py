@@ -198,7 +198,7 @@ def test_a_string_input_stays_a_string_until_it_changes():
         ("responses", {"type": "custom", "name": "t", "format": {"definition": "word " * 100}}),
         ("responses", {"type": "mcp", "server_label": "t", "server_description": "word " * 100}),
         ("messages", {"type": "web_search_20250305", "name": "t", "allowed_domains": ["word"] * 100}),
-        ("messages", {"name": "t", "input_schema": {}, "defer_loading": True, "description": "word " * 100}),
+        ("responses", {"type": "namespace", "name": "t", "tools": [{"name": "f", "description": "word " * 100}]}),
     ],
 )
 def test_built_in_and_custom_tools_are_fixed_and_counted(dialect, tool):

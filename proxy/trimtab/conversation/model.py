@@ -41,6 +41,12 @@ class Call(NamedTuple):
     id: str = ""
 
 
+class Image(NamedTuple):
+    width: int
+    height: int
+    detail: str = ""  # as OpenAI's clients ask for it
+
+
 @dataclass(slots=True)
 class Message:
     """Never changed once made: readers cache and share these between requests."""
@@ -51,10 +57,15 @@ class Message:
     call_id: str = ""  # of a result; may be absent or repeated
     failed: bool = False  # a result that the client marked as an error
     reasoning: str = ""  # readable text that the model may be shown and that we never alter
-    media: int = 0  # images, audio and files: each is charged a fixed allowance
+    media: int = 0  # images, audio and files
     opaque: bytes = b""  # a digest of the media and of the parts that we do not understand
     signature: bytes = b""  # a digest of the signatures of its thinking; empty if none is signed
     indispensable: bool = False  # it holds a part that must always be sent back, such as a compaction block
+    images: tuple[Image, ...] = ()  # those of its media whose size is known
+    media_tokens: int = 0  # of all its media, by the model's rule; 0 charges each a fixed allowance
+    interleaved: bool = False  # other parts stand between its texts, as pictures do between their captions
+    tool_names: tuple[str, ...] = ()  # the tools that its parts add, remove or load
+    definition_tokens: int | None = None  # of the tools that it loads: counted in place of `reasoning`
     _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
     _tokens: int = field(default=0, init=False, repr=False, compare=False)
 
@@ -71,10 +82,11 @@ class Message:
     def tokens(self) -> int:
         if not self._tokens:
             calls = sum(CALL_FRAME_TOKENS + count_tokens(call.name + call.arguments) for call in self.calls)
-            reasoning = count_tokens(self.reasoning) if self.reasoning else 0
-            self._tokens = (
-                MESSAGE_FRAME_TOKENS + count_tokens(self.text) + calls + reasoning + self.media * MEDIA_TOKENS
-            )
+            unaltered = self.definition_tokens
+            if unaltered is None:
+                unaltered = count_tokens(self.reasoning) if self.reasoning else 0
+            media = self.media and (self.media_tokens or self.media * MEDIA_TOKENS)
+            self._tokens = MESSAGE_FRAME_TOKENS + count_tokens(self.text) + calls + unaltered + media
         return self._tokens
 
     def with_text(self, text: str) -> "Message":
@@ -135,7 +147,7 @@ class ToolSet:
 class Conversation:
     messages: Sequence[Message]
     toolset: ToolSet = field(default_factory=ToolSet)
-    chosen_tools: frozenset[str] = frozenset()  # the names that `tool_choice` gives
+    chosen_tools: frozenset[str] = frozenset()  # the names that `tool_choice` or a part of a message gives
     must_call: bool = False  # `tool_choice` demands some call
     choices: int = 1  # `n`
 

@@ -112,6 +112,7 @@ class ChatRequest(ABC):
     # Stored, and nothing shows yet that this client resends its history. If the upstream does store, offer no own
     # tools: a stored reply can end in one of our calls.
     may_continue: bool = False
+    compacting: bool = False  # the agent asks for a summary that will replace its history
     breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for; 0 if it set none
 
     adds_tools: ClassVar[bool] = False  # whether `Offer.after` has an effect

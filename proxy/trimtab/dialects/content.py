@@ -1,5 +1,6 @@
 """A message's content, which every wire gives as a string or as typed parts: reading it and editing it."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -7,6 +8,7 @@ from trimtab.conversation.model import Call, Message, Role, digest_of
 from trimtab.dialects.base import Unreadable
 from trimtab.dialects.breakpoints import Breakpoint, breakpoints_on, without_breakpoints
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text, canonical
+from trimtab.dialects.images import image_in
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
 _THINKING_TYPES = ("thinking", "redacted_thinking")
@@ -14,6 +16,7 @@ _MEDIA_WORDS = ("image", "audio", "video", "file", "document", "screenshot")
 # These stand for, or change, what came before them, so a history is wrong without them.
 _INDISPENSABLE_TYPES = ("compaction", "tool_addition", "tool_removal", "mcp_tool_listing")
 _MEDIA_GONE = "[media left out]"
+_GAP = "[…]"
 _BLOB_CHARS = 256
 
 
@@ -63,7 +66,8 @@ def message_of(
     """`thought` and `thinking` are the reasoning that a wire keeps beside the content, as text and as blocks."""
     texts, unaltered, others, media, indispensable = [], [thought], [], 0, False
     signatures = list(map(signature_of, thinking))
-    for part in parts_of(content):
+    parts = parts_of(content)
+    for part in parts:
         if is_text(part):
             texts.append(part["text"])
         elif is_thinking(part):
@@ -88,7 +92,23 @@ def message_of(
         opaque=digest_of(*others) if others else b"",
         signature=digest_of(*filter(None, signatures)) if any(signatures) else b"",
         indispensable=indispensable,
+        images=tuple(filter(None, map(image_in, filter(is_media, parts)))) if media else (),
+        interleaved=bool(media) and _is_interleaved(parts),
+        tool_names=tuple(_tools_named(parts)) if others else (),
     )
+
+
+def _is_interleaved(parts: Sequence[Json]) -> bool:
+    places = [place for place, part in enumerate(parts) if is_text(part)]
+    return bool(places) and any(map(is_media, parts[places[0] : places[-1]]))
+
+
+def _tools_named(parts: Sequence[Json]) -> Iterator[str]:
+    for part in parts:
+        if part.get("type") == "tool_reference":
+            yield as_text(part.get("tool_name") or part.get("name"))
+        yield from _tools_named([as_object(part["tool"])] if "tool" in part else as_objects(part.get("tool_changes")))
+        yield from _tools_named(as_objects(as_object(part.get("content")).get("tool_references")))
 
 
 def readable(value: Any) -> str:
@@ -100,7 +120,7 @@ def with_text(content: Any, old: str, new: str, text_type: str, drop_media: bool
     """The content with its text changed from `old` to `new`. Cache breakpoints stay, and so do other parts."""
     if not isinstance(content, list):
         return new or (_MEDIA_GONE if drop_media else "")
-    parts = content if new == old else _with_text(content, old, new, text_type)
+    parts = content if new == old else _with_text(content, old, new, text_type, drop_media)
     if not drop_media:
         return parts
     kept = [part for part in parts if not is_media(part)] or [{"type": text_type, "text": _MEDIA_GONE}]
@@ -108,17 +128,41 @@ def with_text(content: Any, old: str, new: str, text_type: str, drop_media: bool
     return (with_breakpoint(kept, orphans[-1], text_type) if orphans else None) or kept
 
 
-def _with_text(parts: list[Json], old: str, new: str, text_type: str) -> list[Json]:
+def _with_text(parts: list[Json], old: str, new: str, text_type: str, drop_media: bool) -> list[Json]:
     texts = [part for part in parts if is_text(part)]
     if not texts:
-        return [*parts, {"type": text_type, "text": new}]
+        # Anthropic refuses text beside references to tools.
+        return parts if any(_tools_named(parts)) else [*parts, {"type": text_type, "text": new}]
     if new.startswith(old):
         # A part of its own would be tokenised differently once the client turns the parts back into a string.
         longer = texts[-1] | {"text": texts[-1]["text"] + new[len(old) :]}
         return [longer if part is texts[-1] else part for part in parts]
+    if not drop_media and _is_interleaved(parts):
+        shares = iter(_shared_out(new, [part["text"] for part in texts]))
+        return [part | {"text": next(shares)} if is_text(part) else part for part in parts]
     breakpoints = {each.key: each.value for part in texts for each in breakpoints_on(part)}
     merged = texts[0] | breakpoints | {"text": new}
     return [merged if part is texts[0] else part for part in parts if part is texts[0] or not is_text(part)]
+
+
+def _shared_out(excerpt: str, texts: Sequence[str]) -> list[str]:
+    """Gives each line of an excerpt back to the text that it came from, so that a caption stays with its picture.
+
+    A line of ours stays with the line before it. A text of which nothing is left shows a gap.
+    """
+    places: dict[str, list[tuple[int, int]]] = {}
+    for owner, text in enumerate(texts):
+        for number, line in enumerate(text.split("\n")):
+            if line.strip():
+                places.setdefault(line, []).append((owner, number))
+    shares: list[list[str]] = [[] for _ in texts]
+    owner, number = 0, -1
+    for line in excerpt.split("\n"):
+        found = places.get(line, [])
+        if (at := bisect_left(found, (owner, number + 1))) < len(found):
+            owner, number = found[at]
+        shares[owner].append(line)
+    return [text if (text := "\n".join(lines)).strip() else _GAP for lines in shares]
 
 
 def with_breakpoint(content: Any, point: Breakpoint, text_type: str) -> list[Json] | None:

@@ -7,6 +7,7 @@ from itertools import pairwise
 from typing import Any, ClassVar
 
 from trimtab.conversation.model import Call, Conversation, Offer, Prompt, Role
+from trimtab.conversation.tokens import count_tokens
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
 from trimtab.dialects.breakpoints import ANTHROPIC_KEY, Breakpoint, breakpoints_in
@@ -25,7 +26,7 @@ from trimtab.dialects.request import (
     read_system,
     read_tool_choice,
 )
-from trimtab.dialects.toollist import ToolShape, read_tools
+from trimtab.dialects.toollist import ToolList, ToolShape, read_tools
 
 _TOOL_SHAPE = ToolShape(nested=False, schema_key="input_schema")
 _ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
@@ -43,7 +44,7 @@ def _read_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
         raise Unreadable("a message has an unknown role")
     blocks = parts_of(wire.get("content"))
     if role is Role.USER and any(map(_is_result, blocks)):
-        return _read_results(blocks, encoded)
+        return _read_results(wire, blocks, encoded)
     calls = [
         Call(as_text(block.get("name")), codec.canonical_arguments(block.get("input")), as_text(block.get("id")))
         for block in blocks
@@ -53,7 +54,7 @@ def _read_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
     return (Piece(message_of(role, said, calls=calls), encoded, breakpoints_in(wire)),)
 
 
-def _read_results(blocks: list[Json], encoded: bytes) -> tuple[Piece, ...]:
+def _read_results(wire: Json, blocks: list[Json], encoded: bytes) -> tuple[Piece, ...]:
     """A piece for each `tool_result` block, then one for a user message that holds the other blocks."""
     if len(blocks) > MAX_MESSAGES:
         raise too_many_messages()
@@ -69,11 +70,26 @@ def _read_results(blocks: list[Json], encoded: bytes) -> tuple[Piece, ...]:
             others.append(block_bytes)
     if others:
         rest = codec.join_members(members | {"content": codec.join_elements(others)})
-        pieces += _read_message(codec.loads(rest), rest)
+        pieces += _read_message(wire | {"content": [block for block in blocks if not _is_result(block)]}, rest)
     # No JSON holds a bare NUL.
     before, after = codec.join_members(members | {"content": b"[\0]"}).split(b"\0") if len(pieces) == 1 else (b"", b"")
     holders = (Holder(encoded, place, len(pieces), before, after) for place in range(len(pieces)))
     return tuple(piece._replace(holder=holder) for piece, holder in zip(pieces, holders, strict=True))
+
+
+def _load_named_tools(pieces: list[Piece], tools: ToolList) -> set[str]:
+    """Charges each deferred tool to the message that loads it. Gives the other tools that a message names, which
+    must stay declared.
+    """
+    named: set[str] = set()
+    for place, piece in enumerate(pieces):
+        if names := piece.message.tool_names:
+            loaded = [tools.deferred_by_name[name] for name in set(names) - named if name in tools.deferred_by_name]
+            if loaded:
+                tokens = count_tokens(piece.message.reasoning) + sum(tool.tokens for tool in loaded)
+                pieces[place] = piece._replace(message=replace(piece.message, definition_tokens=tokens))
+            named.update(names)
+    return named and named.intersection(tool.name for tool in tools.toolset.tools)
 
 
 def _is_result(block: Json) -> bool:
@@ -449,17 +465,19 @@ class MessagesDialect(JsonDialect):
         pieces = [*read_system(fields, "system"), *messages]
         tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
         choice = read_tool_choice(fields.get("tool_choice"))
+        chosen = choice.names.union(_load_named_tools(pieces, tools))
         # The start of a thread too: its later requests rely on all that it sent, and we could not repeat our part.
         threaded = bool(fields.get("thread"))
         return MessagesRequest(
             body=body,
-            conversation=Conversation([piece.message for piece in pieces], tools.toolset, *choice),
+            conversation=Conversation([piece.message for piece in pieces], tools.toolset, chosen, choice.must_call),
             model=fields.text("model"),
             stream=fields.flag("stream", False),
             user=as_text(as_object(fields.get("metadata")).get("user_id")),
             reply_allowance=fields.limit("max_tokens"),
             bypass="server_history" if threaded else "" if messages else "no_prompt",
             advice="send the whole history in `messages`, without `thread`" if threaded else "",
+            compacting=bool(fields.get("compaction")),
             fields=fields,
             pieces=pieces,
             tools=tools,

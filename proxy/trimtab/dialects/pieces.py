@@ -3,16 +3,19 @@
 import re
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import NamedTuple
 
 from trimtab.conversation.cache import BoundedCache
-from trimtab.conversation.model import Message, Role
+from trimtab.conversation.model import MEDIA_TOKENS, Message, Role
 from trimtab.conversation.pacing import give_way
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
+from trimtab.dialects.blobs import Blobs, restored
 from trimtab.dialects.breakpoints import Breakpoint
-from trimtab.dialects.codec import Encoded, Json
+from trimtab.dialects.codec import Json
+from trimtab.dialects.images import ImageRule
 
 MAX_MESSAGES = 100_000
 SPAN_BYTES = 16 << 10
@@ -58,7 +61,16 @@ class _Span(NamedTuple):
         return start + len(spelled) if array.startswith(spelled, start) else 0
 
 
-Reader = Callable[[Json, bytes], tuple[Piece, ...]]
+ReadMessage = Callable[[Json, bytes], tuple[Piece, ...]]
+
+
+class Reader(NamedTuple):
+    """All that a message's pieces depend on, beside its bytes."""
+
+    read: ReadMessage  # given the whole message, and its bytes with names in place of blobs
+    image_rule: ImageRule | None = None
+
+
 Merger = Callable[[list[Piece]], list[Piece]]
 
 _singles: BoundedCache[Hashable, tuple[Piece, ...]] = BoundedCache(_CACHE_BYTES)
@@ -78,9 +90,8 @@ def cached_pieces(key: Hashable, key_bytes: int, make: Callable[[], tuple[Piece,
     return pieces
 
 
-def read_array(reader: Reader, encoded: Encoded, merge: Merger = list) -> list[Piece]:
+def read_array(reader: Reader, array: bytes, blobs: Blobs, merge: Merger = list) -> list[Piece]:
     """`merge` may join the pieces of one turn. Raises `ValueError` for what is no array of objects."""
-    array = bytes(encoded)
     opening = _OPENING.match(array)
     if not opening:
         raise ValueError("not an array")
@@ -94,7 +105,7 @@ def read_array(reader: Reader, encoded: Encoded, merge: Merger = list) -> list[P
     if spans and not rest:
         raise ValueError("a comma ends the array")
     gap = _SEPARATOR.match(array, start + len(rest[0])) if rest else None
-    runs = _runs(reader, rest, MAX_MESSAGES - len(pieces))
+    runs = _runs(reader, rest, blobs, MAX_MESSAGES - len(pieces))
     fresh = [_Span(elements, gap[0] if gap else b",", merge(found)) for elements, found in runs]
     # The next request will lengthen the last one.
     _remember(reader, array, start, fresh[:-1])
@@ -122,13 +133,13 @@ def _key_at(reader: Reader, array: bytes, start: int) -> tuple[Reader, bytes]:
     return reader, array[start : start + SPAN_BYTES : _SAMPLE_STRIDE]
 
 
-def _runs(reader: Reader, elements: list[bytes], room: int) -> Iterator[tuple[list[bytes], list[Piece]]]:
+def _runs(reader: Reader, elements: list[bytes], blobs: Blobs, room: int) -> Iterator[tuple[list[bytes], list[Piece]]]:
     """The elements and their pieces, cut wherever a span may end."""
     run: list[bytes] = []
     pieces: list[Piece] = []
     size = 0
     for element in elements:
-        found = _singles.get((reader, element)) or _read_anew(reader, element)
+        found = _singles.get((reader, element)) or _read_anew(reader, element, blobs)
         if (room := room - len(found)) < 0:
             raise too_many_messages()
         # The cached bytes, where there are some: a span then holds no second copy.
@@ -141,12 +152,24 @@ def _runs(reader: Reader, elements: list[bytes], room: int) -> Iterator[tuple[li
         yield run, pieces
 
 
-def _read_anew(reader: Reader, encoded: bytes) -> tuple[Piece, ...]:
+def _read_anew(reader: Reader, encoded: bytes, blobs: Blobs) -> tuple[Piece, ...]:
     give_way()
-    message = codec.loads(encoded)
+    message = codec.loads(restored(encoded, blobs))
     if not isinstance(message, dict):
         raise Unreadable("a message is not an object")
-    return cached_pieces((reader, encoded), 0, lambda: reader(message, encoded))
+    return cached_pieces(
+        (reader, encoded),
+        0,
+        lambda: tuple(_priced(piece, reader.image_rule) for piece in reader.read(message, encoded)),
+    )
+
+
+def _priced(piece: Piece, rule: ImageRule | None) -> Piece:
+    message = piece.message
+    if not rule or not message.images:
+        return piece
+    tokens = sum(map(rule, message.images)) + (message.media - len(message.images)) * MEDIA_TOKENS
+    return piece._replace(message=replace(message, media_tokens=tokens))
 
 
 def _span_size(span: _Span) -> int:

@@ -11,11 +11,13 @@ from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
 
 from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.compaction import asks_for_compaction
 from trimtab.conversation.model import Call, Entry, Offer, Prompt, Role
 from trimtab.conversation.pacing import give_way
 from trimtab.conversation.steps import take_call
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Round, SideCall, Unreadable
+from trimtab.dialects.blobs import lifted, restored
 from trimtab.dialects.breakpoints import (
     ANTHROPIC_KEY,
     MAX_BREAKPOINTS,
@@ -28,7 +30,8 @@ from trimtab.dialects.breakpoints import (
 from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
 from trimtab.dialects.content import message_of, with_breakpoint, with_text
 from trimtab.dialects.hidden import filled, in_call_order
-from trimtab.dialects.pieces import Piece, Reader, cached_pieces, read_array
+from trimtab.dialects.images import image_rule
+from trimtab.dialects.pieces import Merger, Piece, Reader, ReadMessage, cached_pieces, read_array
 from trimtab.dialects.reply import Splicer
 from trimtab.dialects.toollist import ToolList, name_in
 
@@ -53,8 +56,9 @@ def cached_writing(key: tuple[Hashable, ...], write: Callable[[], bytes]) -> byt
 class Fields:
     """A body's top level. Values stay encoded until they are asked for, and keep their bytes unless they are set."""
 
-    def __init__(self, encoded: dict[str, Encoded]) -> None:
+    def __init__(self, encoded: dict[str, Encoded], blobs: dict[bytes, memoryview] | None = None) -> None:
         self.encoded = encoded
+        self.blobs = {} if blobs is None else blobs  # those that `pieces` left out
 
     def get(self, key: str) -> Any:
         return codec.loads(self.encoded[key]) if key in self.encoded else None
@@ -82,10 +86,12 @@ class Fields:
         if limit is not None and (self.limit(key) or 0) > limit:
             self.set(key, limit)
 
-    def pieces(self, key: str, reader: Reader) -> list[Piece]:
+    def pieces(self, key: str, read: ReadMessage, merge: Merger = list) -> list[Piece]:
         if key not in self.encoded:
             raise Unreadable(f"`{key}` is missing")
-        return read_array(reader, self.encoded[key])
+        array, blobs = lifted(self.encoded[key])
+        self.blobs.update(blobs)
+        return read_array(Reader(read, image_rule(self.text("model"))), array, self.blobs, merge)
 
 
 def read_system(fields: Fields, key: str) -> tuple[Piece, ...]:
@@ -196,6 +202,7 @@ class WireRequest(ChatRequest):
     def __post_init__(self) -> None:
         in_tools = [point for _, point in self.tools.breakpoints]
         in_messages = [point for piece in self.pieces for point in piece.breakpoints]
+        self.compacting |= asks_for_compaction(self.conversation.messages)
         self.breakpoint_seconds = last_lifetime([*in_tools, *in_messages, *self._top_breakpoints()])
 
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
@@ -209,7 +216,7 @@ class WireRequest(ChatRequest):
         if overrides.final_round and prompt.offers and self.no_calls and not self.conversation.must_call:
             fields.set(self.choice_key, self.no_calls)
         self.finalise(fields, overrides)
-        return codec.join_members(fields.encoded)
+        return restored(codec.join_members(fields.encoded), self.fields.blobs)
 
     @abstractmethod
     def write_result(self, text: str, call: Call) -> Json:
@@ -285,7 +292,7 @@ class WireRequest(ChatRequest):
                 if encoded and (edited or drop_media):
                     encoded = self._edit(pieces[source], message.text, drop_media)
                 if hidden and message.role is Role.ASSISTANT:
-                    place, last = hidden[-1]
+                    (place, last), encoded = hidden[-1], restored(encoded, self.fields.blobs)
                     if whole := [turn for _, turn in hidden if not self._is_mixed(turn)]:
                         encoded = self._cached(self.without_repeats, encoded, tuple(whole))
                     if message.calls and self._is_mixed(last):
@@ -340,7 +347,9 @@ class WireRequest(ChatRequest):
             changed = self.with_breakpoint(wire, point) if wire else None
             if not wire or not changed:
                 return b""
-            is_new = len(breakpoints_in(changed)) > len(breakpoints_in(wire)) and not wire.get(point.key)
+            # One on the message itself, or on its calls, already lies at its end.
+            before = breakpoints_in(wire)
+            is_new = len(breakpoints_in(changed)) > len(before) and all(each.on_part for each in before)
             return codec.dumps(changed) if is_new else target.encoded
 
         key = (type(self), target.encoded, point.key, codec.dumps(point.value), point.on_part)

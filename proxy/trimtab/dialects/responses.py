@@ -2,22 +2,23 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 from trimtab.conversation.model import Call, Conversation, Message, Offer, Role, digest_of
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
+from trimtab.dialects.blobs import restored
 from trimtab.dialects.breakpoints import OPENAI_KEY, Breakpoint, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import message_of, parts_of, readable
 from trimtab.dialects.errors import openai_error
 from trimtab.dialects.hidden import layout_of, without_shown
-from trimtab.dialects.pieces import Piece, cached_pieces, read_array
+from trimtab.dialects.pieces import Piece, cached_pieces
 from trimtab.dialects.reply import Splicer, sendable_arguments
 from trimtab.dialects.request import Fields, JsonDialect, WireRequest, Written, read_system, read_tool_choice
-from trimtab.dialects.toollist import ToolShape, read_tools
+from trimtab.dialects.toollist import ToolList, ToolShape, read_tools
 
 _BOOKKEEPING_KEYS = ("type", "id", "call_id", "status")
 # Here `strict` is on unless it is turned off, and our schemas have optional parameters.
@@ -26,6 +27,8 @@ _ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "a
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "apply_patch_call_output")
 _PICTURE_KINDS = ("computer_call_output", "image_generation_call")
 _LEAST_OUTPUT_TOKENS = 16
+# A model may report a tool that is in no namespace as being in this one.
+_DEFAULT_NAMESPACE = "functions"
 _OPENINGS = ("response.created", "response.queued", "response.in_progress")
 _ENDINGS = ("response.completed", "response.incomplete")
 _DELTAS = (b"event: response.output_text.delta", b"event: response.function_call_arguments.delta")
@@ -95,6 +98,9 @@ def _message_for(item: Json) -> Message:
         media=int(kind in _PICTURE_KINDS),
         opaque=digest_of(kind, codec.canonical(substance or item)),
         indispensable=role is Role.SYSTEM,
+        definition_tokens=_TOOL_SHAPE.tokens_of(item["tools"])
+        if "tools" in item and kind == "additional_tools"
+        else None,
     )
 
 
@@ -130,6 +136,8 @@ def _one_turn(items: list[Piece]) -> Piece:
 
 @dataclass(slots=True, kw_only=True)
 class ResponsesRequest(WireRequest):
+    tools_source: int | None = None  # the `additional_tools` item that holds `tools`, if the top level has none
+
     messages_key: ClassVar[str] = "input"
     text_type: ClassVar[str] = "input_text"
     adds_tools: ClassVar[bool] = True
@@ -174,7 +182,13 @@ class ResponsesRequest(WireRequest):
 
     def arrange(self, fields: Fields, written: list[Written], offers: Sequence[Offer]) -> list[Written]:
         later = [offer for offer in offers if offer.after is not None]
-        self.write_tools(fields, [offer for offer in offers if offer.after is None], later)
+        opening = [offer for offer in offers if offer.after is None]
+        self.write_tools(fields, opening, later)
+        if self.tools_source is not None and not self.tools.is_unchanged(opening):
+            fields.remove(self.tools_key)
+            for holder in (each for each in written if each.source == self.tools_source):
+                members = codec.members(holder.encoded) | {"tools": self.tools.render(opening)}
+                holder.encoded = codec.join_members(members) if opening else b""
         if not later:
             return written
         arranged: list[Written] = []
@@ -203,9 +217,16 @@ class ResponsesRequest(WireRequest):
             fields.lower("max_output_tokens", max(overrides.reply_allowance, _LEAST_OUTPUT_TOKENS))
 
     def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
-        return ResponsesReply(
+        reply = ResponsesReply(
             stream=self.stream, own_tools=own_tools, reported_prompt=reported_prompt, stored=self.stored
         )
+        reply.in_default_namespace = frozenset(
+            as_text(member.get("name"))
+            for tool in self.tools.toolset.tools
+            if tool.fixed and tool.name == _DEFAULT_NAMESPACE
+            for member in as_objects(tool.parameters.get("tools"))
+        )
+        return reply
 
 
 def _items_of(turn: bytes) -> bytes:
@@ -253,6 +274,7 @@ class ResponsesReply(Splicer):
     """
 
     telling = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
+    in_default_namespace: frozenset[str] = frozenset()  # the client's tools
 
     def __init__(
         self, *, stream: bool, own_tools: frozenset[str], reported_prompt: int | None, stored: bool = False
@@ -319,7 +341,10 @@ class ResponsesReply(Splicer):
         return self.write(body["error"] | body | {"type": "error", "sequence_number": self._sequence})
 
     def _is_ours(self, item: Json) -> bool:
-        return item.get("type") == "function_call" and self.is_own(item.get("name")) and not item.get("namespace")
+        if item.get("type") != "function_call" or not self.is_own(item.get("name")):
+            return False
+        namespace = item.get("namespace")
+        return not namespace or (namespace == _DEFAULT_NAMESPACE and item["name"] not in self.in_default_namespace)
 
     def _item_of(self, event: Json) -> _Item | None:
         given, index = as_object(event.get("item")), event["output_index"]
@@ -431,6 +456,9 @@ class ResponsesDialect(JsonDialect):
         items = _pieces_in(fields)
         pieces = [*read_system(fields, "instructions"), *items]
         tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
+        tools_source = None
+        if not tools.encoded and not tools.deferred:
+            tools_source, tools = _tools_in_item(pieces, fields)
         choice = read_tool_choice(fields.get("tool_choice"))
         stored = fields.flag("store", True)
         bypass, advice = _bypass(fields, bool(items))
@@ -448,6 +476,8 @@ class ResponsesDialect(JsonDialect):
             fields=fields,
             pieces=pieces,
             tools=tools,
+            tools_source=tools_source,
+            compacting=bool(items) and _is_compaction_trigger(items[-1]),
         )
 
     def error_body(self, error: ProxyError) -> bytes:
@@ -457,8 +487,21 @@ class ResponsesDialect(JsonDialect):
 def _pieces_in(fields: Fields) -> list[Piece]:
     given = fields.encoded.get("input", b"null")
     if _is_string(given):
-        given = b'[{"role":"user","content":%b}]' % bytes(given)
-    return [] if codec.is_null(given) else read_array(_read_item, given, _as_turns)
+        fields = Fields(fields.encoded | {"input": b'[{"role":"user","content":%b}]' % bytes(given)}, fields.blobs)
+    return [] if codec.is_null(given) else fields.pieces("input", _read_item, _as_turns)
+
+
+def _is_compaction_trigger(piece: Piece) -> bool:
+    return piece.message.role is Role.SYSTEM and kind_of(codec.loads(piece.encoded)) == "compaction_trigger"
+
+
+def _tools_in_item(pieces: list[Piece], fields: Fields) -> tuple[int | None, ToolList]:
+    """Codex declares its tools in an `additional_tools` item alone. The first such item then stands for `tools`."""
+    for place, piece in enumerate(pieces):
+        if piece.message.definition_tokens is not None:
+            pieces[place] = piece._replace(message=replace(piece.message, definition_tokens=0))
+            return place, read_tools(_TOOL_SHAPE, codec.members(restored(piece.encoded, fields.blobs))["tools"])
+    return None, ToolList(_TOOL_SHAPE)
 
 
 def _bypass(fields: Fields, has_input: bool) -> tuple[str, str]:
