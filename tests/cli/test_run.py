@@ -12,6 +12,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from aiohttp import web
 
 from tests.support.histories import TOOLS, opening
 from tests.support.histories import step as turn
@@ -67,6 +68,16 @@ async def test_a_command_reaches_the_server_that_it_named_with_its_own_login(tri
     assert len(upstream.last.results[0]) < len(ROWS) / 2
     assert re.match(r"trimtab: 1 request, m has no known price; trimtab saved \d\d% of its prompt bill\n", run.stderr)
     assert "`prices: {input" in run.stderr
+
+
+async def test_the_proxy_goes_the_way_that_the_command_would_have_gone(trimtab, upstream):
+    async def as_the_companys_proxy(request):
+        return web.json_response({}, status=200 if request.host == "models.invalid" else 403)
+
+    upstream.routes["/v1/chat/completions"] = as_the_companys_proxy
+    variables = {"OPENAI_BASE_URL": "http://models.invalid/v1", "HTTP_PROXY": upstream.url}
+    run = await finished(trimtab(ASKS, "OPENAI_BASE_URL", "/chat/completions", **variables))
+    assert run.stdout == "200\n", run.stderr
 
 
 async def test_shadow_beats_the_policy_and_changes_nothing(trimtab, upstream, tmp_path):

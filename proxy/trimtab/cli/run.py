@@ -14,7 +14,7 @@ from trimtab.cli.launch.command import Command
 from trimtab.cli.launch.process import end_like, run_agent, stderr_to
 from trimtab.cli.launch.proxies import Proxies
 from trimtab.cli.launch.receipt import Totals, receipt, why_nothing
-from trimtab.cli.options import CommandError, add_flag, add_policies, add_store
+from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream_proxy
 from trimtab.server.config import Config
 
 _NOT_FOUND = 127  # as a shell has it
@@ -23,6 +23,7 @@ _NOT_FOUND = 127  # as a shell has it
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = "trimtab run [options] -- COMMAND..."
     add_flag(parser, "--upstream", "", "the model server (default: the one that the command would use)", metavar="URL")
+    add_upstream_proxy(parser)
     add_policies(parser)
     add_store(parser)
     parser.add_argument("--shadow", action="store_true", help="change nothing, and say what would have been saved")
@@ -41,6 +42,7 @@ def run(arguments: argparse.Namespace) -> int:
     flags = {("mode", "shadow"): arguments.shadow, ("record", "prompts"): arguments.record}
     config = Config(
         upstream=arguments.upstream,
+        upstream_proxy=arguments.upstream_proxy,
         policies=arguments.policies and str(arguments.policies),
         store=arguments.store,
         forced_keys=tuple(setting for setting, wanted in flags.items() if wanted),
@@ -53,9 +55,11 @@ def run(arguments: argparse.Namespace) -> int:
         with stderr_to(stack.enter_context((scratch / "log").open("ab")).fileno()) as terminal, proxies.serving():
             status = run_agent(command.words, command.env, terminal)
         totals = Totals(proxies.metrics())
-        lines = receipt(totals) if totals.requests else why_nothing(words[0], status, proxies.requests, command.caveats)
         with suppress(OSError):  # a full disk or a closed terminal must not change the exit status
-            _say(lines)
+            if totals.requests:
+                _say(receipt(totals) + command.advice)
+            else:
+                _say(why_nothing(words[0], status, proxies.requests, command.caveats))
             _say(_keep_warnings(scratch / "log"))
     return end_like(status)
 

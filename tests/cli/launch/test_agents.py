@@ -44,7 +44,8 @@ def claude_settings(command):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_claude_codes_files_beat_the_environment(pointed, encoding):
     assert pointed(["claude"]).env["ANTHROPIC_BASE_URL"] == f"via {ANTHROPIC}"
-    assert pointed(["claude"], ANTHROPIC_BASE_URL="shell").env["ANTHROPIC_BASE_URL"] == "via shell"
+    plain = pointed(["claude"], ANTHROPIC_BASE_URL="shell")
+    assert (plain.words, plain.env["ANTHROPIC_BASE_URL"]) == (["claude"], "via shell")
     files = {".claude/settings.json": claude_env("http://user").encode(encoding)}
     command = pointed(["/bin/claude"], files, ANTHROPIC_BASE_URL="shell")
     assert claude_settings(command) == {"env": {"ANTHROPIC_BASE_URL": "via http://user"}}

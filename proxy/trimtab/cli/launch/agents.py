@@ -78,13 +78,18 @@ def _claude(command: Command) -> None:
                 f"{path} sets {variable}, and Claude Code does not trust this folder yet. Give --upstream"
             )
     given: Settings = {}
-    for text in command.take("--settings")[-1:]:
+    for text in command.values("--settings")[-1:]:
         if not text.lstrip().startswith("{") and not (command.folder / text).exists():
             raise CommandError(f"the settings file {text} does not exist")
         given = parse_json(text, "--settings") if text.lstrip().startswith("{") else read_json(command.folder / text)
-    env = merged([command.env, *(section(layer, "env") for layer in (state, *layers.values(), given))])
+    in_files = merged(section(layer, "env") for layer in (state, *layers.values(), given))
+    env = command.env | in_files
     url = command.env[variable] = command.redirect(str(env.get(variable) or ANTHROPIC), adds_version=True)
-    command.add("--settings", command.scratch_file("claude.json", merged([given, {"env": {variable: url}}])))
+    if variable in in_files:
+        command.take("--settings")
+        command.add("--settings", command.scratch_file("claude.json", merged([given, {"env": {variable: url}}])))
+        if not command.has("-p", "--print"):  # it ends by printing a command with that file in it
+            command.advice.append("the --settings file is gone now; go on with `trimtab run -- claude --continue`")
     for name in _CLAUDE_CLOUDS:
         if str(env.get(name, "")).lower() in ("1", "true", "yes", "on"):
             command.caveats.append(f"{name} is set, so Claude Code does not use {variable}.")

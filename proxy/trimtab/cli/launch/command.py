@@ -24,7 +24,7 @@ class Redirect(Protocol):
 
 @dataclass
 class Command:
-    """An agent's entry edits `words` and `env`. `caveats` say why its requests might not reach the proxy."""
+    """An agent's entry edits `words` and `env`."""
 
     words: list[str]
     env: dict[str, str]
@@ -32,7 +32,8 @@ class Command:
     scratch: Path  # private, and gone after the run
     redirect: Redirect
     upstream_given: bool = False
-    caveats: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)  # why its requests might not reach the proxy
+    advice: list[str] = field(default_factory=list)  # said after a run whose requests did
 
     @property
     def home(self) -> Path:

@@ -19,10 +19,12 @@ from trimtab.cli.options import CommandError
 from trimtab.cli.serve import SERVER_OPTIONS, tune_interpreter
 from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.policy.problems import PolicyError
+from trimtab.server.access import is_loopback
 from trimtab.server.app import App
 from trimtab.server.config import Config
 from trimtab.telemetry.logs import configure_logging
 from trimtab.upstream.address import Address
+from trimtab.upstream.outbound import FROM_ENVIRONMENT
 
 # The agent has gone by the shutdown, so the wait is only for the record of its last request.
 _OPTIONS: dict[str, Any] = {"lifespan": "off", "interface": "asgi3", "timeout_graceful_shutdown": 1}
@@ -84,8 +86,9 @@ class Proxies:
         async with AsyncExitStack() as stack:
             try:
                 for name, upstream in self._upstreams.items():
-                    app = self._apps[name] = App(structs.replace(self._config, upstream=upstream))
+                    app = self._apps[name] = App(self._config_for(upstream))
                     stack.push_async_callback(app.runtime.close)
+                    app.runtime.backend(None)  # refuses a bad HTTPS_PROXY now
                     with suppress(StoreUnavailable):  # it may come up later
                         await app.runtime.store.check()
                     await app.runtime.start()
@@ -96,6 +99,12 @@ class Proxies:
                 return
             ready.set_result(None)
             await server.serve([self._listener])
+
+    def _config_for(self, upstream: str) -> Config:
+        """The agent would have gone through HTTPS_PROXY, but not to a server on this machine."""
+        is_local = is_loopback(urlsplit(Address.parse(upstream).origin).hostname or "")
+        proxy = self._config.upstream_proxy or (None if is_local else FROM_ENVIRONMENT)
+        return structs.replace(self._config, upstream=upstream, upstream_proxy=proxy)
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.requests += 1
