@@ -93,6 +93,8 @@ async def _findings(arguments: argparse.Namespace) -> AsyncIterator[Finding]:
                 yield finding
         except UpstreamError as error:
             advice = "Start the server (for Ollama: `ollama serve`), or correct its URL."
+            if upstream.proxy:
+                advice = "Check the proxy's URL and login, and that the proxy may reach this server."
             yield Finding(Verdict.PROBLEM, f"{label}: {error}", advice)
         except Declined as declined:
             yield _declined(f"{label}: {upstream.address}", declined.status, bool(auth))
@@ -153,13 +155,17 @@ def _declined(subject: str, status: int, sent_key: bool) -> Finding:
 
 
 def _judge_window(server: ModelServer, report: ModelReport) -> Finding:
-    name, window, maximum, source = report
+    name, window, maximum, source, is_advice = report
     if source == "unloadable":
         return Finding(Verdict.PROBLEM, f"{name}: does not load", "Read the server's log: memory may be short.")
+    if source == "unloaded":
+        return Finding(Verdict.NOTE, f"{name}: not loaded, so its window is not known yet", "Load it, and ask again.")
     if window is None:
         return Finding(Verdict.NOTE, f"{name}: the server does not state its window", "Set `guard.window` for it.")
     text = f"{name}: window {window:,}" + (f" of a possible {maximum:,}" if maximum else "")
-    better = min(maximum or window, AGENT_WINDOW)
+    if is_advice:
+        text += " (advised: a prompt that cannot be fitted goes on all the same)"
+    better = min(maximum or AGENT_WINDOW, AGENT_WINDOW)
     if source == "assumed" and window != maximum:
         advice = "That is Ollama's smallest default. --load reads the real one, as the proxy does."
         return Finding(Verdict.NOTE, f"{text} (assumed)", advice)
@@ -169,7 +175,7 @@ def _judge_window(server: ModelServer, report: ModelReport) -> Finding:
 
 
 def _judge_policies(report: ModelReport, teams: Sequence[Team]) -> Iterator[Finding]:
-    if report.window is None or report.source not in ("modelfile", "server"):
+    if report.window is None or report.is_advice or report.source not in ("modelfile", "server"):
         return
     for team in teams:
         guard = team.policy_for(report.name).guard

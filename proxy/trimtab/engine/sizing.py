@@ -63,6 +63,8 @@ class Sizing:
         if self._guard.on_overflow == "refuse":
             return None
         limits = [self._ceiling, self._room and self._capacity(self._room.wanted)]
+        if self._guard.on_overflow != "grow" and (advised := self._room_in(self.profile.advised)):
+            limits.append(self._capacity(advised.wanted))
         return min((limit for limit in limits if isinstance(limit, int)), default=None)
 
     def slack(self, limit: int | None) -> int:

@@ -11,8 +11,8 @@ WINDOW_SECONDS = 15.0
 # How long a server that could not count is left alone.
 NO_COUNT_SECONDS = 3600.0
 
-# Where a window came from, which decides how to raise it. The last three give none, or none that can be raised.
-Source = Literal["request", "modelfile", "server", "assumed", "cloud", "unloadable", "unknown"]
+# Where a window came from, which decides how to raise it. The last four give none, or none that can be raised.
+Source = Literal["request", "modelfile", "server", "assumed", "cloud", "unloaded", "unloadable", "unknown"]
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class ModelProfile:
     local: bool = False  # a recognised self-hosted server, whose cached tokens are nearly free
     truncates: bool = False  # it cuts an oversized prompt in silence
     reply_counts: bool = False  # it refuses a prompt that, with the reply allowance, is over the window
+    advised: int | None = None  # a window to fit to, where only `window` is a reason to refuse
     source: Source = field(default="server", compare=False)
     adviser: Callable[[Source, int], str] | None = field(default=None, compare=False, repr=False)
 
@@ -49,3 +50,4 @@ class ModelReport(NamedTuple):
     window: int | None
     maximum: int | None
     source: Source
+    is_advice: bool = False  # the server takes a longer prompt all the same, up to the maximum

@@ -15,7 +15,11 @@ from trimtab.upstream.profile import NO_COUNT_SECONDS, WINDOW_SECONDS, Count, Mo
 COUNT_SECONDS = 15.0
 
 _DIALECTS = ("openai", "responses", "messages")  # those that these servers speak
-_TEMPLATE_FIELDS = ("tools", "tool_choice", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
+# What a chat template may read beside the messages.
+_TEMPLATE_FIELDS = (
+    *("tools", "tool_choice", "parallel_tool_calls", "documents", "reasoning_effort", "response_format"),
+    *("chat_template", "chat_template_kwargs", "add_generation_prompt", "add_special_tokens", "continue_final_message"),
+)
 
 
 class CountingServer(ABC):
@@ -38,13 +42,13 @@ class CountingServer(ABC):
         if dialect_name not in _DIALECTS or (resting and self._clock() < resting):
             return None
         try:
-            chat = await asyncio.to_thread(_chat_request, model, prompt, body, dialect_name)
+            chat, whole = await asyncio.to_thread(_chat_request, model, prompt, body, dialect_name)
             tokens = await self._count(model, chat, auth)
         except Declined as declined:
             if declined.status in (404, 405, 501):
                 self._counts_after.put(model, self._clock() + NO_COUNT_SECONDS, len(model))
             return None
-        return Count(tokens, exact=dialect_name == "openai").with_media_of(prompt) if tokens else None
+        return Count(tokens, exact=whole).with_media_of(prompt) if tokens else None
 
     def grew(self, model: str, num_ctx: int) -> None:  # noqa: B027
         """No request can change these servers' windows."""
@@ -86,17 +90,22 @@ class CountingServer(ABC):
         return data
 
 
-def _chat_request(model: str, prompt: Prompt, body: bytes, dialect_name: str) -> bytes:
-    """The prompt as a chat completion, which is all that the counting routes take. Media is left out."""
+def _chat_request(model: str, prompt: Prompt, body: bytes, dialect_name: str) -> tuple[bytes, bool]:
+    """The prompt as a chat completion, which is all that the counting routes take, and whether it is the very same.
+
+    Parts other than text are left out.
+    """
+    whole = False
     if dialect_name == "openai":
         sent = parsed(body)
         chat = {name: sent[name] for name in _TEMPLATE_FIELDS if name in sent}
         chat["messages"] = [_without_media(message) for message in as_objects(sent.get("messages"))]
+        whole = chat["messages"] == sent.get("messages")
     else:
         chat = {"messages": [_chat_message(entry.message) for entry in prompt.entries]}
         if prompt.offers:
             chat["tools"] = [parsed(offer.tool.rendered()) for offer in prompt.offers]
-    return dumps({"model": model, **chat})
+    return dumps({"model": model, **chat}), whole
 
 
 def _without_media(message: Json) -> Json:

@@ -1,6 +1,7 @@
 """Ollama: the window in force, and exact counts from its own template and vocabulary."""
 
 import asyncio
+import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -14,11 +15,13 @@ from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.probe_cache import Clock, Declined, Failure, ProbeCache
 from trimtab.upstream.profile import NO_COUNT_SECONDS, WINDOW_SECONDS, Count, ModelProfile, ModelReport, Source
 from trimtab.upstream.servers.base import Probe
-from trimtab.upstream.servers.ollama_native import native_request
+from trimtab.upstream.servers.ollama_native import Reader
 from trimtab.upstream.tokenizer import Tokenizer
 
 SAFE_WINDOW = 4096  # the smallest default that Ollama picks by itself
 GROWN_SECONDS = 900.0
+VERSION_SECONDS = 60.0
+NAMESPACES_SINCE = (0, 32, 7)  # the release that first showed a model the members of a namespace
 SHOW_SECONDS = 10.0  # it reads the model's file
 VOCABULARY_SECONDS = 30.0
 TOKENIZERS_BYTES = 256 << 20
@@ -32,6 +35,8 @@ class Card(NamedTuple):
     cloud: bool = False
     chats: bool = True
     countable: bool = False
+    thinks: bool = True
+    mlx: bool = False  # it runs on MLX, which never truncates
     weights: bytes = b""  # models with the same weights share a runner and a vocabulary
 
     def capped(self, window: int) -> int:
@@ -49,6 +54,7 @@ class Ollama:
         self._tokenizers: ProbeCache[Tokenizer | None] = ProbeCache(
             float("inf"), clock, TOKENIZERS_BYTES, lambda tokenizer: tokenizer.size if tokenizer else 0
         )
+        self._versions: ProbeCache[Json] = ProbeCache(VERSION_SECONDS, clock)
         self._grown: BoundedCache[str, tuple[int, float]] = BoundedCache(1 << 20)
         self._renders_after = float("-inf")
 
@@ -86,6 +92,8 @@ class Ollama:
                 model, auth, lambda: self._default_window(model, card, fields, auth), options=fields
             )
             window = SAFE_WINDOW if isinstance(found, Failure) else found
+        if card.mlx:
+            return ModelProfile(card.maximum, card.maximum, local=True, advised=card.capped(window), source=source)
         return ModelProfile(card.capped(window), card.maximum, local=True, truncates=True, source=source)
 
     async def count(
@@ -98,7 +106,8 @@ class Ollama:
         tokenizer = await self._tokenizers.get(card.weights.hex(), auth, lambda: self._fetch_tokenizer(model, auth))
         if not isinstance(tokenizer, Tokenizer):
             return None
-        payload = await asyncio.to_thread(_render_request, body, dialect_name, num_ctx)
+        reader = Reader(await self._release(auth) >= NAMESPACES_SINCE, card.thinks)
+        payload = await asyncio.to_thread(_render_request, reader, body, dialect_name, num_ctx)
         if payload is None:
             return None
         target = "/api/generate" if dialect_name == "generate" else "/api/chat"
@@ -108,7 +117,8 @@ class Ollama:
             if status == 200 and data.get("prompt_eval_count"):  # too old to render: it ran the model instead
                 self._renders_after = self._clock() + NO_COUNT_SECONDS
             return None
-        return Count(await asyncio.to_thread(tokenizer.count, rendered), tokenizer.exact).with_media_of(prompt)
+        tokens = await asyncio.to_thread(tokenizer.count, rendered)
+        return Count(tokens, tokenizer.exact and reader.understood).with_media_of(prompt)
 
     def grew(self, model: str, num_ctx: int) -> None:
         self._grown.put(model, (num_ctx, self._clock() + GROWN_SECONDS), len(model))
@@ -134,8 +144,15 @@ class Ollama:
                         window, source = await self._default_window(name, card, {}, auth), "server"
                     except Declined:
                         source = "unloadable"
-                reports.append(ModelReport(name, card.capped(window), card.maximum, source))
+                reports.append(ModelReport(name, card.capped(window), card.maximum, source, card.mlx))
         return reports
+
+    async def _release(self, auth: Headers) -> tuple[int, ...]:
+        """A build from source calls itself 0.0.0, and counts as the newest."""
+        found = await self._versions.get("", auth, lambda: self._ask("/api/version", auth))
+        version = "" if isinstance(found, Failure) else as_text(found.get("version"))
+        release = tuple(int(number) for number in re.findall(r"[0-9]{1,9}", version)[:3])
+        return release if any(release) else NAMESPACES_SINCE
 
     async def _card(self, model: str, auth: Headers) -> Card | Failure:
         return await self._cards.get(model, auth, lambda: self._fetch_card(model, auth))
@@ -156,6 +173,8 @@ class Ollama:
             cloud=cloud or bool(shown.get("remote_host") or shown.get("remote_model")),
             chats=not isinstance(capabilities, list) or "completion" in capabilities,
             countable=info.get("tokenizer.ggml.model") == "gpt2",
+            thinks=not isinstance(capabilities, list) or "thinking" in capabilities,
+            mlx=as_object(shown.get("details")).get("format") == "safetensors",
             weights=digest_of(_setting(as_text(shown.get("modelfile")), "FROM") or model),
         )
 
@@ -206,8 +225,8 @@ class Ollama:
         return data
 
 
-def _render_request(body: bytes, dialect_name: str, num_ctx: int | None) -> bytes | None:
-    native = native_request(parsed(body), dialect_name)
+def _render_request(reader: Reader, body: bytes, dialect_name: str, num_ctx: int | None) -> bytes | None:
+    native = reader.native_request(parsed(body), dialect_name)
     if native is None:
         return None
     # One token at most, in case an old Ollama ignores the request to render only.

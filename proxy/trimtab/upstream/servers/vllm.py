@@ -1,6 +1,6 @@
 """vLLM."""
 
-from trimtab.dialects.codec import as_count, as_text
+from trimtab.dialects.codec import Json, as_count, as_text
 from trimtab.upstream.client import Headers
 from trimtab.upstream.profile import ModelProfile, Source
 from trimtab.upstream.servers.base import Probe
@@ -19,10 +19,13 @@ class Vllm(CountingServer):
 
     async def _describe(self, model: str, auth: Headers, load: bool) -> ModelProfile:
         models = await self._models(auth)
-        listed = models.get(model, {}) if model else next(iter(models.values()), {})
+        listed = self._listed(model, models)
         base = models.get(as_text(listed.get("parent")), {})  # an adapter has its base model's window
         window = as_count(listed.get("max_model_len")) or as_count(base.get("max_model_len")) or None
         return ModelProfile(window, None, local=True, reply_counts=True)
+
+    def _listed(self, model: str, models: dict[str, Json]) -> Json:
+        return models.get(model, {}) if model else next(iter(models.values()), {})
 
     async def _count(self, model: str, chat: bytes, auth: Headers) -> int | None:
         return as_count((await self._ask("/tokenize", auth, chat)).get("count"))
