@@ -151,5 +151,13 @@ async def test_an_mlx_model_is_fitted_to_its_advised_window_and_refused_only_at_
         assert figures[0] < 2048 < 4096 < figures[1]
         response, sent = await send("word " * 6000)
         assert (response.status_code, sent["messages"][0]["content"], sent["max_tokens"]) == (200, "word " * 6000, 400)
+        briefed = [
+            {"role": "system", "content": "rule " * 2500},
+            HI,
+            {"role": "assistant", "content": "word " * 900},
+            HI,
+        ]
+        await proxy.chat(briefed)
+        assert server.bodies("/v1/chat/completions")[-1]["messages"] == briefed
         response, _ = await send("word " * 9000)
         assert "maximum context length is 8192" in response.text

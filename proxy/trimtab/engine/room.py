@@ -1,7 +1,9 @@
 """How much of the window a prompt may take."""
 
 from dataclasses import dataclass
+from itertools import takewhile
 
+from trimtab.conversation.model import Conversation, Role
 from trimtab.policy.schema import GuardPolicy
 from trimtab.upstream.profile import ModelProfile
 
@@ -54,6 +56,15 @@ def needed_window(tokens: int, guard: GuardPolicy, allowance: int | None) -> int
     while room_in(window, guard, None).wanted < tokens or room_in(window, guard, allowance).most < tokens:
         window += WINDOW_STEP
     return window
+
+
+def workable_window(advised: int, conversation: Conversation) -> int:
+    """Doubles an advised window until the system prompt and tools leave half of it: else every result would be cut."""
+    opening = takewhile(lambda message: message.role is Role.SYSTEM, conversation.messages)
+    fixed = conversation.toolset.tokens + sum(message.tokens for message in opening)
+    while advised < 2 * fixed:
+        advised *= 2
+    return advised
 
 
 def grown_window(current: int, ceiling: int, tokens: int, guard: GuardPolicy, allowance: int | None) -> int:

@@ -8,7 +8,7 @@ from trimtab.conversation.model import Message, Prompt, Role
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError
 from trimtab.engine.calibration import BLIND_MARGIN, Calibration
 from trimtab.engine.refusal import budget_remedy, refusal, window_remedy
-from trimtab.engine.room import Room, grown_window, needed_window, room_in, window_of
+from trimtab.engine.room import Room, grown_window, needed_window, room_in, window_of, workable_window
 from trimtab.policy.schema import Policy
 from trimtab.upstream.profile import ModelProfile
 
@@ -62,17 +62,16 @@ class Sizing:
         """What the fold must fit in, by our count."""
         if self._guard.on_overflow == "refuse":
             return None
-        limits = [self._ceiling, self._room and self._capacity(self._room.wanted)]
-        if self._guard.on_overflow != "grow" and (advised := self._room_in(self.profile.advised)):
-            limits.append(self._capacity(advised.wanted))
+        room = self._room_to_fit()
+        limits = [self._ceiling, room and self._capacity(room.wanted)]
         return min((limit for limit in limits if isinstance(limit, int)), default=None)
 
     def slack(self, limit: int | None) -> int:
         """How far past `limit` a prompt may go, at the cost of the reply's room and of a margin that we can spare."""
-        if limit is None or self._room is None:
+        if limit is None or (room := self._room_to_fit()) is None:
             return 0
         trusting = self._tells and not self.counted
-        wall = int(self._room.most / self.ratio) if trusting else self._capacity(self._room.most)
+        wall = int(room.most / self.ratio) if trusting else self._capacity(room.most)
         return max(min(wall, self._ceiling or wall) - limit, 0)
 
     def leaves_to_upstream(self, estimated: int) -> bool:
@@ -171,6 +170,13 @@ class Sizing:
             not self.profile.truncates and self._room and self.expected(estimated) + allowance > self._room.window
         )
         self._ceiling = max(estimated, self.limit() or 0) if reply_is_to_blame else int(estimated * RETRY_SHARE)
+
+    def _room_to_fit(self) -> Room | None:
+        """That of the advised window, if there is one. Only `_room` is a reason to refuse."""
+        if not self.profile.advised or self._guard.on_overflow == "grow":
+            return self._room
+        advised = workable_window(self.profile.advised, self._request.conversation)
+        return self._room_in(min(advised, self._room.window) if self._room else advised)
 
     def _room_in(self, window: int | None) -> Room | None:
         return room_in(window, self._guard, self._request.reply_allowance) if window else None
