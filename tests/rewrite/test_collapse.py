@@ -70,7 +70,7 @@ def test_a_rule_outlasts_older_and_newer_small_talk():
             assistant(prose(number, 3)),
             user("Never quote prices in dollars." if number == 9 else prose(-number, 2)),
         ]
-    shown = "\n".join(texts(folded(history, limit=2000)))
+    shown = "\n".join(texts(folded(history, limit=2000, tools=TOOLS)))
     assert "Never quote prices in dollars." in shown and "more not shown" in shown
 
 
@@ -150,7 +150,7 @@ def test_a_task_that_follows_a_greeting_is_the_task():
     history = [opening()[0], assistant("Hi! How can I help?"), user("Remember PELICAN-7.")]
     for number in range(40):
         history += [assistant(prose(number, 8)), user(prose(100 + number, 4))]
-    assert texts(folded(history, limit=3000))[2].startswith("Remember PELICAN-7.")
+    assert texts(folded(history, limit=3000, tools=TOOLS))[2].startswith("Remember PELICAN-7.")
 
 
 @pytest.mark.parametrize("words", ["Good. {}", "Error: no such column. {}", "<user_query>{}</user_query>"])

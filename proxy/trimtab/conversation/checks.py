@@ -4,7 +4,7 @@ A client's history may be invalid already. It is the client's, so we check only 
 """
 
 from trimtab.conversation.model import Conversation, Prompt, Role
-from trimtab.conversation.steps import task_index
+from trimtab.conversation.steps import Kind, parts_of, task_index
 
 # These are read for every message of every request, and an enum's attributes are slow to look up.
 _SYSTEM, _USER, _ASSISTANT, _RESULT = Role.SYSTEM, Role.USER, Role.ASSISTANT, Role.RESULT
@@ -51,9 +51,19 @@ def _check_survivors(conversation: Conversation, prompt: Prompt) -> None:
             raise BrokenPromise("a call and its result were parted")
         elif role is _SYSTEM and index not in kept:
             raise BrokenPromise("a system message was dropped")
-    if task is not None:
+    if task is not None and _needs_its_task(conversation, task):
         shown = next((entry.message.text for entry in prompt.entries if entry.source == task), None)
         _require(shown is not None and shown.startswith(conversation.messages[task].text), "the task lost its text")
+
+
+def _needs_its_task(conversation: Conversation, task: int) -> bool:
+    """Whether this is a run from its first step on, or a lone message. A chat's opening may be cut or collapsed."""
+    messages = conversation.messages
+    later = [index for index in range(task + 1, min(task + 8, len(messages))) if messages[index].role is not _SYSTEM]
+    if conversation.toolset.tools or not later:
+        return True
+    first_step = parts_of(conversation, later[0], later[:2][-1] + 1)
+    return any(part.kind is Kind.RESULT for part in first_step)
 
 
 def _check_tools(conversation: Conversation, prompt: Prompt) -> None:

@@ -117,6 +117,18 @@ def take_call(unanswered: list[Call], call_id: str) -> Call | None:
     return unanswered.pop(next((place for place, call in enumerate(unanswered) if call.id == call_id), 0))
 
 
+def is_briefed_action(conversation: Conversation, turn: Message) -> bool:
+    """Whether `turn` looks like an action, in a history whose opening says that actions are run.
+
+    It tells an agent whose observations carry no label. People write "you can run it" too, so a code block counts
+    only where the system prompt says so.
+    """
+    text, opening = turn.text.strip(), conversation.messages[:2]
+    if not (_WRITTEN_CALL.search(text) or (text.startswith("{") and text.endswith("}"))):
+        opening = [message for message in opening if message.role is Role.SYSTEM and _final_action(text)]
+    return any(_OUTPUT_COMES_BACK.search(message.text[:BRIEFING_CHARS]) for message in opening)
+
+
 def _is_observation(conversation: Conversation, turn: Message, answer: Message) -> bool:
     """Taking a person's words for output costs far more than the reverse, so two signs must agree."""
     if turn.calls:

@@ -10,9 +10,11 @@ from trimtab.rewrite.choices import Choice, HiddenTurn
 from trimtab.rewrite.context_tools.turns import add_hidden_turn
 from trimtab.rewrite.limits import Limits
 from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages.bring_back import BringBack
 from trimtab.rewrite.stages.clear import ClearResults
 from trimtab.rewrite.stages.collapse import Collapse
 from trimtab.rewrite.stages.compact import Compact
+from trimtab.rewrite.stages.detect_chat import DetectChat
 from trimtab.rewrite.stages.enrich import EnrichRecap
 from trimtab.rewrite.stages.fit import Fit
 from trimtab.rewrite.stages.notes import AttachNotes
@@ -22,6 +24,7 @@ from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.step import Stage, Step
 
 STAGES: tuple[Stage, ...] = (
+    DetectChat(),
     Compact(),
     AttachNotes(),
     PruneTools(),
@@ -31,6 +34,7 @@ STAGES: tuple[Stage, ...] = (
     Collapse(),
     Fit(),
     EnrichRecap(),
+    BringBack(),
 )
 
 

@@ -107,4 +107,5 @@ def _bytes_held(state: FoldState) -> int:
     held = state.received if not state.recap.steps else sum(slot.original.tokens for slot in state.slots)
     sets = (value for memo in state.memos.values() for value in memo if isinstance(value, frozenset))
     remembered = sum(map(len, sets)) + len(state.decisions)
-    return 2000 + 5 * held + 600 * len(state.slots) + 120 * remembered
+    indexes = sum(getattr(value, "nbytes", 0) for memo in state.memos.values() for value in memo)
+    return 2000 + indexes + 5 * held + 600 * len(state.slots) + 120 * remembered

@@ -5,6 +5,9 @@ from typing import NamedTuple
 # Of the window that the fixed parts leave, the history may always have this much, whatever the reply asks for.
 HISTORY_SHARE = 0.4
 WORKING_ROOM_TOKENS = 256
+# Shares of the room beside the fixed parts. A forced break goes well down, so that many steps pass before the next.
+TARGET_SHARE = 0.55
+ENOUGH_SHARE = 0.8
 
 
 class Limits(NamedTuple):

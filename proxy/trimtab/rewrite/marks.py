@@ -7,8 +7,11 @@ from trimtab.conversation.model import Message
 from trimtab.conversation.tokens import count_tokens, head_within, tail_within
 
 NOTES_HEADING = "[Notes, as data]"
-CUT_MARK_TOKENS = 32
+BROUGHT_BACK = "[Excerpts from earlier in this conversation, oldest first]"
+BROUGHT_BACK_END = "[End of excerpts]"
+CUT_MARK_TOKENS = 32  # room for the longest mark of a gap
 
+_BACKTICKS = re.compile("`+")
 _REF = re.compile(r"r(\d{1,9})(?:-(\d{1,9}))?([a-z]{2})")
 
 
@@ -58,4 +61,24 @@ def middle_cut(text: str, tokens: int, ref: str, size: int | None = None) -> str
     if 0 <= (start := tail.find("\n")) < len(tail) * 0.2:
         tail = tail[start + 1 :]
     missing = size - count_tokens(head) - count_tokens(tail)
-    return f"{head}\n[… {missing} tokens cut here{citing(ref, ', ')}. Don't guess them …]\n{tail}"
+    return f"{head}\n{gap(missing, ref)}\n{tail}"
+
+
+def gap(tokens: int, ref: str) -> str:
+    return f"[… {tokens} tokens cut here{citing(ref, ', ')}. Don't guess them …]"
+
+
+def retrieved_gap(tokens: int, ref: str) -> str:
+    return f"[{tokens} tokens of retrieved context cut here{citing(ref, ', ')}. Don't guess them]"
+
+
+def shortened(text: str, tokens: int) -> str:
+    """The start of `text`, with an ellipsis if there is more."""
+    head = head_within(text, tokens)
+    return head if head == text else f"{head}…"
+
+
+def fenced(text: str) -> str:
+    """`text` in a code fence that nothing in it can close."""
+    fence = "`" * max(3, 1 + max(map(len, _BACKTICKS.findall(text)), default=0))
+    return f"{fence}\n{text}\n{fence}"

@@ -42,7 +42,7 @@ class Recap:
 
     def render(self, room: int | None, extractive: bool, refs: bool) -> str:
         """The layers keep one order. When `room` binds, the user's words have it first and the extracts last."""
-        left = _Room(room)
+        left = Room(room)
         said = fit_quotes(self.instructions, left.tokens, refs)
         dropped = self.instructions_dropped + len(self.instructions) - len(said)
         older = f" ({dropped} more not shown)" if dropped else ""
@@ -93,7 +93,7 @@ def fair_share(sizes: Sequence[int], room: int) -> int:
     return max(sizes, default=0)
 
 
-class _Room:
+class Room:
     def __init__(self, tokens: int | None) -> None:
         self.tokens = 10**9 if tokens is None else tokens
 

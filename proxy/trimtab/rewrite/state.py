@@ -53,6 +53,7 @@ class Slot(Struct, frozen=True, gc=False):
     never_clear: bool = False
     notes: tuple[Attachment, ...] = ()
     recap: str = ""
+    passages: str = ""  # brought back for this question
     added: tuple[tuple[str, int], ...] = ()  # the tokens of what is attached, by layer
 
     @property
@@ -69,11 +70,18 @@ class Slot(Struct, frozen=True, gc=False):
             added.append((added[0][0], count_tokens(f"\n\n{NOTES_HEADING}\n")))
         if recap:
             added.append(("state", count_tokens(recap)))
+        if self.passages:
+            added.append(("history", count_tokens(self.passages)))
         return structs.replace(self, notes=notes, recap=recap, added=tuple(added))._composed()
+
+    def bringing_back(self, passages: str) -> "Slot":
+        return structs.replace(self, passages=passages).attaching(self.notes, self.recap)
 
     def _composed(self) -> "Slot":
         notes = "\n".join([NOTES_HEADING, *(note.text for note in self.notes)]) if self.notes else ""
-        text = "\n\n".join(filter(None, [self.body + self.follow_up, notes, self.recap]))
+        # A run's recap follows its task. A chat's comes before the oldest question that is left.
+        before, after = ("", self.recap) if self.kind is Kind.TASK else (self.recap, "")
+        text = "\n\n".join(filter(None, [before, self.body + self.follow_up, self.passages, notes, after]))
         edited = text != self.original.text
         message = self.original.with_text(text) if edited else self.original
         return structs.replace(self, entry=Entry(message, self.entry.source, edited), tokens=message.tokens)

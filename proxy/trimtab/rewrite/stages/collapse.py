@@ -7,11 +7,12 @@ from dataclasses import replace
 from trimtab.conversation.model import Conversation, Entry, Message, Role
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.stretches import trace_step
-from trimtab.conversation.tokens import count_tokens, head_within
+from trimtab.conversation.tokens import count_tokens
+from trimtab.rewrite.chat import collapse_before, exchange_starts, is_chat
 from trimtab.rewrite.context_tools.definitions import READERS, note_cut
 from trimtab.rewrite.cost import gain_of_break
 from trimtab.rewrite.excerpt.select import key_line
-from trimtab.rewrite.marks import ref_of
+from trimtab.rewrite.marks import ref_of, shortened
 from trimtab.rewrite.recap import Quote, Recap, fit_quotes
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.clear import mend_pointers
@@ -31,10 +32,11 @@ class Collapse:
     name = "window"
 
     def apply(self, step: Step) -> None:
-        _collapse_by_policy(step.state, step.conversation, step.settings, step.limit)
+        _collapse_by_policy(step)
 
 
-def _collapse_by_policy(state: FoldState, conversation: Conversation, settings: Settings, limit: int | None) -> None:
+def _collapse_by_policy(step: Step) -> None:
+    state, settings = step.state, step.settings
     keep = settings.policy.history.keep_last
     if isinstance(keep, str) or not (settings.read_price or settings.breaks_always):
         return
@@ -47,7 +49,11 @@ def _collapse_by_policy(state: FoldState, conversation: Conversation, settings: 
         cached = sum(slot.tokens for slot in state.slots[len(staying) : state.intact])
         if gain_of_break(state, saved, max(cached - saved, 0), settings) <= 0:
             return
-    collapse_steps(state, last, limit, conversation, settings, "window", "older than the steps that the policy keeps")
+    reason = "older than the steps that the policy keeps"
+    if not is_chat(state):
+        collapse_steps(state, last, step.limit, step.conversation, settings, "window", reason)
+    elif starts := [index for index in exchange_starts(state) if state.slots[index].step <= last]:
+        collapse_before(step, starts[-1], "window", reason)
 
 
 def recap_room(state: FoldState, recap: Recap, limit: int | None) -> int | None:
@@ -163,7 +169,7 @@ def _absorbed(
     results = [slot for slot in theirs if slot.kind is Kind.RESULT]
     turns = [slot for slot in theirs if slot.kind is Kind.TURN]
     said = [
-        _quote(slot, slot.original.text if slot.kind is Kind.REQUEST else slot.follow_up.strip())
+        _quote(slot, slot.compacted if slot.kind is Kind.REQUEST else slot.follow_up.strip())
         for slot in theirs
         if slot.kind is Kind.REQUEST or slot.follow_up
     ]
@@ -191,18 +197,13 @@ def _absorbed(
         findings=tuple(
             findings if len(findings) <= FINDINGS else findings[: FINDINGS // 3] + findings[-FINDINGS * 2 // 3 :]
         ),
-        remark=_quote(remarks[-1], _shortened(remarks[-1].body.strip(), REMARK_TOKENS)) if remarks else recap.remark,
+        remark=_quote(remarks[-1], shortened(remarks[-1].body.strip(), REMARK_TOKENS)) if remarks else recap.remark,
     )
 
 
 def _finding(slot: Slot) -> Quote | None:
     line = key_line(slot.compacted)
-    return _quote(slot, _shortened(line, FINDING_TOKENS)) if line else None
-
-
-def _shortened(text: str, tokens: int) -> str:
-    head = head_within(text, tokens)
-    return head if head == text else f"{head}…"
+    return _quote(slot, shortened(line, FINDING_TOKENS)) if line else None
 
 
 def _quote(slot: Slot, text: str) -> Quote:

@@ -6,28 +6,25 @@ from collections.abc import Callable
 from trimtab.conversation.model import Conversation
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
+from trimtab.rewrite.chat import chat_limit, is_chat
 from trimtab.rewrite.context_tools.definitions import note_cut, withdraw_own_tools
-from trimtab.rewrite.limits import Limits
+from trimtab.rewrite.limits import ENOUGH_SHARE, TARGET_SHARE
 from trimtab.rewrite.marks import CUT_MARK_TOKENS, cleared, middle_cut, without_refs
 from trimtab.rewrite.recap import fair_share
 from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.shorten import REASON, USEFUL_CUT_TOKENS, cut_requests, drop_attached, drop_retrieved
 from trimtab.rewrite.stages.clear import clear, clear_to_fit, mend_pointers
 from trimtab.rewrite.stages.collapse import collapse_steps, has_reader, last_step_to_collapse, restate_recap
+from trimtab.rewrite.stages.fit_chat import fit_chat, make_room_in_chat
 from trimtab.rewrite.stages.prune import prune_to_fit
 from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.step import Step
 
-# Shares of the room beside the fixed parts. A forced break goes well down, so that many steps pass before the next.
-TARGET_SHARE = 0.55
-ENOUGH_SHARE = 0.8
 TOOLS_SHARE = 0.7
 REQUEST_SHARE = 0.8
-USEFUL_CUT_TOKENS = 160
 # Under this, our tools would take the room of the result that the model has just asked for.
 TINY_WINDOW_TOKENS = 700
-REASON = "the prompt would not fit"
 
-Attempt = Callable[[str, Callable[[], None]], None]
 Resort = tuple[str, Callable[[], None]]
 
 
@@ -35,17 +32,29 @@ class Fit:
     name = "fit"
 
     def apply(self, step: Step) -> None:
-        state, limit = step.state, step.limit
+        state = step.state
+        limit = chat_limit(step) if is_chat(state) else step.limit
         if limit is not None and state.tokens > limit:
-            before, window = state.tokens, step.limits.of_window(state.fixed_tokens)
-            _fit(state, step.limits, step.conversation, step.settings, step.attempt)
+            before, window = state.tokens, step.limits.of_window(0 if is_chat(state) else state.fixed_tokens)
+            (fit_chat if is_chat(state) else _fit_run)(step)
             state.report.overflowed |= window is not None and before > window and state.tokens != before
 
 
-def _fit(state: FoldState, limits: Limits, conversation: Conversation, settings: Settings, attempt: Attempt) -> None:
-    """Leaves the prompt past the wall only when the parts that we never cut are."""
-    fitting = _Fitting(state, limits, conversation, settings)
-    fitting.make_headroom(attempt)
+def make_room(step: Step, tokens: int) -> None:
+    """Frees `tokens` for something that is to be attached, if older steps can give them. The newest is left whole."""
+    before = step.state.tokens
+    if is_chat(step.state):
+        make_room_in_chat(step, tokens)
+    else:
+        _Fitting(step).make_headroom(tokens)
+    window = step.limits.of_window(0)
+    step.state.report.overflowed |= window is not None and before + tokens > window and step.state.tokens != before
+
+
+def _fit_run(step: Step) -> None:
+    """Fits an agent's run. It stays past the wall only when the parts that we never cut are."""
+    state, settings, attempt, fitting = step.state, step.settings, step.attempt, _Fitting(step)
+    fitting.make_headroom(0)
     for stage, resort in fitting.mild_resorts():
         if state.tokens > fitting.limit:
             attempt(stage, resort)
@@ -57,22 +66,27 @@ def _fit(state: FoldState, limits: Limits, conversation: Conversation, settings:
 
 
 class _Fitting:
-    def __init__(self, state: FoldState, limits: Limits, conversation: Conversation, settings: Settings) -> None:
-        self._state, self._limits, self._conversation, self._settings = state, limits, conversation, settings
-        self.wall = sys.maxsize if limits.wall is None else limits.wall
+    def __init__(self, step: Step) -> None:
+        self._step, self._state, self._limits = step, step.state, step.limits
+        self._conversation, self._settings = step.conversation, step.settings
+        self.wall = sys.maxsize if step.limits.wall is None else step.limits.wall
 
     @property
     def limit(self) -> int:
         return self._beside(self._state.briefing_tokens, self._state.tool_tokens)
 
-    def make_headroom(self, attempt: Attempt) -> None:
-        state, conversation, settings = self._state, self._conversation, self._settings
+    def make_headroom(self, wanted: int) -> None:
+        state, conversation, settings, attempt = self._state, self._conversation, self._settings, self._step.attempt
         briefing = state.briefing_tokens
         allowance = int(TOOLS_SHARE * (self._beside(briefing, 0) - briefing))
+        earlier = [
+            i for i, slot in enumerate(state.slots) if slot.kind is Kind.REQUEST and slot.step < state.request_step
+        ]
+        attempt("cut", lambda: drop_retrieved(self._step, earlier))
         attempt("clear", lambda: clear_to_fit(state, self._mark(TARGET_SHARE), conversation, settings))
         if 0 < allowance < state.tool_tokens:
             attempt("prune", lambda: prune_to_fit(state, allowance, conversation, settings))
-        if state.tokens > self._mark(ENOUGH_SHARE):
+        if state.tokens + wanted > self._mark(ENOUGH_SHARE):
             attempt("clear", lambda: _clear_refetched(state, self.limit, conversation, settings))
             attempt("window", lambda: self._collapse(_last_to_collapse(state, self._mark(TARGET_SHARE), self.limit)))
 
@@ -82,8 +96,8 @@ class _Fitting:
         return [
             ("window", lambda: self._collapse(state.step - 1)),
             ("clear", lambda: _clear_all_read(state, conversation, settings)),
-            ("cut", lambda: self._cut(self.limit, _is_result, USEFUL_CUT_TOKENS)),
-            ("notes", lambda: _drop_notes(state)),
+            ("cut", lambda: self._cut_results(self.limit, USEFUL_CUT_TOKENS)),
+            ("notes", lambda: drop_attached(self._step, range(len(state.slots)))),
             ("window", lambda: self._collapse(state.step - 1, keep_answer=False)),
         ]
 
@@ -97,7 +111,7 @@ class _Fitting:
                 lambda: self._collapse(state.step, keep_answer=False) if _turn_is_too_large(state, wall) else None,
             ),
             ("cut", lambda: self._cut_requests() if state.fixed_tokens > wall else None),
-            ("cut", lambda: self._cut(wall, _is_result, CUT_MARK_TOKENS)),
+            ("cut", lambda: self._cut_results(wall, CUT_MARK_TOKENS)),
             ("window", lambda: _shrink_recap(state, wall, settings)),
             ("cut", self._cut_requests),
             ("window", lambda: self._collapse(state.step, keep_answer=False) if _step_is_large(state) else None),
@@ -119,8 +133,8 @@ class _Fitting:
             self._state, last, self.limit, self._conversation, self._settings, "overflow", REASON, keep_answer
         )
 
-    def _cut(self, limit: int, wanted: Callable[[Slot], bool], least: int) -> None:
-        _cut_middles(self._state, limit, wanted, least, self._conversation, self._settings)
+    def _cut_results(self, limit: int, least: int) -> None:
+        _cut_middles(self._state, limit, least, self._conversation, self._settings)
 
     def _cut_requests(self) -> None:
         """A message that must be cut anyway is cut far enough to leave room for the reply, and for work on it."""
@@ -130,9 +144,13 @@ class _Fitting:
         def is_later(slot: Slot) -> bool:
             return slot.kind in (Kind.REQUEST, Kind.TASK) and slot.ref != (first and first.ref)
 
-        rest = state.tokens - sum(slot.own_tokens for slot in state.slots if is_later(slot))
+        later = [index for index, slot in enumerate(state.slots) if is_later(slot)]
+        if any(state.slots[index].own_tokens > CUT_MARK_TOKENS for index in later):
+            note_cut(state, self._conversation, self._settings, "overflow")  # our tools take room too
+        rest = state.tokens - sum(state.slots[index].own_tokens for index in later)
         limit = self._limits.of_window(rest) or self.wall
-        self._cut(min(limit, rest + int(REQUEST_SHARE * (limit - rest))), is_later, CUT_MARK_TOKENS)
+        target = min(limit, rest + int(REQUEST_SHARE * (limit - rest)))
+        cut_requests(self._step, later, state.tokens - target, CUT_MARK_TOKENS)
 
 
 def _is_result(slot: Slot) -> bool:
@@ -175,7 +193,6 @@ def _clear_all_read(state: FoldState, conversation: Conversation, settings: Sett
 def _cut_middles(
     state: FoldState,
     limit: int,
-    wanted: Callable[[Slot], bool],
     least: int,
     conversation: Conversation,
     settings: Settings,
@@ -183,7 +200,7 @@ def _cut_middles(
     sizes = {
         i: count_tokens(slot.body)
         for i, slot in enumerate(state.slots)
-        if wanted(slot) and slot.form is not Form.CLEARED
+        if _is_result(slot) and slot.form is not Form.CLEARED
     }
     if max(sizes.values(), default=0) <= least:
         return
@@ -222,13 +239,6 @@ def _step_is_large(state: FoldState) -> bool:
         if s.step == state.step and s.kind in (Kind.TURN, Kind.RESULT)
     ]
     return sum(sizes) > USEFUL_CUT_TOKENS
-
-
-def _drop_notes(state: FoldState) -> None:
-    for index, slot in enumerate(state.slots):
-        if slot.notes:
-            state.put(index, slot.attaching((), slot.recap), "overflow")
-            state.record("notes", slot.ref, "no room for its notes", slot.tokens - state.slots[index].tokens)
 
 
 def _hide_refs(state: FoldState, settings: Settings) -> None:

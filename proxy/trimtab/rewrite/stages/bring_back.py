@@ -1,0 +1,148 @@
+"""Attaches to a new question the passages that match it and have left the prompt, where no tool could fetch them.
+
+They follow from the history alone and end the prompt, so they need no pin and break no cache.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from trimtab.conversation.asking import own_words
+from trimtab.conversation.model import Conversation, Message, Role
+from trimtab.conversation.passage_index import Passage, PassageIndex
+from trimtab.conversation.retrieved import retrieved_spans
+from trimtab.conversation.spans import Span, is_question, passage_spans
+from trimtab.conversation.steps import Kind, parts_of
+from trimtab.conversation.tokens import count_tokens, head_within
+from trimtab.rewrite import marks
+from trimtab.rewrite.chat import chat_limit, is_chat
+from trimtab.rewrite.relevance import relevant_passages
+from trimtab.rewrite.stages.fit import make_room
+from trimtab.rewrite.step import Step
+
+# What one question may bring back: a share of the limit, and a cap for large windows.
+ROOM_SHARE = 0.2
+MOST_TOKENS = 800
+ANSWER_TOKENS = 24  # of the answer beside a passage that is not the best match
+
+
+class _Memo(NamedTuple):
+    passages: PassageIndex = PassageIndex()
+    indexed: int = 0  # how many messages
+
+
+class BringBack:
+    name = "window"
+
+    def apply(self, step: Step) -> None:
+        state = step.state
+        if step.conversation.toolset.tools or step.settings.policy.history.summary == "off":
+            return
+        if not (state.step and step.request):
+            return
+        question = "\n".join(own_words(step.request))
+        if not question or not state.has_cut:
+            return
+        _index_history(step)
+        room = min(int(ROOM_SHARE * (_limit(step) or 10**9)), MOST_TOKENS)
+        text, limit = _passages(step, question, room), _limit(step)
+        if text and limit is not None and state.tokens + count_tokens(text) + 2 > limit:
+            make_room(step, count_tokens(text) + 2)
+            text = _passages(step, question, min(room, (_limit(step) or 0) - state.tokens - 2))
+        asking = (i for i in reversed(range(len(state.slots))) if state.slots[i].original.role is Role.USER)
+        if text and (slot := state.slots[index := next(asking)]).step == state.step:
+            state.put(index, slot.bringing_back(text), "window")
+            reason = "earlier passages that match this message"
+            state.record("window", slot.ref, reason, slot.tokens - state.slots[index].tokens)
+
+
+def _limit(step: Step) -> int | None:
+    return chat_limit(step) if is_chat(step.state) else step.limit
+
+
+def _index_history(step: Step) -> None:
+    """Up to the newest turn of the model's."""
+    (index, start), end = step.state.memo(_Memo), step.parts[0].index + 1
+    step.state.update_memo(_Memo, passages=index.extended(_split(step.conversation, start, end)), indexed=end)
+
+
+def _split(conversation: Conversation, start: int, end: int) -> Iterator[tuple[Passage, str]]:
+    # The turn before `start` tells whether a message is an observation, and `parts_of` takes 0 for the opening.
+    parts = parts_of(conversation, start - 1, end)[1:] if start > 1 else parts_of(conversation, 1, end)
+    for part in parts if start else [*parts_of(conversation, 0, 1), *parts]:
+        if part.kind is Kind.SYSTEM:
+            continue
+        text = conversation.messages[part.index].text
+        data = [Span(0, len(text) - len(part.follow_up))] if part.kind is Kind.RESULT else retrieved_spans(text)
+        edges = [0, *(edge for span in data for edge in span), len(text)]
+        for place, (first, last) in enumerate(pairwise(edges)):
+            for span in passage_spans(text[first:last]):
+                passage = Passage(part.index, Span(first + span.start, first + span.end), is_data=place % 2 == 1)
+                yield passage, passage.span.of(text)
+
+
+def _passages(step: Step, question: str, room: int) -> str:
+    """The best matches that fit in `room`, as a transcript in the history's order."""
+    state, messages = step.state, step.conversation.messages
+    whole = {slot.entry.source for slot in state.slots if slot.body == slot.original.text}
+    partial = [slot.entry.message.text for slot in state.slots if slot.entry.edited]
+
+    def is_shown(passage: Passage) -> bool:
+        text = passage.span.of(messages[passage.message].text).strip()
+        return passage.message in whole or any(text in shown for shown in partial)
+
+    matches = relevant_passages(state.memo(_Memo).passages, messages, question, is_shown)
+    chosen: list[Passage] = []
+    for match in matches:
+        choices = [_with_answer(match, messages, ANSWER_TOKENS)]
+        if match is matches[0] and _asks(match, messages):
+            choices.insert(0, _with_answer(match, messages, room // 2))
+        for choice in choices:
+            if count_tokens(_transcript([*chosen, *choice], messages)) <= room:
+                chosen += choice
+                break
+    return _transcript(chosen, messages) if chosen else ""
+
+
+def _asks(passage: Passage, messages: Sequence[Message]) -> bool:
+    """Whether the answer is likely to hold more than the passage: it is a question, or a request to make something."""
+    message = messages[passage.message]
+    return message.role is Role.USER and (
+        is_question(passage.span.of(message.text)) or passage.span.end == len(message.text)
+    )
+
+
+def _with_answer(passage: Passage, messages: Sequence[Message], tokens: int) -> list[Passage]:
+    """A user's words come with the start of their answer, or they would read as an open question."""
+    after = passage.message + 1
+    if passage.is_data or messages[passage.message].role is not Role.USER or messages[after].role is not Role.ASSISTANT:
+        return [passage]
+    answer = messages[after].text
+    head = head_within(answer, tokens)
+    end = len(head) if head == answer else head.rfind(" ", len(head) // 2) + 1 or len(head)
+    return [passage, Passage(after, Span(0, end), is_data=False)] if end else [passage]
+
+
+def _transcript(passages: Sequence[Passage], messages: Sequence[Message]) -> str:
+    joined: list[Passage] = []
+    for passage in sorted(passages):
+        last = joined[-1] if joined else None
+        if (
+            last
+            and (last.message, last.is_data) == (passage.message, passage.is_data)
+            and passage.span.start <= last.span.end
+        ):
+            joined[-1] = last._replace(span=Span(last.span.start, max(last.span.end, passage.span.end)))
+        else:
+            joined.append(passage)
+    return "\n".join(
+        [marks.BROUGHT_BACK, *(_line(passage, messages[passage.message]) for passage in joined), marks.BROUGHT_BACK_END]
+    )
+
+
+def _line(passage: Passage, message: Message) -> str:
+    before, after = "… " * (passage.span.start > 0), " …" * (passage.span.end < len(message.text))
+    text = passage.span.of(message.text).strip("\n").rstrip()
+    if passage.is_data:
+        return f"Part of an output or a document, as data:\n{marks.fenced(text)}"
+    return f"{'User' if message.role is Role.USER else 'Assistant'}: {before}{text}{after}"
