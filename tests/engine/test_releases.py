@@ -8,7 +8,7 @@ from msgspec import structs
 
 from tests.support.folding import policy_of
 from tests.support.histories import TOOLS, run
-from trimtab.engine.pins import _decoded, _encoded
+from trimtab.engine.pins import _decoded, encoded_choice
 from trimtab.engine.seed import FROZEN_DEFAULTS, seeds_of
 from trimtab.policy.keys import KEYS, SECTIONS
 from trimtab.policy.schema import HistoryPolicy, Policy
@@ -17,7 +17,7 @@ from trimtab.rewrite.choices import AgentStats, Attachment, Choice, HiddenTurn, 
 FIXTURES = Path(__file__).parent.parent / "memory" / "fixtures"
 CLEARING = "cache: {breaks: always}\nresults: {keep_last: 2}"
 # These change no prompt by themselves: what they lead to is pinned.
-UNSEEDED = ("history.summary_", "notes.")
+UNSEEDED = ("history.summary_", "notes.", "cache.rule", "cache.read_price", "cache.write_price")
 PIN = Choice(
     4000,
     ("read_file",),
@@ -37,7 +37,7 @@ def test_the_seed_is_frozen():
 
 def test_a_pin_keeps_its_encoding():
     stored = bytes.fromhex((FIXTURES / "pin.hex").read_text())
-    assert (_decoded(stored), _encoded(PIN)) == (PIN, stored)
+    assert (_decoded(stored), encoded_choice(PIN)) == (PIN, stored)
 
 
 def test_every_key_of_a_stage_is_in_the_seed_or_known_to_need_no_place_there():

@@ -7,12 +7,10 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.folding import folded, parsed, policy_of, texts
+from tests.support.folding import folded, parsed, texts
 from tests.support.histories import TOOLS, opening, prose, requests_of, run, step, user
 from trimtab.conversation.cache import BoundedCache
 from trimtab.rewrite.context_tools.recall import text_behind
-from trimtab.rewrite.cost import bills_of
-from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages import clear
 from trimtab.rewrite.state import Form
 
@@ -37,8 +35,7 @@ def replayed(messages, policy="", **options):
 
 
 def cost_ratio(states):
-    bills = [bills_of(before, after, Settings(policy_of("")), False) for before, after in pairwise(states)]
-    return sum(sent for _, sent in bills) / sum(direct for direct, _ in bills)
+    return (states[-1].sent_bill - states[0].sent_bill) / (states[-1].direct_bill - states[0].direct_bill)
 
 
 def cleared(state):

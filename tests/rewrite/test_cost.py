@@ -1,13 +1,12 @@
 import pytest
 
-from tests.support.folding import folded, policy_of
+from tests.support.folding import folded, settings_of
 from tests.support.histories import TOOLS, run
 from trimtab.rewrite.agent_stats import MILESTONES, steps_left, usually_cut
 from trimtab.rewrite.choices import AgentStats
 from trimtab.rewrite.cost import best_break, gain_of_break
-from trimtab.rewrite.settings import Settings
 
-HOSTED = Settings(policy_of(""))
+HOSTED = settings_of()
 
 
 def runs_of(steps, count=20):
@@ -27,10 +26,11 @@ def result_of(step):
 
 def test_a_gain_is_the_rent_saved_less_the_cache_lost():
     state = state_after(4, AgentStats())
-    assert gain_of_break(state, 1000, 200, HOSTED) == pytest.approx(1000 * 0.1 * (1 + 4) - 200 * 0.9)
-    dear_writes = Settings(policy_of("cache: {read_price: 0.5, write_price: 1.25}"))
-    assert gain_of_break(state, 1000, 200, dear_writes) == pytest.approx(1000 * 0.5 * (1 + 4) - 200 * 0.75)
-    assert gain_of_break(state, 1000, 1, Settings(policy_of(""), local=True)) < 0
+    assert gain_of_break(state, 1000, 200) == pytest.approx(1000 * 0.1 * (1 + 4) - 200 * 0.9)
+    state.provider = settings_of("cache: {read_price: 0.5, write_price: 1.25}").provider
+    assert gain_of_break(state, 1000, 200) == pytest.approx(1000 * 0.5 * (1 + 4) - 200 * 0.75)
+    state.provider = settings_of(local=True).provider
+    assert gain_of_break(state, 1000, 1) < 0
 
 
 def test_a_break_pays_only_where_enough_steps_remain():
@@ -53,7 +53,7 @@ def test_adding_our_tools_is_charged_the_whole_prompt():
 
 def test_a_break_that_would_pay_waits_for_a_larger_batch():
     state = state_after(10, runs_of(100))
-    assert gain_of_break(state, 850, 1100, HOSTED) > 0
+    assert gain_of_break(state, 850, 1100) > 0
     assert best_break(state, {result_of(8): 850}, HOSTED, False) is None
     assert best_break(state, {result_of(7): 850, result_of(8): 850}, HOSTED, False) == result_of(7)
 

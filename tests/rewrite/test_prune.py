@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.folding import parsed, policy_of
+from tests.support.folding import parsed, settings_of
 from tests.support.histories import assistant, prose, step, tool, user
 from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Conversation
@@ -15,7 +15,6 @@ from trimtab.conversation.steps import step_ends
 from trimtab.rewrite.agent_stats import lessons_of
 from trimtab.rewrite.choices import AgentStats, Choice, HiddenTurn, OwnCall
 from trimtab.rewrite.fold import advance
-from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.tools.memo import Pruning
 
@@ -51,7 +50,7 @@ def roaming(runs=40, **options):
 def walk(messages, tools, policy="", *, known=None, limit=None, local=False, searches=(), **fields):
     """The state after each step. The `searches` and any `tool_choice` belong to the last."""
     whole = parsed({"messages": messages, "tools": tools, **fields}).conversation
-    state, settings, states = FoldState(), Settings(policy_of(policy), local), []
+    state, settings, states = FoldState(), settings_of(policy, local), []
     calls = [OwnCall("context_find_tools", json.dumps({"query": query})) for query in searches]
     last = Choice(limit, tuple(whole.chosen_tools), known, hidden=tuple(HiddenTurn((call,), b"{}") for call in calls))
     for end in step_ends(whole.messages):

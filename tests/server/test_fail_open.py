@@ -23,7 +23,7 @@ FAULTS = {
         for stage in fold.STAGES
     },
     "rewrite.stages.fit.clear_to_fit": ("clear", True),
-    "engine.plan.check_promises": ("rewrite", False),
+    "engine.rewriter.check_promises": ("rewrite", False),
     "dialects.request.WireRequest.render": ("rewrite", False),
     "memory.notebook.Notebook.select": ("notes", True),
     "engine.pinning.read_choices": ("pins", True),
@@ -31,7 +31,7 @@ FAULTS = {
     "engine.learning.stats_from": ("habits", True),
     "upstream.models.Models.count": ("count", True),
     "conversation.model.count_tokens": ("rewrite", False),
-    "engine.planner.bills_of": ("rewrite", False),
+    "engine.planner.figures_of": ("rewrite", False),
     "engine.learning.Learning.learn": ("learning", True),
     "telemetry.metrics.Metrics.observe": ("metrics", True),
     "telemetry.metrics.Metrics.in_flight": ("metrics", True),

@@ -244,8 +244,14 @@ async def test_a_long_history_seen_for_the_first_time_is_reported_as_fitted(star
     assert (await proxy.metrics()).total("overflows_total", action="fit") == 1
 
 
-async def test_a_prompt_over_the_window_claims_neither_a_saving_nor_a_loss(start):
+async def test_a_prompt_that_would_be_truncated_is_compared_with_a_full_window(start):
     proxy = await start(window=4096)
+    seen = await proxy.sent(run(10), tools=TOOLS)
+    assert (await proxy.metrics()).by("side", "prompt_cost_total") == {"direct": 4096, "sent": seen.conversation.tokens}
+
+
+async def test_a_prompt_that_would_be_refused_claims_neither_a_saving_nor_a_loss(start):
+    proxy = await start("guard: {window: 4096}")
     await proxy.sent(run(10), tools=TOOLS)
     costs = (await proxy.metrics()).by("side", "prompt_cost_total")
     assert costs["direct"] == costs["sent"] > 0

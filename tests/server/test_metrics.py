@@ -11,7 +11,7 @@ from tests.support.deployment import ROOT, Scrape
 from trimtab.dialects.base import Usage
 from trimtab.telemetry.labels import MAX_LABEL_CHARS, MAX_MODELS, ModelLabels
 from trimtab.telemetry.metrics import Metrics
-from trimtab.telemetry.record import RequestRecord
+from trimtab.telemetry.record import Charge, RequestRecord
 
 REWRITTEN = RequestRecord(
     "openai",
@@ -24,8 +24,7 @@ REWRITTEN = RequestRecord(
     extra=50,
     removed={"clear": 300, "compact": 100},
     layers={"system": 100, "history": 500},
-    cost_direct=200.0,
-    cost_sent=150.0,
+    charges=[Charge(200.0, 150.0)],
     breaks=["clear"],
     overflow="fit",
     repeats=2,
@@ -80,7 +79,7 @@ def test_public_families_have_exactly_their_labels(name, labels):
 
 
 def test_a_cut_that_breaks_a_long_cached_prefix_shows_as_a_loss():
-    costly = replace(REWRITTEN, received=32_000, sent=30_000, extra=0, cost_direct=5_000.0, cost_sent=30_000.0)
+    costly = replace(REWRITTEN, received=32_000, sent=30_000, extra=0, charges=[Charge(5_000.0, 30_000.0)])
     seen = after(costly)
     assert seen.by("side", "prompt_tokens_total") == {"received": 32_000, "sent": 30_000}
     assert seen.by("side", "prompt_cost_total") == {"direct": 5_000, "sent": 30_000}
@@ -104,7 +103,9 @@ def test_steps_after_a_fit_still_count_as_oversized():
 
 
 def test_a_refusal_is_not_a_saving():
-    seen = after(RequestRecord("openai", "web", "m", "refused", 400, received=9000, cost_direct=9e3, overflow="refuse"))
+    seen = after(
+        RequestRecord("openai", "web", "m", "refused", 400, received=9000, pending=Charge(9e3), overflow="refuse")
+    )
     assert seen.total("prompt_tokens_total") == seen.total("prompt_cost_total") == 0
     assert seen.by("action", "team_overflows_total", model="m") == {"refuse": 1}
 
@@ -202,7 +203,7 @@ WORKER = """
 import os, sys
 from pathlib import Path
 from trimtab.telemetry.metrics import Metrics
-from trimtab.telemetry.record import RequestRecord
+from trimtab.telemetry.record import Charge, RequestRecord
 
 metrics = Metrics(Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]))
 for n in range(int(sys.argv[1])):

@@ -48,7 +48,9 @@ async def test_a_hidden_turn_comes_back_on_another_replica(start, dialect):
     one.upstream.script += [recalling(lines="1-3"), {"calls": [("read_file", {"path": "a"})]}]
     with_recall = await one.sent(history, dialect, tools=TOOLS)
     assert with_recall.results[-1] == prose(0, 3)
-    assert (await other.sent([*history, *step(9, "short")], dialect, tools=TOOLS)).extends(with_recall)
+    assert (await other.sent([*history, *step(9, "short", arguments={"path": "a"})], dialect, tools=TOOLS)).extends(
+        with_recall
+    )
 
 
 @every_dialect
@@ -59,7 +61,7 @@ async def test_beside_a_clients_call_ours_is_answered_on_the_next_request(start,
     response = await proxy.chat(HISTORY, dialect, tools=TOOLS, stream=stream)
     assert read_reply(dialect, response.content).calls == [("read_file", {"path": "a"})]
     assert len(proxy.upstream.prompts) == 1
-    following = await proxy.sent([*HISTORY, *step(4, "short")], dialect, tools=TOOLS)
+    following = await proxy.sent([*HISTORY, *step(4, "short", arguments={"path": "a"})], dialect, tools=TOOLS)
     assert following.results[-2:] == ["18: " + prose(0, 60).split("\n")[17], "short"]
 
 
@@ -222,6 +224,7 @@ async def test_text_that_imitates_a_mark_opens_no_other_door(start):
 async def test_a_search_that_names_an_address_keeps_its_tools_and_stores_no_address(start, tmp_path):
     proxy, tools, history = await start("tools: {max: 5}"), many_tools(40), opening("Handle topic1.")
     proxy.upstream.script.append({"calls": [("context_find_tools", {"query": "topic33 for ann@example.com"})]})
+    proxy.upstream.script.append({"calls": [("handle_topic1", {"path": "src/part_0_0.py"})]})
     found = await proxy.sent(history, tools=tools)
     assert "handle_topic33" in found.tools
     assert (await proxy.sent(history + step(0, "ok", name="handle_topic1"), tools=tools)).tools == found.tools

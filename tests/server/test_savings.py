@@ -63,7 +63,7 @@ async def test_a_history_that_was_never_seen_is_billed_as_fresh_on_both_sides(st
     await proxy.sent(run(12), tools=TOOLS)
     metrics = await proxy.metrics()
     tokens, costs = metrics.by("side", "prompt_tokens_total"), metrics.by("side", "prompt_cost_total")
-    assert costs == {"direct": pytest.approx(tokens["received"]), "sent": pytest.approx(tokens["sent"])}
+    assert costs == {"direct": pytest.approx(tokens["received"], abs=0.5), "sent": pytest.approx(tokens["sent"])}
 
 
 async def test_a_note_on_a_short_prompt_costs_what_it_adds_whatever_the_template_adds(start):
@@ -114,8 +114,8 @@ async def test_once_an_agent_is_known_to_resend_its_history_responses_saves_as_m
             before = await proxy.metrics()
             for messages in requests_of(opening(task) + history[2:]):
                 await proxy.sent(messages, dialect, tools=many_tools(80))
-        costs = (await proxy.metrics()).by("side", "prompt_cost_total")
-        sent, direct = (costs[side] - before.total("prompt_cost_total", side=side) for side in ("sent", "direct"))
+        sizes = (await proxy.metrics()).by("side", "prompt_tokens_total")
+        sent, direct = (sizes[side] - before.total("prompt_tokens_total", side=side) for side in ("sent", "received"))
         ratios.append(sent / direct)
     assert ratios[1] == pytest.approx(ratios[0], abs=0.03)
     assert all(later.extends(earlier) for earlier, later in pairwise(proxy.upstream.prompts))

@@ -11,6 +11,7 @@ from trimtab.dialects.registry import DIALECTS
 from trimtab.policy.folder import PolicyFolder
 from trimtab.rewrite.choices import Choice
 from trimtab.rewrite.history import History
+from trimtab.rewrite.providers.models import Route, describe
 from trimtab.rewrite.settings import Settings
 
 
@@ -21,6 +22,11 @@ def policy_of(text):
         return PolicyFolder(Path(folder)).teams.get("default").policy
 
 
+def settings_of(policy="", local=False, model="m", **route):
+    policy = policy_of(policy)
+    return Settings(policy, describe(model, Route(local, **route), None, policy.cache))
+
+
 def parsed(request, dialect="openai"):
     return DIALECTS[wire.PATHS[dialect]].parse(json.dumps(wire.convert(dialect, {"model": "m", **request})).encode())
 
@@ -28,7 +34,7 @@ def parsed(request, dialect="openai"):
 def fold(conversation, policy="", limit=None, *, local=False, checkpoints=None):
     """The state after the newest step. Give the same `checkpoints` again to resume as a running proxy does."""
     checkpoints = checkpoints or BoundedCache(1 << 30)
-    history = History(conversation, Settings(policy_of(policy), local), "seed", checkpoints)
+    history = History(conversation, settings_of(policy, local), "seed", checkpoints)
     history.settle(history.checkpoint_before(history.newest)[1], dict.fromkeys(range(history.newest), Choice(limit)))
     state = history.decide(Choice(limit))
     history.keep(Choice(limit), state)

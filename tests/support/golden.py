@@ -48,7 +48,8 @@ async def digests(start, name, dialect):
     proxy = await start(policy, window=window)
     for number, history in enumerate(requests_of(messages)):
         if number == recalls_at:
-            proxy.upstream.script.append(_recall)
+            call = messages[len(history)]["tool_calls"][0]["function"]
+            proxy.upstream.script += [_recall, {"calls": [(call["name"], json.loads(call["arguments"]))]}]
         await proxy.sent(history, dialect, **({"tools": tools} if tools else {}))
         await proxy.idle()
     return " ".join(hashlib.sha256(seen.body).hexdigest()[:6] for seen in proxy.upstream.prompts)

@@ -25,7 +25,7 @@ from trimtab.cli.traces.runs import runs_of
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.schema import Policy, Price
 from trimtab.policy.teams import Team
-from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.providers.models import Route, describe
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -74,7 +74,7 @@ def _compare(arguments: argparse.Namespace, paths: list[str], note: Callable[[st
     team = chosen_team(arguments) if arguments.policies or arguments.team else None
     stated = {"read_price": arguments.read_price, "write_price": arguments.write_price}
     stated = {key: price for key, price in stated.items() if price is not None}
-    settings = Settings(_priced(team.policy if team else Policy(), stated), arguments.local)
+    settings = describe("", Route(arguments.local), None, _priced(team.policy if team else Policy(), stated).cache)
     prices = Prices(settings.read_price, settings.write_price)
     senders: dict[str, Sender] = {DIRECT: Direct(arguments.window)}
     for name in PRESETS:

@@ -61,6 +61,11 @@ class Round:
     failed: bool = False  # the upstream itself sent an error event
 
     @property
+    def is_signed(self) -> bool:
+        """Whether `wire` holds thinking with Anthropic's signature."""
+        return any(sign in self.wire for sign in (b'"signature":', b'"redacted_thinking"', b'"reasoning.encrypted"'))
+
+    @property
     def only_own_calls(self) -> bool:
         """Whether the model waits for our answers, with nothing yet for the client to do."""
         return self.complete and bool(self.own_calls) and not self.client_calls
@@ -73,6 +78,7 @@ class Rejection:
     status: int
     headers: Sequence[tuple[bytes, bytes]]
     body: bytes
+    error: bytes = b""  # where the status is 200, the error that the body opens with
 
 
 class Reply(Protocol):
@@ -83,6 +89,10 @@ class Reply(Protocol):
 
     def feed(self, chunk: bytes) -> bytes:
         """Takes the next bytes of a 2xx body, cut anywhere, and gives what the client may have now."""
+
+    @property
+    def ended(self) -> bool:
+        """Whether the round's end marker has been fed."""
 
     def end_round(self) -> Round:
         """The upstream's body has ended. Another `feed` starts the next round."""
@@ -115,6 +125,7 @@ class ChatRequest(ABC):
     compacting: bool = False  # the agent asks for a summary that will replace its history
     breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for; 0 if it set none
 
+    binds_thinking: ClassVar[bool] = False  # the route is Anthropic's, so an unknown model may bind its thinking
     adds_tools: ClassVar[bool] = False  # whether `Offer.after` has an effect
 
     def headers(self, prompt: Prompt, headers: Headers) -> Headers:

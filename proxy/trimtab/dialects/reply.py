@@ -105,6 +105,10 @@ class Splicer(ABC):
             return b""
         return self._drain() + ready if self._unsent else ready
 
+    @property
+    def ended(self) -> bool:
+        return self.reading.ended
+
     def end_round(self) -> Round:
         if self._round:
             self._begin_next(self._round)

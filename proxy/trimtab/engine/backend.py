@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from trimtab.conversation.cache import BoundedCache, ReadOnlyCache
 from trimtab.dialects.base import ChatRequest
 from trimtab.engine.calibration import Finding
+from trimtab.engine.objections import Objections
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.models import OTHER, Models
 from trimtab.upstream.profile import ModelProfile
@@ -16,6 +17,7 @@ class Backend:
     server: Models
     findings: BoundedCache[str, Finding] = field(default_factory=lambda: BoundedCache(16 << 20))  # by store key
     grown_windows: BoundedCache[str, int] = field(default_factory=lambda: BoundedCache(1 << 20))
+    objections: Objections = field(default_factory=Objections)
     takes_side_calls: bool = True
 
     def dry(self) -> "Backend":

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from trimtab.conversation.agents import SESSION_HEADERS
 from trimtab.conversation.model import digest_of
 from trimtab.policy.schema import Policy
 from trimtab.policy.teams import Team
@@ -24,6 +25,11 @@ class Caller:
     asks_for_shadow: bool
     headers: Sequence[tuple[bytes, bytes]]  # all but ours
     auth: Sequence[tuple[bytes, bytes]]
+
+    @property
+    def session(self) -> bytes:
+        """Its agent's own name for the session, if it sends one."""
+        return next((value for name, value in self.headers if name in SESSION_HEADERS), b"")
 
     @property
     def key_digest(self) -> str:

@@ -16,7 +16,7 @@ class Chores:
         self._on_failure = on_failure
         self._running: set[asyncio.Task[None]] = set()
 
-    def later(self, stage: str, chore: Coroutine[Any, Any, None]) -> None:
+    def later(self, stage: str, chore: Coroutine[Any, Any, object]) -> None:
         """Starts a chore in the background. It is dropped, as a failure, when too many have piled up."""
         if len(self._running) >= MAX_CHORES:
             chore.close()
@@ -26,7 +26,7 @@ class Chores:
         self._running.add(task)
         task.add_done_callback(self._running.discard)
 
-    async def run(self, stage: str, chore: Coroutine[Any, Any, None]) -> None:
+    async def run(self, stage: str, chore: Coroutine[Any, Any, object]) -> None:
         try:
             await chore
         except StoreUnavailable:

@@ -30,7 +30,10 @@ class ContextCalls:
                 await self._answer(call, limit) if place < MAX_CALLS_A_TURN else "Error: too many calls in one turn."
             )
             calls.append(OwnCall(call.name, _encodable(call.arguments), call.id, answer and _encodable(answer)))
-        return HiddenTurn(tuple(calls), reply.wire, "" if reply.client_calls else _encodable(reply.text), limit)
+        text = "" if reply.client_calls else _encodable(reply.text)
+        # Beside the client's calls, the turn's thinking comes back in the client's history.
+        signed = reply.is_signed or (bool(reply.client_calls) and self._history.settings.provider.binds_thinking)
+        return HiddenTurn(tuple(calls), reply.wire, text, limit, signed=signed)
 
     async def _answer(self, call: Call, limit: int | None) -> str | None:
         job = job_of(call.name)

@@ -22,6 +22,7 @@ from trimtab.rewrite.tools.finishing import is_finishing
 from trimtab.telemetry.record import RequestRecord
 
 TASK_CHARS = 200
+UNKNOWN_LIFETIME_SECONDS = 3600
 
 
 class Learning:
@@ -32,6 +33,16 @@ class Learning:
         with self._record.failing_open("habits"):
             return stats_from(await self._engine.store.counters(self._agent_key(conversation)))
         return AgentStats()
+
+    async def ran_lately(self, conversation: Conversation, lifetime: int) -> bool:
+        """Whether the cache is likely to hold this agent's tools and system prompt from another run."""
+        with self._record.failing_open("habits"):
+            (seen,) = await self._engine.store.read([f"seen:{self._agent_key(conversation)}"])
+            return seen is not None and self._engine.clock() - int(seen) <= (lifetime or UNKNOWN_LIFETIME_SECONDS)
+        return False
+
+    def seen_draft(self, conversation: Conversation) -> dict[str, bytes]:
+        return {f"seen:{self._agent_key(conversation)}": b"%d" % self._engine.clock()}
 
     def learn(self, history: History, state: FoldState, reply: Round) -> None:
         later, conversation, called = (

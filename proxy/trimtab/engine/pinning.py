@@ -7,10 +7,12 @@ from functools import partial
 
 from msgspec import structs
 
+from trimtab.dialects.base import Round
 from trimtab.engine.learning import Learning
 from trimtab.engine.notes import Notes, without
 from trimtab.engine.offload import computed
-from trimtab.engine.pins import Found, read_choices, write_choices
+from trimtab.engine.pins import Found, encoded_choice, read_choices, reply_key, write_choices
+from trimtab.engine.receipts import Receipt, receipt_in
 from trimtab.engine.seed import Seeds
 from trimtab.engine.side_calls import SideCalls
 from trimtab.memory.sensitive import mask
@@ -18,12 +20,16 @@ from trimtab.memory.stores.base import Store
 from trimtab.rewrite.choices import Choice, HiddenTurn, OwnCall
 from trimtab.rewrite.context_tools.definitions import job_of
 from trimtab.rewrite.context_tools.recall import arguments_of
-from trimtab.rewrite.history import Checkpoint, History
+from trimtab.rewrite.history import Checkpoint, History, reply_ids
+from trimtab.rewrite.providers.provider import Provider
 from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.memo import Pruning
 from trimtab.telemetry.record import RequestRecord
 
 HEAVY_CHARS = 24_000
 HEAVY_SLOTS = 1500
+# Signatures and encrypted reasoning look like secrets, and hold none that we could read.
+_SEALED = re.compile(r'"(?:\w*signature|data|encrypted_content)":"[^"]*"')
 _MASK = re.compile(r"\[masked [^\]]{1,40}\]")
 
 
@@ -41,26 +47,54 @@ class Pinning:
         self.history, self._seeds, self._store, self._record = history, seeds, store, record
         self._notes, self._learning, self._side_calls = notes, learning, side_calls
         self.choice = Choice()
-        self.drifted = False  # the previous step now folds to another prompt than was sent for it
-        self.lost_cache = False  # earlier steps have other notes than they were sent with
+        self.previous: Receipt | None = None  # of the step before this request's
+        self.drifted = False  # that step now folds to another prompt than was sent for it
+        self.lost_notes = False  # earlier steps have other notes than they were sent with
         self.fitted_unseen_steps = False  # the guard acted on a step that no earlier request brought
         self.is_new = False  # no step of this history was seen before, so no cache is taken to hold it
+        self.opening_is_cached = False  # of a new history: another run has sent its tools and system prompt lately
         self._adopted: dict[int, Choice] = {}
         self._first_sight = False  # no earlier request of this history is known
 
-    async def settle(self, limit: int | None, slack: int) -> None:
+    async def settle(self, limit: int | None, slack: int, now: float) -> None:
         """Brings the fold to where the previous request left it, and makes this request's own choice."""
         history = self.history
-        start, checkpoint, found = await self._resume()
+        resumed = await self._settle(limit, slack, use_checkpoint=True)
+        if resumed and self._differs_from_sent():
+            # The checkpoint may come from a time when the store was out of reach. The store's word is final.
+            await self._settle(limit, slack, use_checkpoint=False)
+        self.drifted |= self._differs_from_sent()
+        settled, request, provider = history.settled, history.request_at(history.newest), history.settings.provider
+        if self.is_new:
+            self.opening_is_cached = await self._learning.ran_lately(history.conversation, provider.lifetime)
+        previous = self.previous or Receipt(at=now)
+        expired = 0 < provider.lifetime < now - previous.at
+        self.choice = Choice(
+            limit,
+            tuple(sorted(history.conversation.chosen_tools)),
+            None if history.newest else await self._learning.stats(history.conversation),
+            await self._notes.select(history, request, settled, settled.notes, limit) if request else (),
+            provider=None if history.newest and provider == settled.provider else provider,
+            expired=expired,
+            hold=previous.doubt > 0 or (previous.is_behind and not expired),
+        )
+
+    def _differs_from_sent(self) -> bool:
+        return self.previous is not None and self.previous.digest != self.history.settled.digest()
+
+    async def _settle(self, limit: int | None, slack: int, use_checkpoint: bool) -> bool:
+        """Folds every step but the newest, by its pinned choice. Says whether it began from a checkpoint."""
+        history = self.history
+        start, checkpoint, found = await self._resume(use_checkpoint)
         choices = {step: known.choice for step, known in found.items()}
         unknown = [step for step in range(start + 1, history.newest) if step not in found]
         self._first_sight = history.newest - 1 in unknown
         self.is_new |= len(unknown) == history.newest
         choices |= dict.fromkeys(unknown, Choice(limit, slack=slack))
-        self.lost_cache |= history.newest - 1 in found and found[history.newest - 1].overruled
-        stats = await self._learning.stats(history.conversation) if 0 in unknown or not history.newest else None
+        self.lost_notes |= history.newest - 1 in found and found[history.newest - 1].overruled
         if 0 in unknown:
-            choices[0] = Choice(limit, stats=stats, slack=slack)
+            stats = await self._learning.stats(history.conversation)
+            choices[0] = Choice(limit, stats=stats, slack=slack, provider=history.settings.provider)
         request = history.request_at(history.newest)
         asking = (step for step in reversed(unknown) if self._first_sight and not request and history.request_at(step))
         if (asked := await computed(lambda: next(asking, None), len(unknown) > HEAVY_SLOTS // 2)) is not None:
@@ -69,17 +103,12 @@ class Pinning:
         self._adopted = {step: choice for step, choice in choices.items() if not (step in found and found[step].pinned)}
         await computed(lambda: history.settle(checkpoint, choices), self._is_heavy(start, history.newest - 1))
         self.fitted_unseen_steps = history.last_overflow in unknown
-        settled = history.settled
-        if history.newest:
-            with self._record.failing_open("pins"):
-                (sent,) = await self._store.read([self._sent_key(history.newest - 1)])
-                self.drifted |= sent is not None and sent != settled.digest()
-        self.choice = Choice(
-            limit,
-            tuple(sorted(history.conversation.chosen_tools)),
-            None if history.newest else stats,
-            await self._notes.select(history, request, settled, settled.notes, limit) if request else (),
+        # A replica with no store served the last step, or is serving this one, so it went without the pinned choices.
+        blind = "store" in self._record.failed_stages
+        self.drifted |= self._first_sight and (
+            not checkpoint if blind else not self.is_new and _has_pins(history.settled)
         )
+        return checkpoint is not None
 
     async def decide(self, limit: int | None, slack: int) -> FoldState:
         """Once a turn is hidden, what came before it has been sent, and `limit` applies from that turn on."""
@@ -103,42 +132,87 @@ class Pinning:
     def hide(self, turn: HiddenTurn) -> None:
         self.choice = structs.replace(self.choice, hidden=(*self.choice.hidden, turn))
 
+    def drop_thinking(self) -> None:
+        """From the request that is being sent now, and for good."""
+        if hidden := self.choice.hidden:
+            self.choice = structs.replace(
+                self.choice, hidden=(*hidden[:-1], structs.replace(hidden[-1], drop_thinking=True))
+            )
+        else:
+            self.choice = structs.replace(self.choice, drop_thinking=True)
+
+    def change_provider(self, provider: Provider) -> None:
+        self.choice = structs.replace(self.choice, provider=provider)
+
     async def keep(self, state: FoldState, also: Mapping[str, bytes]) -> bool:
-        """Stores this request's choices. False if another request had settled an earlier step otherwise."""
+        """Stores this request's choice as a draft. False if another request had settled an earlier step otherwise."""
         history = self.history
+        if self.choice.hidden:
+            return True  # `keep_hidden` stores these, once their reply is known
         history.keep(self.choice, state)
+        also = {**also, **self._learning.seen_draft(history.conversation)}
         with self._record.failing_open("pins"):
-            draft = structs.replace(self.choice, hidden=tuple(filter(None, map(self._storable, self.choice.hidden))))
-            also = {**also, self._sent_key(history.newest): state.digest()}
-            won = await write_choices(self._store, history.key, history.newest, draft, self._adopted, also)
+            won = await write_choices(self._store, history.key, history.newest, self.choice, self._adopted, also)
             self._adopted = {}
             return won
         return True
 
-    def _sent_key(self, step: int) -> str:
+    async def keep_hidden(self, state: FoldState, reply: Round, receipt: Receipt) -> None:
+        """Stores a choice with hidden turns, for the history that goes on from this reply."""
+        history, hidden = self.history, self.choice.hidden
+        said = "".join(turn.text for turn in hidden) + reply.text
+        replies = reply_ids(said, reply.client_calls)
+        history.keep(self.choice, state, replies)
+        with self._record.failing_open("pins"):
+            draft = encoded_choice(
+                structs.replace(self.choice, hidden=tuple(filter(None, map(self._storable, hidden))))
+            )
+            await self._store.write(
+                {reply_key(history.key, history.newest, each): draft for each in replies}
+                | self.receipt_draft(state, receipt),
+                {},
+            )
+
+    def receipt_draft(self, state: FoldState, receipt: Receipt) -> dict[str, bytes]:
+        return {self._receipt_key(self.history.newest): structs.replace(receipt, digest=state.digest()).encoded()}
+
+    def _receipt_key(self, step: int) -> str:
         """Free of the policy, so that a new policy finds what was sent under the old one."""
-        return f"sent:{self._seeds.owner}{self.history.lineage[step]}"
+        return f"sent:{self._seeds.owner}{self.history.link(step)}"
 
     async def _first_release_choices(self) -> dict[int, Found]:
         history = self.history
         with self._record.failing_open("pins"):
-            found = await read_choices(
+            found, _ = await read_choices(
                 self._store, lambda step: self._seeds.first_release + history.lineage[step], range(history.newest)
             )
             self.drifted |= bool(found)
             return {step: Found(known.choice, pinned=False) for step, known in found.items()}
         return {}
 
-    async def _resume(self) -> tuple[int, Checkpoint | None, dict[int, Found]]:
+    async def _read_choices(self, steps: range) -> dict[int, Found]:
+        history = self.history
+        with self._record.failing_open("pins"):
+            if not steps or steps.stop < history.newest:
+                return (await read_choices(self._store, history.key, steps))[0]
+            replies, receipt = history.reply_ids(steps[-1]), self._receipt_key(steps[-1])
+            found, (previous,) = await read_choices(self._store, history.key, steps, replies, [receipt])
+            self.previous = receipt_in(previous)
+            return found
+        return {}
+
+    async def _resume(self, use_checkpoint: bool) -> tuple[int, Checkpoint | None, dict[int, Found]]:
         """The latest cached state that the store agrees with, and the choices from its step on."""
         history = self.history
         step, found, gone = history.newest, dict[int, Found](), frozenset[str]()
         long = history.newest > HEAVY_SLOTS
         while True:
-            until = step
-            step, checkpoint = (-1, None) if gone else await computed(partial(history.checkpoint_before, step), long)
-            with self._record.failing_open("pins"):
-                found |= await read_choices(self._store, history.key, range(max(step, 0), until))
+            until, checkpoint = step, None
+            if use_checkpoint and not gone:
+                step, checkpoint = await computed(partial(history.checkpoint_before, step), long)
+            else:
+                step = -1
+            found |= await self._read_choices(range(max(step, 0), until))
             if checkpoint is None and not found:
                 found = await self._first_release_choices()
             shown = {note.id for note in checkpoint.state.notes} if checkpoint else set()
@@ -148,7 +222,7 @@ class Pinning:
             if checkpoint is None:
                 return step, None, found
             if shown & gone:
-                self.lost_cache = True
+                self.lost_notes = True
             elif found.setdefault(step, Found(checkpoint.choice, pinned=False)).choice == checkpoint.choice:
                 return step, checkpoint, found
 
@@ -183,7 +257,11 @@ class Pinning:
     def _storable(self, turn: HiddenTurn) -> HiddenTurn | None:
         """A hidden turn ends the prompt, so leaving one out of later requests costs no cache. Losing tools would."""
         contacts = self.history.settings.policy.notes.allow_contacts
-        said = [turn.text, turn.wire.decode(errors="replace"), *(f"{c.arguments}\n{c.answer}" for c in turn.calls)]
+        said = [
+            turn.text,
+            _SEALED.sub("", turn.wire.decode(errors="replace")),
+            *(f"{c.arguments}\n{c.answer}" for c in turn.calls),
+        ]
         if not mask("\n".join(said).replace('\\"', '"').replace("\\n", "\n"), allow_contacts=contacts)[1]:
             return turn
         searches = [call for call in turn.calls if job_of(call.name) == "find_tools"]
@@ -192,3 +270,8 @@ class Pinning:
         ]
         calls = tuple(OwnCall(searches[0].name, json.dumps({"query": _MASK.sub("", query)})) for query in queries)
         return HiddenTurn(calls, b"", limit=turn.limit, slack=turn.slack) if calls else None
+
+
+def _has_pins(state: FoldState) -> bool:
+    """Whether the prompt holds something that the history alone would not give."""
+    return bool(state.notes) or state.memo(Pruning).active or any(slot.entry.wire for slot in state.slots)

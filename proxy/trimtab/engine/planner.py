@@ -1,21 +1,24 @@
-"""Decides each body that goes upstream for one request: rewritten, checked, and verified to fit."""
+"""Decides each body that goes upstream for one request: the first, a retry, or the next round after our own tools."""
 
 from dataclasses import replace
-from functools import partial
 
-from trimtab.conversation.layers import layers_received
-from trimtab.conversation.model import Prompt
-from trimtab.dialects.base import ChatRequest, Dialect, Overrides, Rejection, Round
-from trimtab.dialects.overflow import read_overflow
+from trimtab.dialects.base import ChatRequest, Dialect, Overrides, Rejection, Round, Usage
+from trimtab.dialects.overflow import Overflow, read_overflow
+from trimtab.engine.billing import charge_of, report_of
 from trimtab.engine.caller import Caller
 from trimtab.engine.context_calls import ContextCalls
 from trimtab.engine.engine import Engine
+from trimtab.engine.figures import figures_of
 from trimtab.engine.last_request import latest_draft
 from trimtab.engine.learning import Learning
 from trimtab.engine.notes import Notes
-from trimtab.engine.offload import HEAVY_BODY_BYTES, computed
+from trimtab.engine.objections import Objection, changes_in, heeding, objection_in, unchanging, uncut
+from trimtab.engine.offload import computed
 from trimtab.engine.pinning import HEAVY_SLOTS, Pinning
-from trimtab.engine.plan import Plan, Written, write
+from trimtab.engine.plan import Plan
+from trimtab.engine.prices import Tariff, tariff_of
+from trimtab.engine.receipts import Receipt
+from trimtab.engine.rewriter import Written, original, rewritten
 from trimtab.engine.seed import seeds_of
 from trimtab.engine.side_calls import SideCalls
 from trimtab.engine.window import Window
@@ -23,14 +26,16 @@ from trimtab.memory.notes import Scope
 from trimtab.policy.schema import Policy
 from trimtab.rewrite.agent_stats import resends_history
 from trimtab.rewrite.context_tools.definitions import own_names
-from trimtab.rewrite.cost import bill, bills_of
 from trimtab.rewrite.history import History
+from trimtab.rewrite.providers.bill import Bill, Forecast, bill_of, shadow_bill_of
+from trimtab.rewrite.providers.models import Route, describe
+from trimtab.rewrite.providers.provider import Provider
 from trimtab.rewrite.settings import Settings
-from trimtab.telemetry.record import Figures, GuardAction, RequestRecord
+from trimtab.telemetry.record import RequestRecord
 
 HEAVY_HASHING_BYTES = 1 << 20
-# The first pass goes by an estimate; the others, by what the upstream counted.
-PASSES = 4
+# A forecast that was off by less than this share of its conversation's bill is not worth another write to the store.
+MATERIAL_SHARE = 0.002
 
 
 class Planner:
@@ -43,82 +48,124 @@ class Planner:
         policy: Policy,
         record: RequestRecord,
     ) -> None:
-        self._engine, self._caller, self._dialect = engine, caller, dialect
-        self._request, self._policy, self._record = request, policy, record
+        self._engine, self._backend, self._now = engine, engine.backend(policy.upstream), engine.clock()
+        self._caller, self._dialect, self._request, self._record = caller, dialect, request, record
         self._owner = Scope(caller.team.name, caller.user or request.user, caller.conversation)
-        self._window = Window(engine, caller, dialect, request, policy, record)
-        self._notes = Notes(engine.notebook, self._owner, policy, record)
-        self._learning = Learning(engine, caller.team.name, self._notes, policy.notes, record)
-        self._side_calls = SideCalls(engine, caller, dialect, request, policy, record)
-        self._settings = Settings(policy)
+        self._objector = f"{caller.team.name}:{caller.key_digest}"
+        self._objections = self._backend.objections.of(self._objector, request.model, self._now)
+        self._team_policy, self._provider, self._tariff = policy, Provider(), Tariff(None, policy.prices)
         self._pinning: Pinning | None = None  # None where the original goes on
-        self._heavy = len(request.body) > HEAVY_BODY_BYTES
-        self._last_round = self._tightened = False
+        self._retried: set[str] = set()
+        self._last_round = False
+        self._receipt, self._stored_receipt = Receipt(), Receipt()
 
     async def plan(self) -> Plan:
         """The first body to send. If the rewrite fails, that is the original."""
-        self._settings = Settings(self._policy, (await self._window.open()).sizing.profile.local)
-        written = None
-        if self._request.editable:
-            with self._record.failing_open("rewrite"):
-                pinning = await self._open_history()
-                written, self._pinning = await self._settled(pinning), pinning
-        return await self._planned(written or await self._original())
+        engine, caller, request, record = self._engine, self._caller, self._request, self._record
+        policy = self._policy = self._policy_in_force()
+        self._window = await Window(engine, caller, self._dialect, request, policy, record).open()
+        self._notes = Notes(engine.notebook, self._owner, policy, record)
+        self._learning = Learning(engine, caller.team.name, self._notes, policy.notes, record)
+        self._side_calls = SideCalls(engine, caller, self._dialect, request, policy, record)
+        self._provider, self._pinning = await self._describe_provider(), None
+        if request.editable:
+            with record.failing_open("rewrite"):
+                return await self._settled(await self._open_history())
+        self._pinning = None
+        return await self._again()
 
     async def retry(self, plan: Plan, rejection: Rejection) -> Plan | None:
         """A body that the upstream may take after it rejected `plan`; None if its error should go to the client."""
-        guard, sizing = self._policy.guard, self._window.sizing
-        overflow = None if guard.window == "off" else read_overflow(rejection.status, rejection.body)
-        if overflow is None:
+        if overflow := read_overflow(rejection.status, rejection.error or rejection.body, plan.body):
+            return None if self._policy.guard.window == "off" else await self._tighter(plan, overflow)
+        objection = objection_in(rejection, plan.changes)
+        if objection is None or objection in self._retried:
             return None
-        if not self._tightened and guard.on_overflow != "refuse":
-            self._tightened = True
-            with self._record.failing_open("rewrite"):
-                self._window.learn_from_overflow(plan.estimated, overflow)
-                tighter = await self._planned(await self._again(), cached=0)
-                if tighter.refusal or tighter.body != plan.body:
-                    return tighter
-        self._record.refused()
-        if sizing.profile.truncates and sizing.window:
-            # Ollama's own words name no figure, and clients do not know them for an overflow.
-            tokens = max(plan.figures.sent, sizing.window + 1)
-            return replace(plan, refusal=sizing.refusal(plan.estimated, tokens, plan.figures.layers))
+        self._retried.add(objection)
+        with self._record.failing_open("rewrite"):
+            retry = await self._heeding(objection)
+            return replace(retry, retry_of=objection) if retry.body != plan.body and not retry.refusal else None
         return None
 
-    def answered(self, plan: Plan, reply: Round) -> None:
+    def answered(self, plan: Plan, reply: Round, hidden: bool) -> None:
+        """Bills an upstream reply, and learns from its usage. `hidden`: it called only our tools."""
+        bill = self._bill(plan.forecast, reply.usage)
+        self._record.answered(
+            reply.usage, charge_of(self._provider, self._tariff, bill, reply.usage.completion or 0, hidden)
+        )
+        self._receipt = self._receipt.after(bill, plan.forecast.broke)
         with self._record.failing_open("learning"):
             self._window.learn_from_usage(plan.estimated, reply.usage, plan.rendered)
+            # Only a retry that worked shows that the cause was ours.
+            for objection in self._retried.intersection(Objection):
+                self._backend.objections.remember(self._objector, self._request.model, Objection(objection), self._now)
 
-    async def with_answers(self, plan: Plan, reply: Round, last_round: bool) -> Plan:
+    async def with_answers(self, reply: Round, last_round: bool) -> Plan:
         """The next body, after a reply that called only our tools."""
         self._last_round = last_round
         await self._hide(reply)
-        return await self._planned(await self._again(), cached=plan.figures.sent)
+        return await self._again()
 
     async def finish(self, plan: Plan, reply: Round) -> None:
-        """Learns from the last reply. Our calls beside the client's are answered on the next request."""
-        if not (reply.complete and self._pinning and plan.state):
+        """Stores what the last reply settled. Our calls beside the client's are answered on the next request."""
+        pinning, state = self._pinning, plan.state
+        if not (reply.complete and pinning and state):
             return
         with self._record.failing_open("learning"):
-            self._learning.learn(self._pinning.history, plan.state, reply)
-        if reply.own_calls and reply.client_calls:
-            with self._record.failing_open("own_tools"):
+            self._learning.learn(pinning.history, state, reply)
+        with self._record.failing_open("own_tools"):
+            if reply.own_calls and reply.client_calls:
                 await self._hide(reply)
                 limit = self._window.sizing.limit()
-                await self._pinning.keep(await self._pinning.decide(limit, self._window.sizing.slack(limit)), {})
+                state = await pinning.decide(limit, self._window.sizing.slack(limit))
+            if pinning.choice.hidden:
+                await pinning.keep_hidden(state, reply, self._receipt)
+            elif self._receipt.differs_from(self._stored_receipt, MATERIAL_SHARE):
+                self._engine.chores.later(
+                    "pins", self._engine.store.write(pinning.receipt_draft(state, self._receipt), {})
+                )
+
+    def _policy_in_force(self) -> Policy:
+        if Objection.REWRITE in self._objections:
+            return unchanging(self._team_policy)
+        # An agent's own summary must not be written from our excerpts.
+        return uncut(self._team_policy) if self._is_compacting() else self._team_policy
+
+    def _is_compacting(self) -> bool:
+        return False
+
+    async def _describe_provider(self) -> Provider:
+        request, policy, local = self._request, self._policy, self._window.sizing.profile.local
+        with self._record.failing_open("prices"):
+            address = None if local else self._backend.upstream.address
+            self._tariff = await tariff_of(request.model, address, policy.prices, self._now)
+        route = Route(local, request.binds_thinking, request.adds_tools, request.breakpoint_seconds)
+        return heeding(describe(request.model, route, self._tariff.listed(), policy.cache), self._objections)
 
     async def _open_history(self) -> Pinning:
-        request, owner, conversation = self._request, self._owner, self._request.conversation
+        request, owner, conversation, sizing = (
+            self._request,
+            self._owner,
+            self._request.conversation,
+            self._window.sizing,
+        )
+        settings = Settings(self._policy, self._provider)
         # A client could continue from a stored reply that ends in one of our calls. Local servers store none.
-        if request.may_continue and not self._settings.local:
-            stats = await self._learning.stats(conversation)
-            self._settings = replace(self._settings, can_answer=resends_history(stats))
-        settings, window = self._settings, self._window.sizing.declared_window
+        if request.may_continue and not sizing.profile.local:
+            settings = replace(settings, can_answer=resends_history(await self._learning.stats(conversation)))
         labels = (owner.team, owner.user, owner.conversation, request.model, self._dialect.name)
-        terms = repr((window, settings.local, settings.can_answer, conversation.choices, self._record.shadow))
+        terms = (
+            sizing.declared_window,
+            sizing.profile.local,
+            settings.can_answer,
+            conversation.choices,
+            self._record.shadow,
+        )
+        # A login's token changes in mid-conversation, so the key counts only where nothing else names the caller.
+        key = "" if owner.user or owner.conversation or self._caller.session else self._caller.key_digest
 
         def opened() -> Pinning:
-            seeds = seeds_of(labels, terms, self._policy, conversation.toolset.digest)
+            seeds = seeds_of(labels, repr(terms), self._policy, conversation.toolset.digest, key)
             history = History(conversation, settings, seeds.current, self._engine.checkpoints)
             return Pinning(
                 history, seeds, self._engine.store, self._notes, self._learning, self._side_calls, self._record
@@ -128,112 +175,100 @@ class Planner:
             opened, len(conversation.messages) > HEAVY_SLOTS or len(request.body) > HEAVY_HASHING_BYTES
         )
 
+    async def _settled(self, pinning: Pinning) -> Plan:
+        """Folds the whole history and stores its choices; again if another request had settled a step otherwise."""
+        sizing, self._pinning = self._window.sizing, pinning
+        for _ in range(2):
+            limit = sizing.limit()
+            await pinning.settle(limit, sizing.slack(limit), self._now)
+            if pinning.drifted and self._is_compacting():
+                pinning.drop_thinking()
+            self._receipt = (pinning.previous or Receipt()).at_time(self._now)
+            written = await rewritten(self._request, pinning, self._window, self._overrides())
+            if await self._keep(plan := self._planned(written), written):
+                break
+        return plan
+
+    async def _again(self) -> Plan:
+        if self._pinning is None:
+            return self._planned(await original(self._request, self._window, self._overrides()))
+        written = await rewritten(self._request, self._pinning, self._window, self._overrides())
+        await self._keep(plan := self._planned(written), written)
+        return plan
+
+    async def _keep(self, plan: Plan, written: Written) -> bool:
+        """False if another request had settled an earlier step otherwise."""
+        assert self._pinning and written.state
+        most = min(filter(None, (self._window.sizing.window, self._policy.budget.max_tokens)), default=None)
+        has_tools = bool(self._request.conversation.toolset.tools)
+        latest = latest_draft(self._caller, has_tools, most, written.state, written.tokens, written.layers)
+        if not written.fits:
+            with self._record.failing_open("pins"):
+                await self._engine.store.write(latest, {})
+            return True
+        self._stored_receipt = self._receipt.after(self._bill(plan.forecast, Usage()), plan.forecast.broke)
+        return await self._pinning.keep(
+            written.state, latest | self._pinning.receipt_draft(written.state, self._stored_receipt)
+        )
+
+    async def _tighter(self, plan: Plan, overflow: Overflow) -> Plan | None:
+        sizing = self._window.sizing
+        if "overflow" not in self._retried and self._policy.guard.on_overflow != "refuse":
+            self._retried.add("overflow")
+            with self._record.failing_open("rewrite"):
+                self._window.learn_from_overflow(plan.estimated, overflow)
+                tighter = await self._again()
+                if tighter.refusal or tighter.body != plan.body:
+                    return replace(tighter, retry_of="overflow")
+        self._record.refused()
+        if sizing.profile.truncates and sizing.window:
+            # Ollama's own words name no figure, and clients do not know them for an overflow.
+            refusal = sizing.refusal(plan.estimated, max(plan.figures.sent, sizing.window + 1), plan.figures.layers)
+            return replace(plan, refusal=refusal, retry_of="overflow")
+        return None
+
+    async def _heeding(self, objection: Objection) -> Plan:
+        self._objections.add(objection)
+        if objection is Objection.REWRITE:
+            return await self.plan()
+        self._provider = heeding(self._provider, self._objections)
+        if self._pinning:
+            self._pinning.change_provider(self._provider)
+            if objection is Objection.THINKING:
+                self._pinning.drop_thinking()
+        return await self._again()
+
     async def _hide(self, reply: Round) -> None:
         assert self._pinning
         calls = ContextCalls(self._pinning.history, self._notes, self._side_calls, self._record)
         self._pinning.hide(await calls.hidden_turn(reply, self._window.sizing.limit()))
 
-    async def _settled(self, pinning: Pinning) -> Written:
-        """Folds the whole history and stores its choices; again if another request had settled a step otherwise."""
-        sizing, has_tools = self._window.sizing, bool(self._request.conversation.toolset.tools)
-        for _ in range(2):
-            limit = sizing.limit()
-            await pinning.settle(limit, sizing.slack(limit))
-            written = await self._fitted(pinning)
-            assert written.state
-            most = min(filter(None, (sizing.window, self._policy.budget.max_tokens)), default=None)
-            latest = latest_draft(self._caller, has_tools, most, written.state, written.tokens, written.layers)
-            if not self._admits(written):
-                with self._record.failing_open("pins"):
-                    await self._engine.store.write(latest, {})
-                break
-            if await pinning.keep(written.state, latest):
-                break
-        return written
-
-    async def _again(self) -> Written:
-        if self._pinning is None:
-            return await self._original()
-        written = await self._fitted(self._pinning)
-        if written.state and self._admits(written):
-            await self._pinning.keep(written.state, {})
-        return written
-
-    async def _fitted(self, pinning: Pinning) -> Written:
-        """Folds the newest step, under a better limit each time that the upstream's count gives one."""
-        sizing = self._window.sizing
-        limit = sizing.limit()
-        for _ in range(PASSES):
-            state = await pinning.decide(limit, sizing.slack(limit))
-            prompt, forbid_calls = state.prompt(), False
-            if self._last_round:
-                # Without our tools the model can still call the client's, where a ban on calls would end the run.
-                theirs = [offer for offer in prompt.offers if offer.source is not None]
-                prompt, forbid_calls = Prompt(prompt.entries, theirs or prompt.offers), not theirs
-            body, tokens, exact = await write(
-                self._request, prompt, state.tokens, self._window, Overrides(final_round=forbid_calls)
-            )
-            if (limit := sizing.better_limit(limit, state.tokens, tokens, exact, state.report.overflowed)) is None:
-                break
-        layers = await computed(state.layers, len(state.slots) > HEAVY_SLOTS)
-        return Written(body, state.tokens, tokens, exact, state, layers)
-
-    async def _original(self) -> Written:
-        request, conversation = self._request, self._request.conversation
-        estimated, layers = len(request.body) // 4, dict[str, int]()
-        with self._record.failing_open("count"):
-            estimated, layers = await computed(
-                lambda: (conversation.tokens, layers_received(conversation)), self._heavy
-            )
-        body, tokens, exact = await write(request, Prompt.unchanged(conversation), estimated, self._window, Overrides())
-        return Written(body, estimated, tokens, exact, None, layers)
-
-    def _admits(self, written: Written) -> bool:
-        return self._window.sizing.admits(written.estimated, written.tokens, written.exact)
-
-    async def _planned(self, written: Written, cached: int | None = None) -> Plan:
-        """`cached`: for a later body of the same request, the tokens of the one before that the upstream holds."""
-        sizing, state, fits = self._window.sizing, written.state, self._admits(written)
-        figures = await self._figures(written, cached)
-        return Plan(
-            written.body,
-            written.body is not self._request.body,
-            written.estimated,
-            state,
-            figures if fits else replace(figures, overflow="refuse"),
-            None if fits else sizing.refusal(written.estimated, written.tokens, written.layers),
-            own_names(self._request.conversation, self._settings) if state and state.own else frozenset(),
-            self._settings.local,
+    def _overrides(self) -> Overrides:
+        return Overrides(
+            final_round=self._last_round, ask_usage=self._objections.isdisjoint((Objection.USAGE, Objection.REWRITE))
         )
 
-    async def _figures(self, written: Written, cached: int | None) -> Figures:
-        sizing, state, pinning, tokens = self._window.sizing, written.state, self._pinning, written.tokens
-        overflow: GuardAction = "grow" if self._window.grew else ""
-        if state is None or pinning is None:
-            cost = tokens * self._settings.write_price
-            return Figures(tokens, tokens, sizing.window, written.layers, overflow, cost_direct=cost, cost_sent=cost)
-        received, breaks = tokens + round((state.received - state.tokens) * sizing.ratio), state.report.breaks
-        if cached is not None:
-            direct, sent = 0.0, bill(tokens, 0 if breaks else cached, self._settings)
-        else:
-            lost = ["notes"] if pinning.lost_cache else ["drift"] if pinning.drifted else []
-            before, breaks = None if pinning.is_new else pinning.history.settled, lost or breaks
-            bills = partial(bills_of, before, state, self._settings, bool(lost))
-            direct, sent = await computed(bills, len(state.slots) > HEAVY_SLOTS)
-            direct, sent = direct * received / max(state.received, 1), sent * tokens / max(written.estimated, 1)
-            direct = sent if sizing.window is not None and received > sizing.window else direct
-        overflow = "fit" if state.report.overflowed or pinning.fitted_unseen_steps else overflow
-        return Figures(
-            received,
-            tokens,
-            sizing.window,
-            written.layers,
-            overflow,
-            state.removed,
-            breaks,
-            state.report.repeats,
-            direct,
-            sent,
+    def _bill(self, forecast: Forecast, usage: Usage) -> Bill:
+        bill = bill_of(self._provider, forecast, report_of(usage))
+        return bill._replace(direct=0.0) if self._record.own_calls else bill
+
+    def _planned(self, written: Written) -> Plan:
+        request, state, rendered = self._request, written.state, written.body is not self._request.body
+        figures, forecast = figures_of(written, self._pinning, self._window, self._now)
+        charge = charge_of(self._provider, self._tariff, self._bill(forecast, Usage()), 0, ours=False)
+        return Plan(
+            written.body,
+            request.headers(written.prompt, self._caller.headers),
+            rendered,
+            written.estimated,
+            state,
+            replace(figures, forecast=charge),
+            forecast,
+            None if written.fits else self._window.sizing.refusal(written.estimated, written.tokens, written.layers),
+            own_names(request.conversation, self._pinning.history.settings)
+            if self._pinning and state and state.own
+            else frozenset(),
+            changes_in(written.prompt, rendered, self._overrides().ask_usage, bool(state and state.signed)),
         )
 
 
@@ -243,7 +278,8 @@ class ShadowPlanner(Planner):
     async def plan(self) -> Plan:
         plan = await super().plan()
         estimated = plan.state.received if plan.state else plan.estimated
-        return replace(plan, body=self._request.body, rendered=False, estimated=estimated, refusal=None)
+        request, headers = self._request, self._caller.headers
+        return replace(plan, body=request.body, headers=headers, rendered=False, estimated=estimated, refusal=None)
 
     async def retry(self, plan: Plan, rejection: Rejection) -> Plan | None:
         return None
@@ -251,10 +287,13 @@ class ShadowPlanner(Planner):
     async def finish(self, plan: Plan, reply: Round) -> None:
         pass
 
+    def _bill(self, forecast: Forecast, usage: Usage) -> Bill:
+        return shadow_bill_of(self._provider, forecast, report_of(usage))
+
 
 def planner_for(
     engine: Engine, caller: Caller, dialect: Dialect, request: ChatRequest, policy: Policy, record: RequestRecord
 ) -> Planner:
-    if caller.is_shadowed(policy):
+    if record.shadow:
         return ShadowPlanner(engine.dry(keep_checkpoints=True), caller, dialect, request, policy, record)
     return Planner(engine, caller, dialect, request, policy, record)

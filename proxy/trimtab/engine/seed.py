@@ -6,6 +6,8 @@ from functools import lru_cache, reduce
 from itertools import groupby
 from typing import NamedTuple
 
+from msgspec import structs
+
 from trimtab.conversation.model import digest_of
 from trimtab.policy.schema import Policy
 
@@ -13,8 +15,6 @@ from trimtab.policy.schema import Policy
 # enter the seed, so a new key orphans no pin. Add rows; never change one.
 FROZEN_DEFAULTS: dict[str, object] = {
     "own_tools": ("recall", "find_tools"),
-    "cache.read_price": "auto",
-    "cache.write_price": 1.0,
     "cache.breaks": "when_it_pays",
     "budget.max_tokens": None,
     "tools.max": "auto",
@@ -29,6 +29,7 @@ FROZEN_DEFAULTS: dict[str, object] = {
     "results.min_age": 2,
     "history.keep_last": "auto",
     "history.summary": "extractive",
+    "history.thinking": "drop_at_breaks",
     "guard.window": "auto",
     "guard.reserve": "auto",
     "guard.on_overflow": "fit",
@@ -49,12 +50,16 @@ class Seeds(NamedTuple):
     owner: str  # of the labels alone
 
 
-def seeds_of(labels: Sequence[str], terms: str, policy: Policy, tools: bytes) -> Seeds:
-    """`labels` say whose conversation it is, `terms` what the server is like, and `tools` is the tool set's digest."""
+def seeds_of(labels: Sequence[str], terms: str, policy: Policy, tools: bytes, key: str = "") -> Seeds:
+    """`labels` say whose conversation it is, `terms` what the server is like, and `tools` is the tool set's digest.
+
+    `key` keeps apart the callers that no label tells apart.
+    """
+    owner = (*labels, key) if key else labels
     return Seeds(
-        digest_of(*labels, terms, _changed_keys(policy), tools).hex(),
+        digest_of(*owner, terms, _changed_keys(policy), tools).hex(),
         digest_of(*labels, terms, _first_release_spelling(policy), tools).hex(),
-        digest_of(*labels).hex(),
+        digest_of(*owner).hex(),
     )
 
 
@@ -67,6 +72,8 @@ def _changed_keys(policy: Policy) -> str:
 @lru_cache(maxsize=256)
 def _first_release_spelling(policy: Policy) -> str:
     """That release used the `repr` of the policy's sections."""
+    if policy.cache.write_price == "auto":
+        policy = structs.replace(policy, cache=structs.replace(policy.cache, write_price=1.0))
     sections = [
         f"{name.title()}Policy({', '.join(f'''{key.partition('.')[2]}={_value(policy, key)!r}''' for key in keys)})"
         for name, keys in groupby(_FIRST_RELEASE_KEYS.split(), lambda key: key.partition(".")[0])

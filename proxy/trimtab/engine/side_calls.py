@@ -6,15 +6,20 @@ import os
 from trimtab.conversation.tokens import count_tokens, head_within
 from trimtab.dialects.base import ChatRequest, Dialect, SideCall, Usage
 from trimtab.dialects.openai import OpenAIDialect
+from trimtab.engine.backend import Backend
+from trimtab.engine.billing import charge_of, report_of
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
+from trimtab.engine.prices import tariff_of
 from trimtab.memory.sensitive import mask
-from trimtab.policy.schema import Policy
+from trimtab.policy.schema import Policy, PricesPolicy
 from trimtab.rewrite.context_tools.recall import abridged_transcript
 from trimtab.rewrite.history import History
 from trimtab.rewrite.marks import middle_cut
+from trimtab.rewrite.providers.bill import bill_of, uncached
+from trimtab.rewrite.providers.models import Route, describe
 from trimtab.rewrite.recap import Recap
-from trimtab.telemetry.record import RequestRecord
+from trimtab.telemetry.record import Charge, RequestRecord
 from trimtab.upstream.client import Headers
 from trimtab.upstream.completion import complete
 
@@ -75,7 +80,7 @@ class SideCalls:
             prompt, request = f"{piece}\n\nQuestion: {question}", self._request
             ask = SideCall(request.model, instruction, prompt, size, request.runner_fields, self._caller.route.target)
             completion = await complete(self._backend.upstream, self._dialect, ask, self._caller.headers, ASK_SECONDS)
-            self._charge(count_tokens(prompt), completion.usage)
+            await self._charge(self._backend, request.model, count_tokens(prompt), completion.usage)
             return head_within(completion.text.strip(), size)
 
         answers = [await read(_READ, piece) for piece in pieces]
@@ -125,13 +130,21 @@ class SideCalls:
         dialect, target = (OpenAIDialect(), "") if elsewhere else (self._dialect, self._caller.route.target)
         ask = SideCall(model, INSTRUCTION, text, size, runner_fields, target, other_model=not same)
         completion = await complete(backend.upstream, dialect, ask, headers, policy.summary_seconds)
-        self._charge(tokens, completion.usage)
+        await self._charge(backend, model, tokens, completion.usage)
         summary = head_within(completion.text.strip().encode(errors="replace").decode(), size)
         return mask(summary, allow_contacts=self._policy.notes.allow_contacts)[0]
 
-    def _charge(self, estimated: int, usage: Usage) -> None:
-        tokens = usage.prompt or estimated
-        self._record.side_call(tokens, tokens * self._policy.cache.write_price + (usage.completion or 0), usage)
+    async def _charge(self, backend: Backend, model: str, estimated: int, usage: Usage) -> None:
+        policy, local = self._policy, await backend.server.kind(self._caller.auth) not in ("other", None)
+        prices = policy.prices if model == self._request.model else PricesPolicy()
+        tariff = await tariff_of(model, None if local else backend.upstream.address, prices, self._engine.clock())
+        provider = describe(model, Route(local), tariff.listed(), policy.cache)
+        bill = bill_of(provider, uncached(estimated), report_of(usage))._replace(direct=0.0)
+        charge = charge_of(provider, tariff, bill, usage.completion or 0, ours=True)
+        # A local model that helps a hosted one adds nothing to its bill.
+        self._record.side_call(
+            int(bill.tokens), Charge(0, 0, 0, 0) if local and backend is not self._backend else charge, usage
+        )
 
 
 def _pieces(text: str, tokens: int) -> tuple[list[str], int]:

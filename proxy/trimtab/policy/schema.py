@@ -9,6 +9,7 @@ OwnTool = Literal["recall", "find_tools", "remember", "ask"]
 Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
 Size = Annotated[int, Meta(ge=1, le=1_000_000_000)]
 Price = Annotated[float, Meta(ge=0, le=100)]
+Dollars = Annotated[float, Meta(ge=0, le=100_000)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Seconds = Annotated[float, Meta(gt=0, le=3600)]
 Name = Annotated[str, Meta(min_length=1)]
@@ -25,14 +26,27 @@ def _doc(text: str) -> Meta:
 class CachePolicy(Struct, frozen=True):
     """What the upstream's prompt cache costs, which decides when editing old messages pays."""
 
+    rule: Annotated[
+        Literal["auto", "marks", "message_ends", "prefix", "none"],
+        _doc("What the cache serves after an edit. `auto` goes by the model and the route."),
+    ] = "auto"
     read_price: Annotated[
         Literal["auto"] | Price,
-        _doc("Price of a cached token, where a plain one costs 1: 0.1 or 0.5 at hosted APIs, near 0 locally."),
+        _doc("Price of a cached token, where a plain one costs 1. `auto` is the model's own, and 0 locally."),
     ] = "auto"
-    write_price: Annotated[Price, _doc("Price of a fresh token: 1.25 where writing the cache costs extra.")] = 1.0
+    write_price: Annotated[
+        Literal["auto"] | Price, _doc("Price of a fresh token: 1.25 where writing the cache costs extra.")
+    ] = "auto"
     breaks: Annotated[
         Literal["when_it_pays", "always"], _doc("`always` applies the limits on every step, whatever it costs.")
     ] = "when_it_pays"
+
+
+class PricesPolicy(Struct, frozen=True):
+    """What the model costs, for the figures in dollars. `auto` goes by the model's name."""
+
+    input: Annotated[Literal["auto"] | Dollars, _doc("US dollars a million plain input tokens.")] = "auto"
+    output: Annotated[Literal["auto"] | Dollars, _doc("US dollars a million output tokens.")] = "auto"
 
 
 class BudgetPolicy(Struct, frozen=True):
@@ -82,6 +96,10 @@ class HistoryPolicy(Struct, frozen=True):
         Literal["off", "extractive", "model"],
         _doc("What stands for folded steps. `model` adds a model's summary to the extractive one."),
     ] = "extractive"
+    thinking: Annotated[
+        Literal["drop_at_breaks", "keep"],
+        _doc("Where thinking is bound, a break drops it. `keep` breaks only to fit the window."),
+    ] = "drop_at_breaks"
     summary_model: Annotated[Name | None, _doc("The model that writes summaries, if not the request's.")] = None
     summary_upstream: Annotated[Url | None, _doc("The server that writes summaries, if not the request's.")] = None
     summary_api_key_env: Annotated[
@@ -145,6 +163,7 @@ class Policy(Struct, frozen=True):
         tuple[OwnTool, ...], _doc("The `context_*` tools that the proxy may offer the model and answer itself.")
     ] = ("recall", "find_tools")
     cache: CachePolicy = CachePolicy()
+    prices: PricesPolicy = PricesPolicy()
     budget: BudgetPolicy = BudgetPolicy()
     tools: ToolsPolicy = ToolsPolicy()
     results: ResultsPolicy = ResultsPolicy()

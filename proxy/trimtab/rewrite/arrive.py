@@ -23,7 +23,7 @@ def fetch_key(call: Call, result: Message) -> int:
 def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], settings: Settings) -> None:
     if not state.step:
         state.can_fetch = settings.may_offer("recall", conversation) or settings.may_offer("ask", conversation)
-        state.received += conversation.toolset.tokens
+        state.received = state.declared_tokens = conversation.toolset.tokens
         state.set_offers(tuple(Offer(tool, index) for index, tool in enumerate(conversation.toolset.tools)), "tools")
     for part in parts:
         message = conversation.messages[part.index]
@@ -47,5 +47,6 @@ def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], 
         )
         state.received += message.tokens
         state.report.repeats += refetched
+        state.signed |= bool(message.signature)
         if message.calls:
             state.called |= {call.name for call in message.calls}

@@ -2,6 +2,8 @@
 
 from msgspec import Struct, field
 
+from trimtab.rewrite.providers.provider import Provider
+
 
 class AgentStats(Struct, frozen=True, omit_defaults=True):
     """What an agent's earlier runs showed."""
@@ -36,6 +38,8 @@ class HiddenTurn(Struct, frozen=True, omit_defaults=True):
     text: str = ""
     limit: int | None = None
     slack: int = 0
+    signed: bool = False  # the model signed its thinking in this turn
+    drop_thinking: bool = False  # as in `Choice`, for the request that follows this turn
 
 
 class Choice(Struct, frozen=True, omit_defaults=True):
@@ -47,3 +51,7 @@ class Choice(Struct, frozen=True, omit_defaults=True):
     summary: str = ""  # a model's, of all that is folded
     hidden: tuple[HiddenTurn, ...] = ()
     slack: int = 0  # how far past `limit` the window still takes it, with less room for the reply
+    provider: Provider | None = None  # from this step on
+    expired: bool = False  # the pause before this request outlasted the cache, so a break is free
+    hold: bool = False  # no break by choice: the conversation is losing money, or the cache is not what we think
+    drop_thinking: bool = False  # the upstream no longer accepts the history's signed thinking

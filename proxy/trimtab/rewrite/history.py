@@ -1,22 +1,30 @@
 """One request's way through the fold, resumed from the state that an earlier request left in the cache."""
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from hashlib import blake2b
+from itertools import takewhile
 from typing import NamedTuple
 
 from trimtab.conversation.cache import BoundedCache
-from trimtab.conversation.model import Conversation, Entry, Role
+from trimtab.conversation.model import Call, Conversation, Entry, Message, Role, digest_of
 from trimtab.conversation.steps import Kind, lineage_of, parts_of, request_in, step_ends
 from trimtab.rewrite.choices import Choice
 from trimtab.rewrite.fold import advance
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState, Slot
 
+REPLY_CHARS = 64
+# A shorter id, such as call_0, may be a server's counter, which every conversation shares.
+UNIQUE_ID_CHARS = 12
+NONCE_TOKENS = 32
+
 
 class Checkpoint(NamedTuple):
     choice: Choice  # of its own step, which a later request may settle otherwise
     state: FoldState
+    replies: tuple[str, ...] = ()  # if the choice has hidden turns, the ids of the reply that followed them
 
 
 Checkpoints = BoundedCache[str, Checkpoint]
@@ -40,19 +48,29 @@ class History:
         self.prefill_tokens = self._prefill.tokens if self._prefill else 0
         self._ends = step_ends(messages[:-1] if self._prefill else messages)
         self.lineage = lineage_of(conversation.messages, self._ends)
+        self._chain = _chain_of(messages, self._ends)
         self.newest = len(self._ends) - 1
         self.settled = FoldState()  # as the previous request left it
         self.last_overflow: int | None = None  # the latest step at which `settle` had to fit
         self.failures: list[tuple[str, Exception]] = []
 
     def key(self, step: int) -> str:
-        return self._seed + self.lineage[step]
+        return self._seed + self._chain[step]
+
+    def link(self, step: int) -> str:
+        """The part of `key` that the history alone decides."""
+        return self._chain[step]
 
     def end_of(self, step: int) -> int:
         return self._ends[step]
 
     def step_of(self, index: int) -> int:
         return bisect_right(self._ends, index)
+
+    def reply_ids(self, step: int) -> tuple[str, ...]:
+        """Of the reply that the client says it got to this step."""
+        turn = self.conversation.messages[self._ends[step]]
+        return reply_ids(turn.text, turn.calls)
 
     def request_at(self, step: int) -> str:
         start = self._ends[step - 1] if step else 0
@@ -61,8 +79,11 @@ class History:
     def checkpoint_before(self, step: int) -> tuple[int, Checkpoint | None]:
         """The latest cached step before this one; -1 if there is none."""
         for earlier in range(step - 1, -1, -1):
-            if checkpoint := self._checkpoints.get(self.key(earlier)):
-                return earlier, checkpoint
+            checkpoint = self._checkpoints.get(self.key(earlier))
+            if checkpoint and checkpoint.choice.hidden and set(checkpoint.replies).isdisjoint(self.reply_ids(earlier)):
+                continue  # another conversation's, which opened alike
+            if checkpoint and (state := _with_system_prompt(checkpoint.state, self.conversation.messages)):
+                return earlier, checkpoint._replace(state=state)
         return -1, None
 
     def settle(self, checkpoint: Checkpoint | None, choices: Mapping[int, Choice]) -> None:
@@ -76,7 +97,7 @@ class History:
             self.last_overflow = step if state.report.overflowed else self.last_overflow
         self.settled = self._without_failures(state)
         if self.newest:
-            self.keep(choices[self.newest - 1], self.settled)
+            self.keep(choices[self.newest - 1], self.settled, self.reply_ids(self.newest - 1))
 
     def decide(self, choice: Choice) -> FoldState:
         state, prefill = self.settled.copy(), self._prefill
@@ -87,11 +108,11 @@ class History:
             state.received += prefill.tokens
         return state
 
-    def keep(self, choice: Choice, state: FoldState) -> None:
+    def keep(self, choice: Choice, state: FoldState, replies: tuple[str, ...] = ()) -> None:
         if self._prefill and state.step == self.newest:
             size = self.prefill_tokens
             state = replace(state, slots=state.slots[:-1], tokens=state.tokens - size, received=state.received - size)
-        self._checkpoints.put(self.key(state.step), Checkpoint(choice, state), _bytes_held(state))
+        self._checkpoints.put(self.key(state.step), Checkpoint(choice, state, replies), _bytes_held(state))
         # One step back serves a retry. Older states would only push other conversations out.
         if state.step > 2:
             self._checkpoints.discard(self.key(state.step - 2))
@@ -100,6 +121,44 @@ class History:
         self.failures += state.failures
         state.failures = []
         return state
+
+
+def reply_ids(text: str, calls: Sequence[Call]) -> tuple[str, ...]:
+    """Two ways to know a reply again, since a client may reword it or rename its calls, but seldom both."""
+    said = [part for call in calls for part in (call.name, call.arguments)] or ["".join(text.split())[-REPLY_CHARS:]]
+    ids = [call.id for call in calls[:1] if len(call.id) >= UNIQUE_ID_CHARS]
+    return tuple(digest_of(*parts).hex() for parts in (said, ids) if parts)
+
+
+def _chain_of(messages: Sequence[Message], ends: Sequence[int]) -> list[str]:
+    """For each step, the id that its pins hang on.
+
+    The system prompt is left out, since it may hold a clock or a nonce. Signatures are in: thinking that was signed
+    for one conversation is not valid in another that reads alike.
+    """
+    start = next((index for index, message in enumerate(messages) if message.role is not Role.SYSTEM), 0)
+    links = [message.digest + message.signature for message in messages]
+    ids, hasher = [], blake2b(digest_size=16)
+    for end in ends:
+        hasher.update(b"".join(links[start:end]))
+        ids.append(hasher.hexdigest())
+        start = end
+    return ids
+
+
+def _with_system_prompt(state: FoldState, messages: Sequence[Message]) -> FoldState | None:
+    """The cached state under this request's system prompt; None if that differs by more than a clock or a nonce."""
+    old = list(takewhile(lambda slot: slot.kind is Kind.SYSTEM, state.slots))
+    new = list(takewhile(lambda message: message.role is Role.SYSTEM, messages))
+    if len(old) != len(new):
+        return None
+    for index, (slot, message) in enumerate(zip(old, new, strict=True)):
+        if slot.original.digest != message.digest:
+            if abs(growth := message.tokens - slot.tokens) > NONCE_TOKENS:
+                return None
+            state = replace(state.copy(), intact=0, received=state.received + growth)
+            state.put(index, Slot(Entry(message, index), message.tokens, message, Kind.SYSTEM, 0, message.text), "")
+    return state
 
 
 def _bytes_held(state: FoldState) -> int:

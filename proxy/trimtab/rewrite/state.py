@@ -1,7 +1,10 @@
 """The prompt as the fold has shaped it so far. Stages change it only through these methods, which keep the books."""
 
+from bisect import bisect_right
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
+from itertools import dropwhile, takewhile
 from typing import Any, NamedTuple, TypeVar
 
 from msgspec import Struct, structs
@@ -12,10 +15,14 @@ from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.choices import AgentStats, Attachment
 from trimtab.rewrite.marks import NOTES_HEADING
+from trimtab.rewrite.providers.provider import Provider
+from trimtab.rewrite.providers.rules import RULES
+from trimtab.rewrite.providers.rules.base import Cached
 from trimtab.rewrite.recap import Recap
 
 Memo = TypeVar("Memo")
 
+REMEMBERED_REQUESTS = 20
 _LAYER_OF_NOTE = {"example": "examples", "document": "documents"}
 
 
@@ -84,7 +91,7 @@ class Slot(Struct, frozen=True, gc=False):
         text = "\n\n".join(filter(None, [before, self.body + self.follow_up, self.passages, notes, after]))
         edited = text != self.original.text
         message = self.original.with_text(text) if edited else self.original
-        return structs.replace(self, entry=Entry(message, self.entry.source, edited), tokens=message.tokens)
+        return structs.replace(self, entry=self.entry._replace(message=message, edited=edited), tokens=message.tokens)
 
 
 @dataclass(slots=True)
@@ -96,6 +103,14 @@ class StepReport:
     folded: bool = False
     first_cut: bool = False
     repeats: int = 0
+    may_break: bool = False  # by choice, and not only to fit
+    expired: bool = False
+    dropped_thinking: int = 0  # turns
+    # Of the request before this one, as the cache holds it.
+    cached: Cached = field(default_factory=Cached)
+    sent_tokens: int = 0
+    sent_offers: tuple[Offer, ...] = ()
+    received: int = 0
     unread: int = 0  # how many slots, at the end, the model has not seen yet
 
 
@@ -105,6 +120,7 @@ class FoldState:
     offers: tuple[Offer, ...] = ()
     tokens: int = 0
     tool_tokens: int = 0
+    declared_tokens: int = 0  # of the client's own list of tools
     opening_tokens: int = 0  # of the system messages and the task
     request_tokens: int = 0  # of the latest user request
     request_step: int = 0
@@ -112,6 +128,12 @@ class FoldState:
     end: int = 0  # how many of the client's messages have arrived
     received: int = 0  # their tokens, and the tools'
     intact: int = 0  # how many leading slots the upstream still has cached
+    provider: Provider = field(default_factory=Provider)
+    anchor: int = 0  # how many leading slots the next break by choice leaves alone; 0 until one is in sight
+    signed: bool = False  # the history holds signed thinking
+    # The bill so far by the provider's rule, direct and as we sent it.
+    direct_bill: float = 0.0
+    sent_bill: float = 0.0
     stats: AgentStats = field(default_factory=AgentStats)
     recap: Recap = field(default_factory=Recap)
     called: frozenset[str] = frozenset()
@@ -153,7 +175,47 @@ class FoldState:
 
     def begin_request(self) -> None:
         """All that is here has been sent, so changing any of it now breaks the cache."""
-        self.intact, self.report = len(self.slots), StepReport()
+        count = len(self.slots)
+        system = next((index for index, slot in enumerate(self.slots) if slot.kind is not Kind.SYSTEM), count)
+        ends = tuple(end for end in self.report.cached.requests[-REMEMBERED_REQUESTS:] if end <= self.intact)
+        cached = Cached(system, self.anchor if self.provider.takes_breakpoints else 0, (*ends, count))
+        self.intact = count
+        self.report = StepReport(
+            cached=cached, sent_tokens=self.tokens, sent_offers=self.offers, received=self.received
+        )
+
+    def reach(self, edit: int) -> int:
+        """How many leading slots the cache serves if slot `edit` changes too."""
+        if edit >= self.intact and not self.report.breaks:
+            return self.intact
+        return RULES[self.provider.rule].reach(self.report.cached, min(edit, self.intact))
+
+    @property
+    def cached_tokens(self) -> int:
+        """How much of this prompt the cache serves, unless it has expired."""
+        report = self.report
+        if not report.breaks:
+            return report.sent_tokens
+        before, now = (
+            [offer for offer in offers if offer.after is None] for offers in (report.sent_offers, self.offers)
+        )
+        if before == now:
+            reach = self.reach(self.intact)
+            late = [offer for offer in self.offers if offer.after is not None and offer.after < reach]
+            return sum(offer.tool.tokens for offer in (*now, *late)) + sum(slot.tokens for slot in self.slots[:reach])
+        shared = takewhile(lambda pair: pair[0] == pair[1], zip(before, now, strict=False))
+        return sum(offer.tool.tokens for offer, _ in shared) if self.provider.rule == "prefix" else 0
+
+    @property
+    def is_bound(self) -> bool:
+        """Whether a change to what was sent would invalidate thinking."""
+        return self.signed and self.provider.binds_thinking
+
+    @property
+    def adds_tools_freely(self) -> bool:
+        """Whether tools can join now with no break. Only a model that has signed its thinking is known to be Claude."""
+        provider = self.provider
+        return bool(self.intact) and provider.adds_tools and (self.signed or not provider.binds_thinking)
 
     def append(self, slot: Slot) -> None:
         self.slots.append(slot)
@@ -173,6 +235,7 @@ class FoldState:
     def set_slots(self, slots: list[Slot], cause: str) -> None:
         pairs = zip(self.slots, slots, strict=False)
         self._break_at(next((i for i, (old, new) in enumerate(pairs) if old is not new), len(slots)), cause)
+        self.offers = tuple(self._moved(offer, slots) for offer in self.offers)
         self.slots, self.layout = slots, self.layout + 1
         self.tokens = self.tool_tokens + sum(slot.tokens for slot in slots)
 
@@ -183,14 +246,30 @@ class FoldState:
             self.tokens += tool_tokens - self.tool_tokens
             self.offers, self.tool_tokens = offers, tool_tokens
 
+    def add_offers(self, offers: Sequence[Offer], cause: str) -> None:
+        """Adds tools after the newest message where the provider allows that, and else at the end of the list."""
+        if not self.adds_tools_freely:
+            self.set_offers((*self.offers, *offers), cause)
+            return
+        tokens = sum(offer.tool.tokens for offer in offers)
+        self.offers += tuple(offer._replace(after=len(self.slots) - 1) for offer in offers)
+        self.tokens, self.tool_tokens = self.tokens + tokens, self.tool_tokens + tokens
+
     def record(self, stage: str, subject: str, reason: str, tokens: int) -> None:
         self.decisions.append(Decision(self.step, stage, subject, reason, tokens))
-        if stage not in ("notes", "own_tools"):
+        if stage not in ("notes", "own_tools", "thinking"):
             self.removed[stage] = self.removed.get(stage, 0) + tokens
+
+    def _moved(self, offer: Offer, slots: Sequence[Slot]) -> Offer:
+        """A tool that joined late keeps its place among the steps when slots are removed."""
+        if offer.after is None or (offer.after < len(slots) and slots[offer.after] is self.slots[offer.after]):
+            return offer
+        step = self.slots[offer.after].step
+        return offer._replace(after=max(bisect_right(slots, step, key=lambda slot: slot.step) - 1, 0))
 
     def _break_at(self, index: int, cause: str) -> None:
         if index < self.intact:
-            self.intact = index
+            self.intact, self.anchor = index, min(self.anchor, index)
             self.report.breaks = self.report.breaks or [cause]
 
     def _count_fixed(self, slot: Slot, sign: int) -> None:
@@ -213,13 +292,25 @@ class FoldState:
         return [*(note for slot in self.slots if slot.notes for note in slot.notes), *self.recap.task_state]
 
     def prompt(self) -> Prompt:
-        return Prompt([slot.entry for slot in self.slots], self.offers)
+        return Prompt([slot.entry for slot in self.slots], self.offers, self._breakpoints())
+
+    def _breakpoints(self) -> list[int]:
+        """The anchor's entry stays alive. At a break, the old anchor comes first: its entry is the one to read."""
+        if not self.provider.takes_breakpoints:
+            return []
+        old = self.report.cached.anchor if self.report.breaks else 0
+        ends = [old if old <= self.intact else 0, self.anchor]
+        if self.provider.needs_breakpoints:
+            return [len(self.slots) - 1, *(end - 1 for end in dict.fromkeys(ends) if end), -1]
+        return [end - 1 for end in dict.fromkeys(ends) if end]
 
     def digest(self) -> bytes:
-        """Of the prompt as the model reads it, less a reply that the client began."""
+        """Of the prompt as the model reads it, less what a client may vary: the system prompt and a reply's start."""
         tools = b"".join([offer.tool.digest for offer in self.offers])
-        sent = [slot.entry.message.digest for slot in self.slots if slot.entry.source != self.end]
-        return digest_of(tools, b"".join(sent))
+        sent = dropwhile(lambda slot: slot.kind is Kind.SYSTEM, self.slots)
+        entries = [slot.entry for slot in sent if slot.entry.source != self.end]
+        dropped = b"%d" % sum([entry.drop_thinking + entry.drop_media for entry in entries])
+        return digest_of(tools, b"".join([entry.message.digest for entry in entries]), dropped)
 
     def layers(self) -> dict[str, int]:
         sizes = [(slot.kind, slot.own_tokens) for slot in self.slots]

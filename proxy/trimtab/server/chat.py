@@ -38,17 +38,16 @@ async def chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtim
         if isinstance(answer, Rejection):
             if not (retry := await planner.retry(plan, answer)):  # once for each kind of rejection
                 break
-            record.retried(plan.figures, retry.figures)
+            record.retried(plan.figures, retry.figures, retry.retry_of, retry.rendered)
             plan = retry
             continue
         hidden = answer.only_own_calls and rounds < MAX_ROUNDS
-        record.answered(answer.usage, hidden)
-        planner.answered(plan, answer)
+        planner.answered(plan, answer, hidden)  # bills it
         if not hidden:
             await planner.finish(plan, answer)  # learns, and defers our calls that came beside the client's
             break
         rounds += 1
-        plan = await planner.with_answers(plan, answer, last_round=rounds == MAX_ROUNDS)
+        plan = await planner.with_answers(answer, last_round=rounds == MAX_ROUNDS)
         record.went_round(plan.figures)
     await relay.finish(answer)
 

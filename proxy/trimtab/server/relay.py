@@ -1,10 +1,13 @@
 """Sends a plan upstream, and its reply on to the client as it arrives."""
 
 import asyncio
+from collections.abc import AsyncIterator
 
 from trimtab.dialects.base import ChatRequest, ProxyError, Rejection, Reply, Round
+from trimtab.dialects.overflow import Opening, read_overflow
 from trimtab.engine.backend import Backend
 from trimtab.engine.caller import Caller
+from trimtab.engine.objections import Objection
 from trimtab.engine.plan import Plan
 from trimtab.policy.schema import Policy
 from trimtab.server.client import Client, Headers
@@ -16,6 +19,10 @@ from trimtab.upstream.client import UpstreamError, UpstreamResponse
 
 MAX_ERROR_BYTES = 8 << 20
 MAX_REPLY_BYTES = 256 << 20
+# Some servers report an overflow inside a 200. For a prompt that could overflow a window, the events that only announce
+# a reply are held until the first that says something, but no longer than this.
+LEAST_WINDOW_TOKENS = 2048
+OPENING_SECONDS = 1.0
 
 
 class Relay:
@@ -33,6 +40,7 @@ class Relay:
         self._client, self._backend, self._caller = client, backend, caller
         self._request, self._policy, self._record = request, policy, record
         self._reply: Reply | None = None
+        self._ending = b""  # held back until the request's hidden turns are stored
         self._head: tuple[int, Headers] = (200, ())
 
     async def round(self, plan: Plan) -> Round | Rejection:
@@ -42,7 +50,7 @@ class Relay:
             raise plan.refusal
         response = await self._open(plan)
         if response.status >= 300:
-            return await _rejection(response)
+            return await _rejection(response, response.decoded() if response.decodable else response.raw())
         if not response.decodable and not self._reply:
             await relay_raw(self._client, response, figures_of(self._record))
             return Round(complete=True)
@@ -68,21 +76,31 @@ class Relay:
     async def _open(self, plan: Plan) -> UpstreamResponse:
         client, shadow = self._client, self._record.shadow
         # Ollama takes a compressed body for broken JSON.
-        replaced = plan.rendered or (bool(client.encoding) and plan.local and not shadow)
-        headers = for_upstream(self._caller.headers, replaced, shadow)
+        replaced = plan.rendered or (bool(client.encoding) and plan.figures.local and not shadow)
+        headers = for_upstream(plan.headers, replaced, shadow)
         body = plan.body if replaced else client.sent
         return await open_upstream(self._backend, "POST", self._caller.route.target, headers, body)
 
-    async def _read(self, plan: Plan, response: UpstreamResponse) -> Round:
-        client, held = self._client, 0
+    async def _read(self, plan: Plan, response: UpstreamResponse) -> Round | Rejection:
+        client, chunks, held, is_later_round = self._client, response.decoded(), 0, bool(self._reply)
         try:
+            if plan.figures.sent >= LEAST_WINDOW_TOKENS and not self._record.shadow:
+                error, chunks = await _opening_error(chunks)
+                if error and read_overflow(response.status, error, plan.body):
+                    return await _rejection(response, chunks, error)
             reply = self._reply = self._reply or self._new_reply(plan)
             if not client.status:
                 self._head, client.error_event = (response.status, for_client(response.headers)), reply.abort
                 if self._request.stream:
                     await client.start(response.status, [*self._head[1], *figures_of(self._record)])
-            async for chunk in response.decoded():
-                if ready := reply.feed(chunk):
+            if self._ending:
+                await client.write(self._ending)
+                self._ending = b""
+            async for chunk in chunks:
+                ready = reply.feed(chunk)
+                if is_later_round and reply.ended:
+                    self._ending += ready
+                elif ready:
                     self._record.first_byte()
                     await client.write(ready)
                 elif (held := held + len(chunk)) > MAX_REPLY_BYTES:
@@ -95,7 +113,9 @@ class Relay:
         if not plan.rendered:
             return VerbatimReply(self._request, self._record)
         reported = self._record.received if self._policy.usage == "received" else None
-        return self._request.reply(rendered=True, own_tools=plan.own_tools, reported_prompt=reported)
+        return self._request.reply(
+            rendered=Objection.USAGE in plan.changes, own_tools=plan.own_tools, reported_prompt=reported
+        )
 
     async def _end_reply(self, reply: Reply, last: Round) -> None:
         status, headers = self._head
@@ -107,13 +127,13 @@ class Relay:
         # SDKs take a stream that simply stops for a finished one.
         stopped = not last.complete and not last.failed and is_stream(headers)
         error = ProxyError(502, "upstream_error", "trimtab: the upstream's reply broke off.")
-        await self._client.write(reply.abort(error) if stopped else reply.finish(), more=False)
+        await self._client.write(self._ending + (reply.abort(error) if stopped else reply.finish()), more=False)
 
 
-async def _rejection(response: UpstreamResponse) -> Rejection:
+async def _rejection(response: UpstreamResponse, chunks: AsyncIterator[bytes], error: bytes = b"") -> Rejection:
     body = bytearray()
     try:
-        async for chunk in response.decoded() if response.decodable else response.raw():
+        async for chunk in chunks:
             body += chunk
             if len(body) > MAX_ERROR_BYTES:
                 raise UpstreamError(
@@ -121,4 +141,34 @@ async def _rejection(response: UpstreamResponse) -> Rejection:
                 )
     finally:
         await response.close()
-    return Rejection(response.status, for_client(response.headers, response.decodable), bytes(body))
+    return Rejection(response.status, for_client(response.headers, response.decodable), bytes(body), error)
+
+
+async def _opening_error(chunks: AsyncIterator[bytes]) -> tuple[bytes, AsyncIterator[bytes]]:
+    """The error that a reply opens with, if any, and the whole reply again."""
+    opening, seen = Opening(), list[bytes]()
+
+    async def peek() -> bytes:
+        async for chunk in chunks:
+            seen.append(chunk)
+            if (verdict := opening.feed(chunk)) is not None or late:
+                return verdict or b""
+        return opening.end()
+
+    async def again() -> AsyncIterator[bytes]:
+        if not peeking.done():
+            first = b"".join(seen)
+            seen.clear()
+            yield first
+            await asyncio.wait([peeking])
+        yield b"".join(seen)
+        peeking.result()
+        async for chunk in chunks:
+            yield chunk
+
+    late, peeking = False, asyncio.create_task(peek())
+    # Closing the response ends the task, and then nobody asks for its error.
+    peeking.add_done_callback(lambda task: task.cancelled() or task.exception())
+    await asyncio.wait([peeking], timeout=OPENING_SECONDS)
+    late = True
+    return (peeking.result() if peeking.done() and not peeking.exception() else b""), again()

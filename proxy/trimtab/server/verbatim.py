@@ -7,6 +7,8 @@ from trimtab.telemetry.record import RequestRecord
 class VerbatimReply:
     """Implements `Reply` for a request that went on as it came."""
 
+    ended = False  # nothing is held back for it
+
     def __init__(self, request: ChatRequest, record: RequestRecord) -> None:
         self._stream, self._record = request.stream, record
         self._held: list[bytes] = []

@@ -33,7 +33,9 @@ def configure_logging(json_lines: bool, level: str) -> None:
 
 
 def log_request(record: RequestRecord) -> None:
-    troubled = record.outcome in ("refused", "rejected", "upstream_error", "broken") or record.failed_stages
+    troubled = (
+        record.outcome in ("refused", "rejected", "upstream_error", "broken") or record.failed_stages or record.retries
+    )
     level = logging.WARNING if troubled else logging.INFO
     if logger.isEnabledFor(level):
         # `logger.log` would walk the stack to find its caller.
@@ -70,6 +72,8 @@ def _request_line(record: RequestRecord) -> str:
         "removed": ",".join(f"{policy}:{tokens}" for policy, tokens in record.removed.items() if tokens),
         "overflow": record.overflow,
         "breaks": ",".join(record.breaks),
+        "dropped_thinking": record.dropped_thinking,
+        "retries": ",".join(record.retries),
         "own_calls": ",".join(record.own_calls),
         "repeats": record.repeats,
         "failed": ",".join(record.failed_stages),
@@ -105,6 +109,8 @@ def _request_fields(record: RequestRecord) -> dict[str, Any]:
         "cost_sent": round(record.cost_sent, 1),
         "overflow": record.overflow or None,
         "breaks": record.breaks,
+        "dropped_thinking": record.dropped_thinking,
+        "retries": record.retries,
         "own_calls": record.own_calls,
         "repeats": record.repeats,
         "failed_stages": record.failed_stages,

@@ -12,7 +12,7 @@ from trimtab.telemetry.labels import ModelLabels, safe_label
 from trimtab.telemetry.record import Outcome, RequestRecord
 
 _OVERFLOW_ACTIONS = ("fit", "refuse", "grow", "retry")
-_BREAK_REASONS = ("clear", "window", "tools", "overflow", "notes", "drift")
+_BREAK_REASONS = ("clear", "window", "tools", "overflow", "notes", "drift", "thinking")
 _OVERHEAD_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _FIRST_BYTE_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)  # a local model can take minutes
 _WHO = ("team", "model")
@@ -42,7 +42,7 @@ class _Savings:
             return Counter(f"trimtab_{name}_total", help, (*_WHO, *labels), registry=registry)
 
         self.tokens = counter("prompt_tokens", "Prompt tokens received, and sent with our own calls.", "side")
-        self.cost = counter("prompt_cost", "Modelled prompt bill in fresh tokens: direct, and as sent.", "side")
+        self.cost = counter("prompt_cost", "The prompt bill in plain input tokens: direct, and as sent.", "side")
         self.removed = counter("removed_tokens", "Prompt tokens removed, by policy.", "policy")
         self.layers = counter("layer_tokens", "Prompt tokens sent, by layer.", "layer")
         self.breaks = counter("team_cache_breaks", "Deliberate breaks of the upstream's cache.", "reason")
@@ -104,6 +104,13 @@ class Metrics:
         self._overflows = counter("overflows", "Times that the guard had to act, over all teams.", "action")
         self._breaks = counter("cache_breaks", "Deliberate breaks of the upstream's cache, over all teams.", "reason")
         self._reported = counter("upstream_tokens", "Tokens as the upstream reports them.", *_WHO, "kind")
+        self._bill = counter(
+            "bill_usd", "The bill in US dollars, output included: direct, and as sent.", *_WHO, "mode", "side"
+        )
+        self._retries = counter(
+            "upstream_retries", "Second tries after the upstream refused a change of ours.", *_WHO, "cause"
+        )
+        self._thinking = counter("dropped_thinking", "Turns whose signed thinking was left out after a break.", *_WHO)
         self._own_calls = counter("own_tool_calls", "Calls of our own tools, such as recalls.", *_WHO, "tool")
         self._repeats = counter("repeated_calls", "Calls that repeat one whose result was cleared.", *_WHO)
         self._unguarded = counter("unguarded_prompts", "Prompts passed through with no guard.", "team", "route")
@@ -137,6 +144,10 @@ class Metrics:
             self._observe_shadow(who, record)
         else:
             self._observe_enforced(who, record)
+        if _was_billed(record) and record.outcome not in ("refused", "rejected"):
+            mode = "shadow" if record.shadow else "enforce"
+            _add(self._bill, record.usd_direct, *who, mode, "direct")
+            _add(self._bill, record.usd_sent, *who, mode, "sent")
         for usage in record.usages:
             _add(self._reported, usage.prompt, *who, "prompt")
             _add(self._reported, usage.completion, *who, "completion")
@@ -194,6 +205,10 @@ class Metrics:
         if record.outcome != "refused":
             for reason in record.breaks:
                 _add(self._breaks, 1, reason)
+        for cause in record.retries:
+            _add(self._retries, 1, *who, cause)
+        if record.dropped_thinking:
+            _add(self._thinking, record.dropped_thinking, *who)
         for tool in record.own_calls:
             _add(self._own_calls, 1, *who, tool)
         if record.repeats:

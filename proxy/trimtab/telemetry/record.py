@@ -4,16 +4,26 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from trimtab.dialects.base import ProxyError, Usage
 from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.rewrite.state import Decision
 from trimtab.telemetry.failures import log_failure
 
 Outcome = Literal[
     "unchanged", "rewritten", "shadow", "bypassed", "refused", "rejected", "upstream_error", "broken", "disconnected"
 ]
 GuardAction = Literal["", "fit", "refuse", "grow", "retry"]
+
+
+class Charge(NamedTuple):
+    """What one upstream call adds to the two bills."""
+
+    direct: float = 0.0  # for the prompt, in plain input tokens
+    sent: float = 0.0
+    usd_direct: float | None = None  # with the output; None if the model's price is unknown
+    usd_sent: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,8 +38,12 @@ class Figures:
     removed: Mapping[str, int] = field(default_factory=dict)
     breaks: Sequence[str] = ()
     repeats: int = 0
-    cost_direct: float = 0.0
-    cost_sent: float = 0.0
+    forecast: Charge = field(default_factory=Charge)  # stands until the upstream reports its usage
+    local: bool = False
+    step: int = 0
+    idle_seconds: float | None = None
+    decisions: Sequence[Decision] = ()
+    dropped_thinking: int = 0
 
 
 @dataclass(slots=True)
@@ -49,9 +63,14 @@ class RequestRecord:
     extra: int = 0  # prompt tokens of hidden rounds, retries and side calls
     removed: Mapping[str, int] = field(default_factory=dict)  # by stage: compact, clear, window, prune, cut
     layers: Mapping[str, int] = field(default_factory=dict)  # tokens sent
-    # The prompt bill in plain input tokens, our own calls included.
-    cost_direct: float = 0.0
-    cost_sent: float = 0.0
+    charges: list[Charge] = field(default_factory=list)  # one for each upstream call that was answered
+    pending: Charge | None = None  # the forecast for a call that has not been answered
+    local: bool = False  # a self-hosted server, whose bill is its prefill
+    step: int = 0  # how many times the model had answered before this request
+    idle_seconds: float | None = None  # since the conversation's previous request
+    decisions: list[Decision] = field(default_factory=list)  # of this request alone
+    dropped_thinking: int = 0  # how many turns lost their signed thinking
+    retries: list[str] = field(default_factory=list)  # what the upstream objected to, once for each second try
     breaks: list[str] = field(default_factory=list)  # their reasons
     overflow: GuardAction = ""
     repeats: int = 0  # new calls that repeat one whose result was cleared
@@ -62,6 +81,28 @@ class RequestRecord:
     first_byte_seconds: float | None = None
     total_seconds: float = 0.0
     began: float = field(default_factory=time.perf_counter)
+
+    @property
+    def cost_direct(self) -> float:
+        """The prompt bill in plain input tokens."""
+        return sum(charge.direct for charge in self._charges)
+
+    @property
+    def cost_sent(self) -> float:
+        """The same, with our own calls."""
+        return sum(charge.sent for charge in self._charges)
+
+    @property
+    def usd_direct(self) -> float | None:
+        return _total([charge.usd_direct for charge in self._charges])
+
+    @property
+    def usd_sent(self) -> float | None:
+        return _total([charge.usd_sent for charge in self._charges])
+
+    @property
+    def _charges(self) -> list[Charge]:
+        return [*self.charges, self.pending] if self.pending else self.charges
 
     def body_arrived(self) -> None:
         self.began = time.perf_counter()
@@ -74,8 +115,9 @@ class RequestRecord:
         self.received, self.sent, self.window = figures.received, figures.sent, figures.window
         self.layers, self.removed, self.breaks = figures.layers, figures.removed, list(figures.breaks)
         self.overflow, self.repeats = figures.overflow, figures.repeats
-        self.cost_direct += figures.cost_direct
-        self.cost_sent += figures.cost_sent
+        self.pending, self.local, self.step = figures.forecast, figures.local, figures.step
+        self.idle_seconds, self.decisions = figures.idle_seconds, list(figures.decisions)
+        self.dropped_thinking = figures.dropped_thinking
         self.overhead_seconds = time.perf_counter() - self.began
 
     def bypassed(self) -> None:
@@ -84,32 +126,39 @@ class RequestRecord:
     def refused(self) -> None:
         self.overflow = "refuse"
 
-    def retried(self, rejected: Figures, figures: Figures) -> None:
+    def retried(self, rejected: Figures, figures: Figures, objection: str, rewritten: bool) -> None:
         """The retry takes the place of the rejected request, which is not billed."""
-        self.overflow, self.outcome = "retry", "rewritten"
+        self.pending, self.decisions = figures.forecast, list(figures.decisions)
+        self.dropped_thinking += figures.dropped_thinking - rejected.dropped_thinking
+        if objection == "overflow":
+            self.overflow = "retry"
+        else:
+            self.retries.append(objection)
         if self.own_calls:  # a later round
             self.extra += figures.sent - rejected.sent
+            self.breaks += () if rejected.breaks else figures.breaks
             return
+        self.outcome = "rewritten" if rewritten else "unchanged"
         self.sent, self.window, self.received = figures.sent, figures.window, max(self.received, figures.received)
         self.layers, self.removed, self.breaks = figures.layers, figures.removed, list(figures.breaks)
-        self.cost_sent = figures.cost_sent
 
-    def answered(self, usage: Usage, hidden: bool) -> None:
-        """`hidden`: the client never gets this reply, so its output is a cost of ours."""
+    def answered(self, usage: Usage, charge: Charge) -> None:
         self.usages.append(usage)
-        self.cost_sent += (usage.completion or 0) if hidden else 0
+        self.charges.append(charge)
+        self.pending = None
 
     def went_round(self, figures: Figures) -> None:
         self.extra += figures.sent
-        self.cost_sent += figures.cost_sent
+        self.pending, self.decisions = figures.forecast, list(figures.decisions)
         self.breaks += figures.breaks
+        self.dropped_thinking += figures.dropped_thinking
 
     def called(self, tool: str) -> None:
         self.own_calls.append(tool)
 
-    def side_call(self, tokens: int, cost: float, usage: Usage) -> None:
+    def side_call(self, tokens: int, charge: Charge, usage: Usage) -> None:
         self.extra += tokens
-        self.cost_sent += cost
+        self.charges.append(charge)
         self.usages.append(usage)
 
     def first_byte(self) -> None:
@@ -145,3 +194,8 @@ class RequestRecord:
             yield
         except Exception as error:
             self.failed(stage, error)
+
+
+def _total(amounts: Sequence[float | None]) -> float | None:
+    """None unless every part is known."""
+    return sum(filter(None, amounts), 0.0) if amounts and None not in amounts else None

@@ -17,6 +17,7 @@ from trimtab.policy.schema import Policy
 from trimtab.rewrite.agent_stats import agent_of, lessons_of, resends_history, stats_from
 from trimtab.rewrite.choices import Choice
 from trimtab.rewrite.history import Checkpoints, History
+from trimtab.rewrite.providers.models import Route, describe
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 from trimtab.upstream.profile import ModelProfile
@@ -96,7 +97,9 @@ class Proxied:
     ) -> History:
         may_continue = source.stored and not any(message.role is Role.RESULT for message in conversation.messages)
         at_risk = may_continue and not resends_history(stats_from(self._counters[agent_of(conversation)]))
-        settings = Settings(policy, self._local, can_answer=self._local or not at_risk)
+        settings = Settings(
+            policy, describe("", Route(self._local), None, policy.cache), can_answer=self._local or not at_risk
+        )
         terms = repr((window, settings.can_answer, conversation.choices))
         seed = digest_of(source.model, terms, conversation.toolset.digest).hex()
         return History(conversation, settings, seed, checkpoints)

@@ -63,7 +63,8 @@ def _name_of(job: str, conversation: Conversation) -> str:
 
 
 def cut_adds_tools(state: FoldState, conversation: Conversation, settings: Settings) -> bool:
-    return bool(_missing(state, list(READERS), conversation, settings))
+    """Whether a cut now would change the list of tools, and so lose the whole cache."""
+    return not state.adds_tools_freely and bool(_missing(state, list(READERS), conversation, settings))
 
 
 def note_cut(state: FoldState, conversation: Conversation, settings: Settings, cause: str) -> None:
@@ -79,7 +80,7 @@ def join(
         name = _name_of(job, conversation)
         description, parameters = _TOOLS[job]
         tool = Tool(name, description + hint, parameters)
-        state.set_offers((*state.offers, Offer(tool)), cause)
+        state.add_offers([Offer(tool)], cause)
         state.own += (job,)
         state.record("own_tools", name, "offered from here on", -tool.tokens)
 

@@ -20,11 +20,14 @@ def add_hidden_turn(
     room = RECALL_TOKENS_WITHOUT_WINDOW
     if limit is not None:
         room = max(int(RECALL_SHARE * (limit - state.fixed_tokens)), limit - state.tokens - 100)
+    state.signed |= turn.signed
+    state.report.may_break = not state.is_bound
+    offered = len(state.offers)
     answers = [_answer(state, call, room // len(turn.calls), conversation, settings) for call in turn.calls]
     if not turn.wire:
         return
     calls = tuple(Call(call.name, call.arguments, call.id) for call in turn.calls)
-    before, said = state.tokens, Message(Role.ASSISTANT, turn.text, calls)
+    before, said = state.tokens, Message(Role.ASSISTANT, turn.text, calls, signature=b"signed" * turn.signed)
     state.append(Slot(Entry(said, wire=turn.wire), said.tokens, said, Kind.TURN, state.step, turn.text))
     for call, answer in zip(calls, answers, strict=True):
         result = Message(Role.RESULT, answer, call_id=call.id)
@@ -43,6 +46,11 @@ def add_hidden_turn(
                 refetched=True,
             )
         )
+    # The tools that a search found join after its answer.
+    late = [
+        offer if offer.after is None else offer._replace(after=len(state.slots) - 1) for offer in state.offers[offered:]
+    ]
+    state.offers = (*state.offers[:offered], *late)
     state.record("own_tools", ", ".join(call.name for call in calls), "answered here", before - state.tokens)
 
 

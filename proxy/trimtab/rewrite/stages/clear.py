@@ -60,7 +60,7 @@ class ClearResults:
 
 
 def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: Settings) -> None:
-    if settings.policy.results.keep_last == "off" or not (settings.read_price or settings.breaks_always):
+    if settings.policy.results.keep_last == "off" or not state.report.may_break:
         return
     if settings.breaks_always:
         if stale := _stale(state, settings):

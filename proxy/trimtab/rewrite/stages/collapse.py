@@ -38,7 +38,7 @@ class Collapse:
 def _collapse_by_policy(step: Step) -> None:
     state, settings = step.state, step.settings
     keep = settings.policy.history.keep_last
-    if isinstance(keep, str) or not (settings.read_price or settings.breaks_always):
+    if isinstance(keep, str) or not state.report.may_break:
         return
     last = state.step - max(keep, 1)
     staying, leaving = _sort_out(state, last, keep_answer=True)
@@ -46,8 +46,8 @@ def _collapse_by_policy(step: Step) -> None:
         return
     if not settings.breaks_always:
         saved = sum(slot.tokens for slot in leaving) - RECAP_GUESS_TOKENS
-        cached = sum(slot.tokens for slot in state.slots[len(staying) : state.intact])
-        if gain_of_break(state, saved, max(cached - saved, 0), settings) <= 0:
+        cached = sum(slot.tokens for slot in state.slots[state.reach(max(len(staying) - 1, 0)) : state.intact])
+        if gain_of_break(state, saved, max(cached - saved, 0)) <= 0:
             return
     reason = "older than the steps that the policy keeps"
     if not is_chat(state):

@@ -11,6 +11,10 @@ class OfferContextTools:
     name = "own_tools"
 
     def apply(self, step: Step) -> None:
-        if not step.state.step:
+        state = step.state
+        if not state.provider.adds_tools and any(offer.after is not None for offer in state.offers):
+            # The upstream has refused tools that join late.
+            state.set_offers(tuple(offer._replace(after=None) for offer in state.offers), "tools")
+        if not state.step:
             jobs = ["remember", *(READERS if usually_cut(step.state.stats) else ())]
             join(step.state, jobs, step.conversation, step.settings, "tools")

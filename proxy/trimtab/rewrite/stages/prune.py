@@ -63,7 +63,7 @@ def _open_tools(state: FoldState, request: str, conversation: Conversation, sett
     allowed = catalogue.allowed or ([0] if conversation.must_call and not conversation.chosen_tools else [])
     tools.keep(allowed, "tools", "the policy never offers them")
     capped = isinstance(limit, int) and len(allowed) > limit
-    if not capped and not (limit == "auto" and _may_pay(tools, settings)):
+    if not capped and not (limit == "auto" and _may_pay(state, tools, settings)):
         return
     forecast, needed = tools.forecast(), sorted(tools.indispensable())
     usual = {*catalogue.essential, *forecast.usual}
@@ -97,6 +97,9 @@ def _grow_tools(
     guessed = (
         _guess(state, tools, request, bool(needed)) if request and state.step and state.memo(Pruning).active else []
     )
+    if state.step and not (state.adds_tools_freely or state.report.may_break or not state.provider.read_price):
+        # A guess is no reason to break now, and with bound thinking only `tool_choice` is.
+        needed, guessed = tools.hidden(tools.chosen()) if state.is_bound else needed, []
     if not needed and not guessed:
         return
     if _has_lost_money(state, tools, settings):
@@ -164,8 +167,8 @@ def _only_tools_can_go(state: FoldState) -> bool:
     return bool(state.recap.steps) and not unfolded and state.tool_tokens > state.tokens - state.fixed_tokens
 
 
-def _may_pay(tools: ToolList, settings: Settings) -> bool:
-    cached_is_free = not (settings.read_price or settings.breaks_always)
+def _may_pay(state: FoldState, tools: ToolList, settings: Settings) -> bool:
+    cached_is_free = not (state.provider.read_price or settings.breaks_always)
     return tools.searchable and not cached_is_free and tools.catalogue.allowed_tokens > WORTH_PRUNING_TOKENS
 
 
@@ -177,8 +180,8 @@ def _pays(state: FoldState, tools: ToolList, forecast: Forecast, settings: Setti
         return False
     if settings.breaks_always or not runs:
         return True
-    rent = settings.read_price * max(steps_left(state.stats, 0) * (runs + 1) / runs, 1)
-    surcharge = settings.write_price - settings.read_price
+    rent = state.provider.rent(1, max(steps_left(state.stats, 0) * (runs + 1) / runs, 1))
+    surcharge = state.provider.surcharge(1)
     # A run with a list of its own reads that and the system prompt afresh, where the whole list would be cached.
     briefing = sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM)
     guesses = catalogue.allowed_tokens * min(TYPICAL_GUESSES / len(catalogue.allowed), 1 / 4)

@@ -16,7 +16,9 @@ class ToolList:
     def __init__(self, state: FoldState, conversation: Conversation, settings: Settings) -> None:
         self._state, self._conversation, self._settings = state, conversation, settings
         self.catalogue = catalogue_of(conversation.toolset, settings.policy.tools)
-        self.searchable = settings.may_offer("find_tools", conversation)
+        # Where thinking is bound, a tool that a search finds must be able to join without a break.
+        can_grow = state.provider.adds_tools or not state.provider.binds_thinking
+        self.searchable = can_grow and settings.may_offer("find_tools", conversation)
         limit = settings.policy.tools.max
         self.cap = min(limit, MAX_CLIENT_TOOLS) if isinstance(limit, int) else MAX_CLIENT_TOOLS
 
@@ -68,13 +70,15 @@ class ToolList:
     def append(self, places: Iterable[int], reason: str) -> None:
         state = self._state
         if new := [self.catalogue.offers[place] for place in self.hidden(places)]:
-            state.update_memo(Pruning, spent=state.memo(Pruning).spent + self.break_cost())
-            self._set([*state.offers, *new], "tools", reason)
+            before, cost = state.tokens, 0 if state.adds_tools_freely else self.break_cost()
+            state.update_memo(Pruning, spent=state.memo(Pruning).spent + cost)
+            state.add_offers(new, "tools")
+            state.record("prune", f"{len(new)} tools added", reason, before - state.tokens)
 
     def make_room(self, coming: Collection[int], cap: int) -> None:
         """Guesses that were never called go, the last to join first. Only the upstream's limit takes called tools."""
         count = len(self.offered().union(coming))
-        if count <= cap:
+        if count <= (cap if self._state.report.may_break or not self._state.is_bound else MAX_CLIENT_TOOLS):
             return
         spare = self.offered().difference(self.indispensable(), coming)
         going = [offer.source for offer in reversed(self._state.offers) if offer.source in spare][: count - cap]
@@ -91,13 +95,13 @@ class ToolList:
 
     def break_cost(self) -> float:
         cached = sum(slot.tokens for slot in self._state.slots[: self._state.intact])
-        return cached * (self._settings.write_price - self._settings.read_price)
+        return self._state.provider.surcharge(cached)
 
     def balance(self) -> float:
         """In fresh tokens: what hiding tools has saved this conversation, less what growing the list has cost it."""
         state = self._state
         hidden = self.catalogue.allowed_tokens - state.tool_tokens
-        return hidden * self._settings.read_price * (state.step + 1) - state.memo(Pruning).spent
+        return state.provider.rent(hidden, state.step + 1) - state.memo(Pruning).spent
 
     def _set(self, offers: Sequence[Offer], cause: str, reason: str) -> None:
         state = self._state

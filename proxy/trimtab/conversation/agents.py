@@ -1,0 +1,48 @@
+"""What is known of particular agents, as data. Everything else recognises things by their shape."""
+
+# Headers in which an agent names its own session.
+SESSION_HEADERS = (b"x-claude-code-session-id", b"session-id", b"session_id", b"x-opencode-session-id")
+
+# Globs of the files in which people keep standing rules for an agent.
+RULE_FILES = (
+    *("SKILL.md", "AGENTS.md", "AGENTS.override.md", "AGENT.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md"),
+    *("QWEN.md", "CRUSH.md", "WARP.md", "CONVENTIONS.md", "copilot-instructions.md", "*.instructions.md", "*.mdc"),
+    *(".cursorrules", ".clinerules", ".windsurfrules", ".roorules", ".goosehints", ".rules"),
+    *(".*/rules/*", ".clinerules/*", ".*/steering/*", ".*/microagents/*"),
+)
+
+# Globs of the tools that load a skill, or that put a question to the user. Names are matched in lower case, with no
+# namespace and no separators.
+RULE_TOOLS = (
+    "skill",
+    "skills",
+    "skillview",
+    *(f"{verb}skill" for verb in ("load", "use", "read", "get", "activate", "invoke")),
+    "*rules",
+)
+QUESTION_TOOLS = (
+    *("ask", "*askuser*", "askhuman*", "askfollowup*", "askquestion*", "askforclarification", "question", "questions"),
+    *(
+        "clarify",
+        "clarification",
+        "human",
+        "*userinput",
+        "*humaninput",
+        "promptuser",
+        "exitplanmode",
+        "planmoderespond",
+    ),
+)
+
+# Tags in which an agent adds rules or the user's words to a tool's output.
+INSTRUCTION_TAGS = (
+    "system-reminder",
+    "system_reminder",
+    "skill",
+    "skill_content",
+    "activated_skill",
+    "user_message",
+    "feedback",
+)
+# How an agent opens the user's words when they come in place of a result, as after a denied call.
+USER_WORDS_OPENINGS = ("The user doesn't want to proceed", "The user rejected", "The user denied", "User has answered")

@@ -1,0 +1,83 @@
+"""The figures of one planned prompt, and the forecast of its bill."""
+
+from trimtab.conversation.steps import Kind
+from trimtab.engine.pinning import Pinning
+from trimtab.engine.rewriter import Written
+from trimtab.engine.window import Window
+from trimtab.rewrite.providers.bill import Forecast, uncached
+from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.tools.memo import Pruning
+from trimtab.telemetry.record import Figures, GuardAction
+
+
+def figures_of(written: Written, pinning: Pinning | None, window: Window, now: float) -> tuple[Figures, Forecast]:
+    sizing, state, tokens = window.sizing, written.state, written.tokens
+    action: GuardAction = "refuse" if not written.fits else "grow" if window.grew else ""
+    if state is None or pinning is None:
+        figures = Figures(tokens, tokens, sizing.window, written.layers, action, local=sizing.profile.local)
+        return figures, uncached(tokens)
+    first_round, report = not pinning.choice.hidden, state.report
+    lost = ["notes"] if pinning.lost_notes else ["drift"] if pinning.drifted else []
+    lost = lost if first_round else []
+    forecast = _forecast(
+        state, tokens, sizing.ratio, pinning.is_new and first_round, pinning.opening_is_cached, bool(lost)
+    )
+    received = round(forecast.direct_tokens)
+    if sizing.window and received > sizing.window:
+        forecast = _past_the_window(forecast, state, sizing.window, sizing.profile.truncates)
+    if written.fits and (report.overflowed or pinning.fitted_unseen_steps):
+        action = "fit"
+    figures = Figures(
+        received,
+        tokens,
+        sizing.window,
+        written.layers,
+        action,
+        state.removed,
+        report.breaks if pinning.choice.drop_thinking else lost or report.breaks,
+        report.repeats,
+        local=sizing.profile.local,
+        step=state.step,
+        idle_seconds=max(now - pinning.previous.at, 0) if pinning.previous else None,
+        decisions=state.decisions[0 if pinning.is_new else len(pinning.history.settled.decisions) :],
+        dropped_thinking=report.dropped_thinking,
+    )
+    return figures, forecast
+
+
+def _forecast(
+    state: FoldState, tokens: int, ratio: float, unseen: bool, ran_lately: bool, lost_cache: bool
+) -> Forecast:
+    """`tokens` is the prompt's size for the model, and `ratio` its tokens to one of ours.
+
+    `unseen`: no earlier step was ever sent. `lost_cache`: the earlier steps were sent otherwise than `state` has them.
+    """
+    cached, direct_cached = 0 if lost_cache else state.cached_tokens, state.report.received
+    pruned = state.declared_tokens - sum(offer.tool.tokens for offer in state.offers if offer.after is None)
+    if unseen:
+        # A known agent's tools and system prompt are cached from its last run, unless we chose other tools this time.
+        direct_cached = state.declared_tokens + _system_tokens(state) if ran_lately else 0
+        cached = direct_cached - pruned if ran_lately and not state.memo(Pruning).varies else 0
+    received = tokens + (state.received - state.tokens) * ratio
+    return Forecast(
+        tokens,
+        tokens - (state.tokens - cached) * ratio if cached else 0,
+        received,
+        received - (state.received - direct_cached) * ratio if direct_cached else 0,
+        pruned * ratio,
+        broke=not unseen and (lost_cache or bool(state.report.breaks)),
+        expired=state.report.expired,
+        opens=unseen,
+    )
+
+
+def _past_the_window(forecast: Forecast, state: FoldState, window: int, truncates: bool) -> Forecast:
+    """A server that truncates reads the window afresh, since its cut moves. One that refuses gives no bill to beat."""
+    if not truncates:
+        return forecast._replace(direct_tokens=forecast.tokens, direct_cached=forecast.cached, broke=False)
+    fixed = min(state.declared_tokens + _system_tokens(state), forecast.direct_cached, window)
+    return forecast._replace(direct_tokens=window, direct_cached=fixed, broke=True)
+
+
+def _system_tokens(state: FoldState) -> int:
+    return sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM and not slot.step)

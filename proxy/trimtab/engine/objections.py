@@ -1,0 +1,107 @@
+"""What an upstream has refused of our changes, remembered for one key and one model."""
+
+import re
+from collections.abc import Set
+from enum import StrEnum
+
+from msgspec import structs
+
+from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.model import Prompt
+from trimtab.dialects.base import Rejection
+from trimtab.policy.schema import BudgetPolicy, Policy
+from trimtab.rewrite.providers.provider import Provider
+
+REMEMBERED_SECONDS = 24 * 3600
+# Going on unchanged gives up every saving, and the cause may have been one conversation's.
+REWRITE_SECONDS = 3600
+_STATUSES = (400, 422)
+_STALE_THINKING = re.compile(
+    rb"invalid\W{1,4}(?:signature|data)\W{1,4}in\W{1,4}(?:redacted_)?thinking|bound to a different", re.I
+)
+
+
+class Objection(StrEnum):
+    USAGE = "usage"
+    BREAKPOINTS = "breakpoints"
+    LATE_TOOLS = "late_tools"
+    THINKING = "thinking"  # it binds thinking, whatever its model's name says
+    REWRITE = "rewrite"
+
+
+_NAMED_BY = {
+    Objection.USAGE: (b"stream_options", b"include_usage"),
+    Objection.BREAKPOINTS: (b"cache_control", b"prompt_cache_breakpoint"),
+    Objection.LATE_TOOLS: (b"tool_addition", b"defer_loading", b"additional_tools", b"mid-conversation-tool"),
+}
+
+
+def changes_in(prompt: Prompt, rendered: bool, asks_usage: bool, signed: bool) -> frozenset[Objection]:
+    """What an upstream could object to. Thinking can go stale with no change of ours now, as after a lost store."""
+    present = {
+        Objection.REWRITE: rendered,
+        Objection.USAGE: rendered and asks_usage,
+        Objection.BREAKPOINTS: bool(prompt.breakpoints),
+        Objection.LATE_TOOLS: any(offer.after is not None for offer in prompt.offers),
+        Objection.THINKING: signed,
+    }
+    return frozenset(kind for kind, is_present in present.items() if is_present)
+
+
+def objection_in(rejection: Rejection, added: Set[Objection]) -> Objection | None:
+    """What to leave out of a second try. `added` is what we did to the request; None if we cannot be the cause."""
+    if rejection.status not in _STATUSES:
+        return None
+    if Objection.THINKING in added and _STALE_THINKING.search(rejection.body):
+        return Objection.THINKING
+    named = (kind for kind, words in _NAMED_BY.items() if kind in added and any(w in rejection.body for w in words))
+    return next(named, Objection.REWRITE if Objection.REWRITE in added else None)
+
+
+def heeding(provider: Provider, objections: Set[Objection]) -> Provider:
+    if not objections:
+        return provider
+    return structs.replace(
+        provider,
+        takes_breakpoints=provider.takes_breakpoints
+        and objections.isdisjoint((Objection.BREAKPOINTS, Objection.REWRITE)),
+        adds_tools=provider.adds_tools and Objection.LATE_TOOLS not in objections,
+        binds_thinking=provider.binds_thinking or Objection.THINKING in objections,
+    )
+
+
+def uncut(policy: Policy) -> Policy:
+    """The policy that cuts only to fit the window."""
+    return structs.replace(
+        policy,
+        budget=policy.budget if policy.guard.on_overflow == "refuse" else BudgetPolicy(),
+        results=structs.replace(policy.results, keep_last="off"),
+        history=structs.replace(policy.history, keep_last="auto"),
+    )
+
+
+def unchanging(policy: Policy) -> Policy:
+    """The policy that changes only what the window forces, and the tools that must never be offered."""
+    policy = uncut(policy)
+    return structs.replace(
+        policy,
+        own_tools=(),
+        tools=structs.replace(policy.tools, max="off", slim=False),
+        results=structs.replace(policy.results, compact="off"),
+        notes=structs.replace(policy.notes, enabled=False),
+    )
+
+
+class Objections:
+    """Kept in memory: a replica learns each one for the price of one request, which is not billed."""
+
+    def __init__(self) -> None:
+        self._known: BoundedCache[tuple[str, str], dict[Objection, float]] = BoundedCache(2 << 20)
+
+    def of(self, caller: str, model: str, now: float) -> set[Objection]:
+        return {kind for kind, until in (self._known.get((caller, model)) or {}).items() if now < until}
+
+    def remember(self, caller: str, model: str, objection: Objection, now: float) -> None:
+        until = now + (REWRITE_SECONDS if objection is Objection.REWRITE else REMEMBERED_SECONDS)
+        known = self._known.get((caller, model)) or {}
+        self._known.put((caller, model), known | {objection: until}, len(caller) + len(model))

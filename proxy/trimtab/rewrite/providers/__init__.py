@@ -1,0 +1,1 @@
+"""What a provider caches, charges and allows. Nothing outside this package multiplies by a price."""
