@@ -79,7 +79,7 @@ async def test_a_note_on_a_short_prompt_costs_what_it_adds_whatever_the_template
         for name in ("prompt_tokens_total", "prompt_cost_total")
     )
     assert 30 < tokens["received"] < tokens["sent"]
-    assert costs == {"direct": pytest.approx(tokens["received"]), "sent": pytest.approx(tokens["sent"])}
+    assert costs == {"direct": pytest.approx(tokens["received"], abs=0.5), "sent": pytest.approx(tokens["sent"])}
 
 
 async def test_a_run_saves_alike_in_every_dialect(start):

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from trimtab.conversation.compaction import announces_compaction
 from trimtab.dialects.base import ChatRequest, Dialect, Overrides, Rejection, Round, Usage
 from trimtab.dialects.overflow import Overflow, read_overflow
 from trimtab.engine.billing import charge_of, report_of
@@ -56,7 +57,7 @@ class Planner:
         self._team_policy, self._provider, self._tariff = policy, Provider(), Tariff(None, policy.prices)
         self._pinning: Pinning | None = None  # None where the original goes on
         self._retried: set[str] = set()
-        self._last_round = False
+        self._last_round, self._compacting = False, request.compacting or announces_compaction(caller.headers)
         self._receipt, self._stored_receipt = Receipt(), Receipt()
 
     async def plan(self) -> Plan:
@@ -129,10 +130,7 @@ class Planner:
         if Objection.REWRITE in self._objections:
             return unchanging(self._team_policy)
         # An agent's own summary must not be written from our excerpts.
-        return uncut(self._team_policy) if self._is_compacting() else self._team_policy
-
-    def _is_compacting(self) -> bool:
-        return False
+        return uncut(self._team_policy) if self._compacting else self._team_policy
 
     async def _describe_provider(self) -> Provider:
         request, policy, local = self._request, self._policy, self._window.sizing.profile.local
@@ -181,7 +179,7 @@ class Planner:
         for _ in range(2):
             limit = sizing.limit()
             await pinning.settle(limit, sizing.slack(limit), self._now)
-            if pinning.drifted and self._is_compacting():
+            if pinning.drifted and self._compacting:
                 pinning.drop_thinking()
             self._receipt = (pinning.previous or Receipt()).at_time(self._now)
             written = await rewritten(self._request, pinning, self._window, self._overrides())
