@@ -83,3 +83,20 @@ async def test_a_hosted_api_is_said_to_be_unguarded(doctor):
 async def test_a_models_name_cannot_drive_the_terminal(doctor):
     async with ScriptedServer(ollama_routes() | {"/api/tags": {"models": [{"name": "m\x1b[2J\ud800"}]}}) as server:
         assert r"m\x1b[2J\ud800: window" in (await doctor(server.url))[1]
+
+
+async def test_it_says_which_agents_a_window_is_too_small_for(doctor):
+    async with ScriptedServer(vllm_routes(window=8192)) as server:
+        status, printed = await doctor(server.url)
+    assert status == 0
+    assert "m: window 8,192; too small for Codex, Qwen Code\n" in printed
+    assert "--max-model-len 32768" in printed
+    assert "Claude Code 8,192; Codex 16,384" in printed
+
+
+async def test_a_models_own_upstream_is_checked_too(doctor):
+    dead = f"http://127.0.0.1:{free_port()}"
+    async with ScriptedServer(vllm_routes()) as server:
+        status, printed = await doctor(server.url, lab=f'models: {{"big*": {{upstream: "{dead}"}}}}')
+    assert status == 1
+    assert f"upstream of lab: the upstream at {dead} cannot be reached" in printed

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 from trimtab.cli.options import add_policies, add_store, add_upstream, add_upstream_proxy
 from trimtab.cli.plain_text import counted
+from trimtab.conversation.agents import WINDOW_NEEDS
 from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyError, PolicyFolder
@@ -140,6 +141,17 @@ async def _check_upstream(
         yield _judge_window(server, report)
         for finding in _judge_policies(report, teams):
             yield finding
+    if reports:
+        yield _agents_needs()
+
+
+def _agents_needs() -> Finding:
+    windows = "; ".join(f"{agent} {least:,}" for agent, (least, _) in WINDOW_NEEDS.items())
+    prompts = [first_prompt for _, first_prompt in WINDOW_NEEDS.values()]
+    uncut = f"Uncut, their first prompts have {min(prompts):,} to {max(prompts):,} tokens, so aim for {AGENT_WINDOW:,}."
+    return Finding(
+        Verdict.NOTE, f"agents need a window of at least: {windows}", f"That is with their tools pruned. {uncut}"
+    )
 
 
 def _declined(subject: str, status: int, sent_key: bool) -> Finding:
@@ -169,8 +181,11 @@ def _judge_window(server: ModelServer, report: ModelReport) -> Finding:
     if source == "assumed" and window != maximum:
         advice = "That is Ollama's smallest default. --load reads the real one, as the proxy does."
         return Finding(Verdict.NOTE, f"{text} (assumed)", advice)
+    limit = (maximum or AGENT_WINDOW) if is_advice else window
+    if shut_out := [agent for agent, (least, _) in WINDOW_NEEDS.items() if limit < least]:
+        text += f"; too small for {', '.join(shut_out)}"
     if window >= better:
-        return Finding(Verdict.OK, text)
+        return Finding(Verdict.NOTE if shut_out else Verdict.OK, text)
     return Finding(Verdict.NOTE, text, f"If memory allows, {server.advice(source, better)}.")
 
 

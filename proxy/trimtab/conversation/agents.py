@@ -46,3 +46,12 @@ INSTRUCTION_TAGS = (
 )
 # How an agent opens the user's words when they come in place of a result, as after a denied call.
 USER_WORDS_OPENINGS = ("The user doesn't want to proceed", "The user rejected", "The user denied", "User has answered")
+
+# For `doctor`: the least window, of the powers of two, in which a scripted run finished through trimtab, and the tokens
+# of the agent's first prompt. Measured on opencode 1.19.5, Claude Code 2.1.358, Codex 0.177.3 and Qwen Code 0.15.10.
+WINDOW_NEEDS = {
+    "opencode": (4096, 6900),
+    "Claude Code": (8192, 11_000),
+    "Codex": (16_384, 9600),
+    "Qwen Code": (16_384, 17_400),
+}
