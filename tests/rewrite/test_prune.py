@@ -354,3 +354,11 @@ def test_another_process_offers_the_same_bytes():
     env, root = {**os.environ, "PYTHONHASHSEED": "7"}, Path(__file__).parents[2]
     other = subprocess.run([sys.executable, "-c", program], env=env, cwd=root, capture_output=True, check=True)
     assert other.stdout.decode().strip() == sample_lists()
+
+
+def test_the_tools_for_running_and_reading_are_the_last_to_go():
+    extras = [tool(f"Invoice{n}", f"Mends the rounding of invoices. {BOILERPLATE * 3}") for n in range(12)]
+    tools = [tool("Bash", BOILERPLATE * 4), tool("Read", BOILERPLATE * 4), *extras]
+    messages = [user("Mend the rounding of invoices.")]
+    for policy, limit in (("", 2600), ("tools: {max: 2}", None)):
+        assert offered(messages, tools, policy, limit=limit) == ["Bash", "Read"]

@@ -33,7 +33,7 @@ JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 MAX_FILE_BYTES = 256 << 20
 
 _STORED_FIELDS = ("id", "user", "conversation", "automatic", "first_created")
-_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]|(?:#|//|```).*)*+")
+_BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]++|(?:#|//|```).*)*")
 _OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
 
 

@@ -7,8 +7,8 @@ from trimtab.rewrite.compact.repeats import SAMPLED_LINES, fingerprints, point_a
 
 LINES = [f"    total_{n} = measure(sample_{n}, scale={n * 37}) + offset_{n}" for n in range(60)]
 FILE = "\n".join(LINES)
-WHOLE = re.compile(r"\[same as earlier result ref=[\w-]+, which starts `(.*)`\]")
-RUN = re.compile(r"\[(\d+) lines? as in earlier result ref=[\w-]+, (?:from|which starts) `(.*?)`(?: to `.*`)?\]")
+WHOLE = re.compile(r"\[same as earlier result starting `(.*)`\]")
+RUN = re.compile(r"\[(\d+) lines? as earlier, (?:from|starting) `(.*?)`(?: to `.*`)?\]")
 
 
 def restored(text, earlier):
@@ -42,11 +42,12 @@ def test_pointers_read_back_from_their_targets(text, others, seen_before):
     earlier = [(f"r{n}", shown) for n, shown in enumerate(others + [text] * seen_before)]
     pointed, refs = point_at_repeats(text, earlier)
     assert restored(pointed, earlier) == text
-    assert set(refs) == set(re.findall(r"ref=([\w-]+)", pointed))
+    assert restored(pointed, [(ref, shown) for ref, shown in earlier if ref in refs]) == text
+    assert "ref=" not in pointed
 
 
 def test_a_whole_repeat_is_one_pointer():
-    pointer = "[same as earlier result ref=r1, which starts `total_0 = measure(sample_0, scale=0) + offset_0 `]"
+    pointer = "[same as earlier result starting `total_0 = measure(sample_0, scale=0) + offset_0 `]"
     assert point_at_repeats(FILE, [("r0", "other"), ("r1", FILE)]) == (pointer, ("r1",))
 
 
@@ -69,7 +70,7 @@ def test_a_record_is_not_pointed_at_when_another_starts_alike():
 
 
 def test_short_repeats_and_texts_that_hold_a_pointer_stay():
-    for text in ("\n".join(LINES[:2]), FILE + "\n[9 lines as in earlier result ref=x, from `a` to `b`]"):
+    for text in ("\n".join(LINES[:2]), FILE + "\n[9 lines as earlier, from `a` to `b`]"):
         assert point_at_repeats(text, [("r1", text)]) == (text, ())
 
 

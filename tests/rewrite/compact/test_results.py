@@ -125,15 +125,14 @@ def test_code_in_an_envelope_is_shown_as_the_file_holds_it():
 LOSSY = {
     "colours": ("\x1b[1;32mok\x1b[0m one\r\n\x1b[?25l\x1b[31mbad\x1b[0m two\r\n", "ok one\nbad two\n"),
     "redrawn": (
-        "get 10%\rget 55%\rwarning: 1/2 mirrors down\rget 100%\nend",
-        "warning: 1/2 mirrors down\nget 100%\nend",
+        "get:  10% (1/10)\rget:  50% (5/10)\rget:  60% (6/10)\rwarning: 1/2 down\rget: 100% (10/10)\nend",
+        "get:  60% (6/10)\rwarning: 1/2 down\rget: 100% (10/10)\nend",
     ),
     "bars": (
         "".join(f"{name}: {n}%|██████    | [9it/s]\n" for name in ("fit", "test") for n in (10, 60, 90)),
         "fit: 90%|| [9it/s]\ntest: 90%|| [9it/s]\n",
     ),
     "table": ("| a      | b      |\n|:-------|-------:|\n| left   |      2 |", "|a|b|\n|:---|---:|\n|left|2|"),
-    "columns": ("a.py\t\t  b.py\t   c.py\nd.py\t\t  e.py\t   f.py", "a.py b.py c.py\nd.py e.py f.py"),
 }
 
 
@@ -148,9 +147,11 @@ def test_the_same_string_comes_back_when_there_is_nothing_to_gain(text):
     assert compact_result(text, None, lossy=True) is text
 
 
-def test_a_docstring_loses_its_margin():
-    text = json.dumps({"doc": "\n        Finds parts.\n\n        Args:\n            shelf: where to look\n        "})
-    assert compact_result(text, None, lossy=True) == '{"doc":```\nFinds parts.\n\nArgs:\n    shelf: where to look\n```}'
+def test_columns_go_only_from_what_ls_printed():
+    text = "a.py\t\t  b.py\t   c.py\nd.py\t\t  e.py\t   f.py\n'g  h'\t  i.py"
+    narrow = "a.py b.py c.py\nd.py e.py f.py\n'g  h'\t  i.py"
+    assert compact_result(text, call("shell", command="cd src && ls -R ."), lossy=True) == narrow
+    assert compact_result(text, call("shell", command="ls; ./report"), lossy=True) is text
 
 
 @given(

@@ -2,14 +2,16 @@
 
 import re
 
-from trimtab.rewrite.compact.strings import LITERAL, QUOTES
+from trimtab.rewrite.compact.strings import LITERAL, QUOTES, is_escaped
 from trimtab.rewrite.compact.tables import lines_as_table
 from trimtab.rewrite.compact.values import Value, is_whole, read_container
 from trimtab.rewrite.compact.writing import Compactor, Writer
 
 # Anything shorter in the middle of a line may be an expression that an error message quotes from source.
 MIN_EMBEDDED_CHARS = 120
+# A bound, which keeps the search linear.
 MAX_FALSE_STARTS = 1000
+# A string is the file in an envelope only if it is most of the result.
 MIN_ENVELOPED_SHARE = 0.6
 
 _START = re.compile(rf"""[\[{{](?=[ \t\r\n]*+["'\[{{\d-])|(?=["'])(?:\A|(?<=[=(\[>\n])|(?<=[:,] )){LITERAL}""")
@@ -28,7 +30,7 @@ def compact_data(text: str, compact_inner: Compactor, compact_lines: Compactor) 
         start = found.start()
         values, at = _read_values(text, found)
         written = original = text[start:at]
-        if _stands_as_data(text, start, at):
+        if _stands_as_data(text, start, at) and (original[0] not in QUOTES or is_escaped(original)):
             written = _written_lines(values, compact_inner)
             pieces += [_between(text, copied, start, compact_lines), written]
             copied = at

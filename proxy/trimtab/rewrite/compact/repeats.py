@@ -12,14 +12,19 @@ from typing import NamedTuple
 
 from trimtab.conversation.tokens import count_tokens
 
+# Bounds on the search.
 SAMPLED_LINES = 64
-TELLING_LINE_CHARS = 12
-QUOTE_CHARS = 48
 MAX_PLACES = 12
+# A quote is at most this long, and a shorter line than the second is too common to find a place by.
+QUOTE_CHARS = 48
+TELLING_LINE_CHARS = 12
+# The last line's quote only confirms the count of lines.
+END_QUOTE_CHARS = 24
+# Bounds, set by judgement: a smaller saving is not worth sending the model to another place.
 MIN_RUN_CHARS = 240
 MIN_SAVED_TOKENS = 40
 
-_POINTER = re.compile(r"^\[(?:same as earlier result|\d+ lines? as in earlier result) ref=", re.MULTILINE)
+_POINTER = re.compile(r"^\[(?:same|\d+ lines?) as earlier[ ,]", re.MULTILINE)
 
 
 class _Place(NamedTuple):
@@ -35,7 +40,7 @@ def fingerprints(text: str) -> frozenset[int]:
 
 
 def point_at_repeats(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]]:
-    """The text with pointers, and the refs that they name. `earlier` holds (ref, visible text) pairs."""
+    """The text with pointers, and the refs of their targets. `earlier` holds (ref, visible text) pairs."""
     if len(text) < MIN_RUN_CHARS or not earlier or _POINTER.search(text):
         return text, ()
     return _point_at_whole(text, earlier) or _point_at_runs(text, earlier)
@@ -47,7 +52,7 @@ def _point_at_whole(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str,
     if not alike or any(shown != text for _, shown in alike):
         return None
     ref = alike[0][0]
-    pointer = f"[same as earlier result ref={ref}, which starts `{opening}`]"
+    pointer = f"[same as earlier result starting `{opening}`]"
     return (pointer, (ref,)) if _pays(text, pointer) else None
 
 
@@ -67,7 +72,7 @@ def _point_at_runs(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, 
             index += 1
             continue
         covered = run[: _quotable_length(run)]
-        if covered and _pays("\n".join(covered), pointer := _pointer(covered, found[0].ref)):
+        if covered and _pays("\n".join(covered), pointer := _pointer(covered)):
             written += [pointer, *run[len(covered) :]]
             refs[found[0].ref] = None
         else:
@@ -103,10 +108,10 @@ def _quotable_length(run: list[str]) -> int:
     return 0
 
 
-def _pointer(run: list[str], ref: str) -> str:
+def _pointer(run: list[str]) -> str:
     if len(run) == 1:
-        return f"[1 line as in earlier result ref={ref}, which starts `{_quote(run[0])}`]"
-    return f"[{len(run)} lines as in earlier result ref={ref}, from `{_quote(run[0])}` to `{_quote(run[-1])}`]"
+        return f"[1 line as earlier, starting `{_quote(run[0])}`]"
+    return f"[{len(run)} lines as earlier, from `{_quote(run[0])}` to `{_quote(run[-1])[:END_QUOTE_CHARS]}`]"
 
 
 def _pays(repeat: str, pointer: str) -> bool:

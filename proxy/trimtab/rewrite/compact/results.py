@@ -1,13 +1,21 @@
-"""A result's text as the model should first see it."""
+"""Compacts one result, with the transforms that its call and its text allow."""
 
 from trimtab.conversation.model import Call
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.compact.data import compact_data, without_envelope
-from trimtab.rewrite.compact.padding import with_yaml_unfolded, without_docstring_margin, without_padding
+from trimtab.rewrite.compact.padding import with_yaml_unfolded, without_listing_columns, without_table_padding
 from trimtab.rewrite.compact.runs import with_runs_counted
-from trimtab.rewrite.compact.sources import names_only_code, prints_excerpts, reads_a_file, shows_source
+from trimtab.rewrite.compact.sources import (
+    compares_words,
+    lists_files,
+    names_only_code,
+    prints_excerpts,
+    reads_a_file,
+    shows_source,
+)
 from trimtab.rewrite.compact.terminal import as_displayed, without_bars, without_colours
 
+# Bounds: how many layers of strings within strings are peeled, and the least saving that is worth any change.
 MAX_LAYERS = 5
 MIN_SAVED_TOKENS = 3
 MIN_SAVED_SHARE = 0.02
@@ -21,7 +29,9 @@ def compact_result(text: str, call: Call | None, lossy: bool) -> str:
     if call is not None and reads_a_file(call):
         compact = without_envelope(text) if names_only_code(call) else text
     elif call is not None and prints_excerpts(call):
-        compact = without_colours(text) if lossy else text
+        compact = without_colours(text) if lossy and not compares_words(call) else text
+    elif call is not None and lossy and lists_files(call):
+        compact = without_listing_columns(_compact(text, lossy, MAX_LAYERS))
     else:
         compact = _compact(text, lossy, MAX_LAYERS)
     return compact if compact != text and _saves(text, compact) else text
@@ -33,7 +43,7 @@ def _compact(text: str, lossy: bool, layers: int) -> str:
     if not layers or shows_source(text):
         return text
     if lossy:
-        text = as_displayed(text if layers == MAX_LAYERS else without_docstring_margin(text))
+        text = as_displayed(text)
     return compact_data(
         text,
         compact_inner=lambda inner: _compact(inner, lossy, layers - 1),
@@ -42,7 +52,7 @@ def _compact(text: str, lossy: bool, layers: int) -> str:
 
 
 def _tidied(lines: str) -> str:
-    return with_runs_counted(without_padding(with_yaml_unfolded(without_bars(lines))))
+    return with_runs_counted(without_table_padding(with_yaml_unfolded(without_bars(lines))))
 
 
 def _saves(text: str, compact: str) -> bool:

@@ -2,7 +2,7 @@
 
 from itertools import groupby
 
-MIN_SAVED_CHARS = 80
+MIN_SAVED_CHARS = 80  # a bound: twice the length of the mark
 _MARK_START = "[the line above repeats "
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from trimtab.conversation.model import Tool
 
-MAX_DEPTH = 64
+MAX_DEPTH = 64  # a bound on recursion
 
 # Only these keywords hold schemas. Whatever is under any other is data, where "title" means something.
 _HOLD_SCHEMAS = frozenset(

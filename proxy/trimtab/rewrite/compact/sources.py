@@ -23,6 +23,7 @@ _PRINTS_A_FILE = re.compile(
 _PRINTS_EXCERPTS = re.compile(
     _COMMAND_START + r"(?:[ef]?grep|rg|ag|ack|diff|git (?:\S{1,200}+ ){0,3}?(?:diff|show|blame|grep|cat-file))\b"
 )
+_ONLY_LS = re.compile(r'"(?:command|cmd)": ?"(?:cd [^\s"]++ && )?ls(?: [^"\\|;&<>`$]*+)?"')
 _FILE_ARGUMENT = re.compile(
     r"""file_?(?:name|path)?s?\\?["']?\ ?[:=>]                        # a parameter named for a file
     | (?:path|uri)s?\\?["']?\ ?[:=>][\ \[\\"']{0,4}[^"'\n<]{0,300}\.\w{1,8}\\?["'<]  # a path with an extension
@@ -74,6 +75,11 @@ def runs_a_command(call: Call) -> bool:
     return not call.name or bool(_COMMAND_ARGUMENT.search(call.arguments))
 
 
+def lists_files(call: Call) -> bool:
+    """Whether the command is `ls` and nothing else, so that its columns mean nothing."""
+    return bool(_ONLY_LS.search(call.arguments))
+
+
 def names_only_code(call: Call) -> bool:
     """Whether the files are of kinds that are not JSON, so that JSON around their text is an envelope."""
     return _names_only(_CODE, call)
@@ -82,6 +88,11 @@ def names_only_code(call: Call) -> bool:
 def prints_excerpts(call: Call) -> bool:
     """A search or a comparison: its lines come from files, but its colours do not."""
     return bool(_PRINTS_EXCERPTS.search(call.arguments))
+
+
+def compares_words(call: Call) -> bool:
+    """Whether the call asks for a word diff, in which colour alone tells old from new."""
+    return "--color-words" in call.arguments or "--word-diff" in call.arguments
 
 
 def shows_source(text: str) -> bool:

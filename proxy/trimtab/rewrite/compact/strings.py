@@ -3,7 +3,10 @@
 import re
 
 # The closing quote is optional: results are often cut short, and a match that cannot fail keeps scans linear.
-LITERAL = r"""(?:"(?:[^"\\\n]++|\\[\s\S])*+(?:"|\\?)|'(?:[^'\\\n]++|\\.)*+(?:'|\\?))"""
+_DOUBLE = r'"[^"\\\n]*+(?:\\[\s\S][^"\\\n]*+)*'
+_SINGLE = r"'[^'\\\n]*+(?:\\.[^'\\\n]*+)*"
+LITERAL = rf"""(?:{_DOUBLE}(?:"|\\?)|{_SINGLE}(?:'|\\?))"""
+CLOSED_LITERAL = rf"""(?:{_DOUBLE}"|{_SINGLE}')"""
 QUOTES = "\"'"
 
 _ESCAPE = re.compile(
@@ -12,6 +15,16 @@ _ESCAPE = re.compile(
 )
 _SIMPLE = {"n": "\n", "t": "\t", "r": "\r", "b": "\b", "f": "\f", "e": "\x1b"} | {same: same for same in "\\\"'/ "}
 _CUT_ESCAPE = re.compile(r"[uUx][0-9a-fA-F]{0,7}|")
+# A drive, a dot or a variable before one backslash and a name. A writer of escapes would have doubled that backslash.
+_WINDOWS_PATH = re.compile(r"""\\(?:(?<=[\s"'=(][A-Za-z]:\\)|(?<=[\s"'=(]\.\\)|(?<=\.\.\\)|(?<=[A-Z]%\\))[a-z]{2}""")
+# What a path does not have: a doubled backslash after its start, an escaped quote, a folded line, a `\u` escape, or
+# `\n` before anything but a small letter or a digit.
+_SURE_ESCAPE = re.compile(r"""\\(?:(?<=..\\)\\|["'].|\n|n[^a-z\d_]|u[0-9a-fA-F]{4})""", re.DOTALL)
+
+
+def is_escaped(literal: str) -> bool:
+    """Whether quoted text outside any data shows that its backslashes are escapes, and not characters of its own."""
+    return bool(_SURE_ESCAPE.search(literal))
 
 
 def is_closed(literal: str) -> bool:
@@ -20,11 +33,13 @@ def is_closed(literal: str) -> bool:
 
 
 def decoded(literal: str) -> str | None:
-    """What the literal stands for; None if it holds an escape that we do not know."""
+    """What the literal stands for; None if it holds an escape that we do not know, or a path that is not escaped."""
     closed = is_closed(literal)
     inside = literal[1:-1] if closed else literal[1:]
     if "\\" not in inside:
         return inside
+    if _WINDOWS_PATH.search(literal) and not is_escaped(literal):
+        return None
     parts = _ESCAPE.split(inside)
     for index in range(1, len(parts), 2):
         meaning = _SIMPLE.get(parts[index]) or _meaning(parts[index])

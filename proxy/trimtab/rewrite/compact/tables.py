@@ -7,10 +7,10 @@ from typing import NamedTuple
 from trimtab.rewrite.compact.strings import QUOTES
 from trimtab.rewrite.compact.values import ATOM, Container, Value, is_whole, minified
 
-# Past these, a reader loses track of which cell is under which name.
+# Bounds, set by judgement: past the first two, a reader loses track of which cell is under which name.
 MAX_COLUMNS = 24
 MIN_FILLED = 0.75
-MIN_KEY_CHARS_SAVED = 40
+MIN_KEY_CHARS_SAVED = 40  # less would not repay the opening line
 
 _BARE_CELL = re.compile(rf"(?!{ATOM}\Z)[^\s\"'`\[\]{{}}|\\][^|\\]*+(?<!\s)")
 _BARE_NAME = re.compile(r"[\w$@-][\w$@:/ -]*+(?<! )")

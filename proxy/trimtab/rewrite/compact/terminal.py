@@ -1,61 +1,91 @@
-"""What a terminal would not have left on the screen. Removing it is lossy."""
+"""Removes what a terminal would not have left on the screen. This is lossy, so each step needs a sure sign of one.
+
+A carriage return, a percentage or a row of blocks alone is no such sign: data has them too.
+"""
 
 import re
+from itertools import pairwise
 
+# Codes that move the cursor to a column or a row place the text, and a hyperlink holds an address, so those stay.
 _CONTROL_SEQUENCE = re.compile(
-    r"\x1b(?:\[[0-?]{0,64}+[ -/]{0,4}+[@-~]|\][^\x07\x1b\n]{0,2048}+(?:\x07|\x1b\\)|[()][0-9A-B]|[=>78])"
+    r"\x1b(?:\[[0-?]{0,64}+[AJKhl]|\](?:[012]|133|633);[^\x07\x1b\n]{0,2048}+(?:\x07|\x1b\\)|[()]B|[=>])"
 )
-_COLOUR = re.compile(r"\x1b\[[0-9;]{0,64}+[mK]")
+_COLOUR = re.compile(r"\x1b\[[0-9;]{0,64}+m")
+# A word diff, or text that is struck out: the style alone tells old from new.
+_MEANINGFUL_STYLE = re.compile(r"\x1b\[(?:9m|31m[^\x1b\n]{0,200}\w\x1b\[0?m\x1b\[32m\w)")
+_ERASING_RETURN = re.compile(r"\x1b\[2K(?:\r|\x1b\[[01]?G)|(?:\r|\x1b\[[01]?G)\x1b\[[02]?K")
 _RUBBED_OUT = re.compile(r"[-\\|/ ]\x08(?: \x08)?")
-_PROGRESS = re.compile(r"\d ?%|\d/\d|\d ?[kKMG]i?B|[━█⠀-⣿]|^\W*+$")
-_COMPLAINT = re.compile(r"error|fail|warn|fatal", re.IGNORECASE)
-_BAR = re.compile(r"[━╸╺█▉▊▋▌▍▎▏░▒▓]{4,}+ *+|(?<=[\[|])[#=]{4,}+>? *+")
-_RATE_SIGNS = ("it/s", "s/it", "B/s", "b/s", " eta ", " ETA")
+
+_BAR = re.compile(r"[━╸╺█▉▊▋▌▍▎▏░▒▓]{4,}+ *+|(?<=[\[|])[#=]{4,}+>? *+|(?<=%\|)[ █▉▊▋▌▍▎▏#]{4,}+(?=\|)")
+_PERCENT = re.compile(r"(?<![\d.])(\d{1,3}+(?:\.\d++)?) ?%")
+_FRACTION = re.compile(r"(?<![\d.])(\d{1,15}+(?:\.\d++)?)/\d")
+_COUNTER = re.compile(r"\d% \(\d++/\d++\)")  # as git prints
+_BRACKETED_BAR = re.compile(r"\[[#=█>][#=█>░ .-]{7,200}+\]")
+_TIMING_SIGNS = ("it/s", "s/it", " eta ", " ETA")
+_UNIT_OR_NOT_WORD = re.compile(r"it/s|s/it|[kKMG]?i?B(?:/s)?\b|\d[hms]\b|[\W\d_]")
 
 
 def without_colours(text: str) -> str:
-    return _COLOUR.sub("", text) if "\x1b" in text else text
+    if "\x1b" not in text or _MEANINGFUL_STYLE.search(text):
+        return text
+    return _COLOUR.sub("", text.replace("m\x1b[K", "m"))  # grep follows each colour with an erase
 
 
 def as_displayed(text: str) -> str:
-    """Without control sequences, carriage returns, and the progress that they overwrote."""
-    if "\x1b" in text:
-        text = _CONTROL_SEQUENCE.sub("", text)
+    """Without control sequences, and without the progress that a carriage return overwrote."""
+    if "\x1b[" in text:
+        text = _CONTROL_SEQUENCE.sub("", _ERASING_RETURN.sub("\r", text)).replace("\r\n", "\n")
     if "\x08" in text:
         text = _RUBBED_OUT.sub("", text)
     if "\r" in text:
-        text = "\n".join(map(_last_drawn, text.replace("\r\n", "\n").split("\n")))
+        text = "\n".join(map(_last_drawn, text.split("\n")))
     return text
 
 
 def without_bars(text: str) -> str:
-    """Of a bar that was printed line after line, the last figures stay. A bar with no rate may be a chart."""
-    if not _shows_a_rate(text):
+    """Of a timed bar that was printed line after line, the last figures stay. Any other bar may be a chart."""
+    if not _is_timed(text):
         return text
-    lines: list[str] = []
-    previous = None
-    for line in text.split("\n"):
-        bar = _BAR.search(line) if _shows_a_rate(line) and not _COMPLAINT.search(line) else None
-        label = _label(line[: bar.start()]) if bar else None
-        if bar and label == previous:
-            lines.pop()
-        lines.append(_BAR.sub("", line) if bar else line)
-        previous = label
-    return "\n".join(lines)
-
-
-def _shows_a_rate(text: str) -> bool:
-    return any(sign in text for sign in _RATE_SIGNS)
-
-
-def _label(before_bar: str) -> str:
-    label = before_bar.rstrip("|[ ")
-    return label.rstrip("0123456789.%").rstrip() if label.endswith("%") else label
+    lines = text.split("\n")
+    bars = [_is_timed(line) and bool(_BAR.search(line)) and _progress(line) is not None for line in lines]
+    return "\n".join(
+        _BAR.sub("", line) if is_bar else line
+        for line, following, is_bar in zip(lines, [*lines[1:], ""], bars, strict=True)
+        if not (is_bar and _advances(line, following))
+    )
 
 
 def _last_drawn(line: str) -> str:
-    """Overwritten text that is not a measure of progress may be a message, so it stays."""
-    if "\r" not in line:
+    """Drops each state of a progress meter that the next state of the same meter replaced."""
+    parts = line.split("\r")
+    if len(parts) == 1:
         return line
-    *overwritten, last = [part for part in line.split("\r") if part.strip()] or [""]
-    return "\n".join([*(part for part in overwritten if _COMPLAINT.search(part) or not _PROGRESS.search(part)), last])
+    kept = [part for part, following in pairwise(parts) if not (_is_meter(part) and _advances(part, following))]
+    return "\r".join([*kept, parts[-1]])
+
+
+def _is_timed(text: str) -> bool:
+    return any(sign in text for sign in _TIMING_SIGNS)
+
+
+def _is_meter(text: str) -> bool:
+    return bool(_COUNTER.search(text) or _BRACKETED_BAR.search(text)) or _is_timed(text)
+
+
+def _advances(state: str, following: str) -> bool:
+    """Whether both have the same label and words, and the second is a later state."""
+    before, after = _progress(state), _progress(following)
+    if before is None or after is None or before[0] != after[0]:
+        return False
+    same_words = _UNIT_OR_NOT_WORD.sub("", following).startswith(_UNIT_OR_NOT_WORD.sub("", state))
+    is_later = before[1] < after[1] or (before[1] == after[1] and _is_timed(state) and "100%" not in state)
+    return same_words and is_later
+
+
+def _progress(state: str) -> tuple[str, float] | None:
+    """A meter's label, which is all before its bar and its figure, and that figure."""
+    figure = _PERCENT.search(state) or _FRACTION.search(state)
+    if not figure:
+        return None
+    bar = _BAR.search(state, 0, figure.start())
+    return state[: (bar or figure).start()].rstrip("|[ "), float(figure[1])

@@ -7,18 +7,18 @@ where the data stops, and returns what it has read.
 import re
 from dataclasses import dataclass
 
-from trimtab.rewrite.compact.strings import LITERAL, QUOTES, is_closed, with_letters_unescaped
+from trimtab.rewrite.compact.strings import CLOSED_LITERAL, LITERAL, QUOTES, is_closed, with_letters_unescaped
 
-MAX_DEPTH = 32
+MAX_DEPTH = 32  # a bound on recursion
 
 # Besides numbers and constants: a flat tuple or a constructor, such as Decimal('1.10').
 ATOM = (
-    r"(?:-?\d++(?:\.\d++)?+(?:[eE][+-]?\d++)?+|true|false|null|True|False|None|NaN|nan|-?Infinity|-?inf"
+    r"(?:-?\d++(?:\.\d++)?(?:[eE][+-]?\d++)?|true|false|null|True|False|None|NaN|nan|-?Infinity|-?inf"
     r"|(?:[A-Za-z_][\w.]{0,60}+)?\([^()|`\n]{0,200}+\))"
 )
 _SPACE = r"[ \t\r\n]*+"
 _VALUE = rf"{_SPACE}([\[{{]|{LITERAL}|{ATOM}(?![\w.]))"
-_MEMBER = rf"{_SPACE}((?>{LITERAL})|-?\d++){_SPACE}:{_VALUE}"
+_MEMBER = rf"{_SPACE}({CLOSED_LITERAL}|-?\d++){_SPACE}:{_VALUE}"
 _FIRST = {"[": re.compile(f"(){_VALUE}"), "{": re.compile(_MEMBER)}
 _NEXT = {opener: re.compile(f"{_SPACE},{first.pattern}") for opener, first in _FIRST.items()}
 _END = {"[": re.compile(rf"{_SPACE}\]"), "{": re.compile(rf"{_SPACE}\}}")}

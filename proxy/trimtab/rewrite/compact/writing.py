@@ -8,6 +8,7 @@ from trimtab.rewrite.compact.strings import QUOTES, decoded, is_closed, with_let
 from trimtab.rewrite.compact.tables import as_table
 from trimtab.rewrite.compact.values import Container, Value, joined
 
+# Bounds: a fence or a mark costs a few tokens, which less text than this would not repay.
 MIN_PEELED_CHARS = 60
 MIN_PEELED_ESCAPES = 4
 MIN_ECHO_CHARS = 120

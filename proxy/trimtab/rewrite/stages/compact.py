@@ -5,7 +5,6 @@ from msgspec import structs
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite.compact.repeats import fingerprints, point_at_repeats
 from trimtab.rewrite.compact.results import compact_result
-from trimtab.rewrite.marks import without_refs
 from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.step import Step
 
@@ -48,4 +47,4 @@ def with_pointers(state: FoldState, index: int, slot: Slot) -> Slot:
     # Of equal copies the oldest holds the text; the others are pointers themselves.
     shared.sort(key=lambda target: (-target[0], -len(target[3]), target[1]))
     body, refs = point_at_repeats(slot.compacted, [(ref, text) for _, _, ref, text in shared[:POINTER_TARGETS]])
-    return slot.shown_as(body if state.can_fetch else without_refs(body, refs), Form.WHOLE, refs)
+    return slot.shown_as(body, Form.WHOLE, refs)

@@ -85,7 +85,7 @@ class _Fitting:
         attempt("cut", lambda: drop_retrieved(self._step, earlier))
         attempt("clear", lambda: clear_to_fit(state, self._mark(TARGET_SHARE), conversation, settings))
         if 0 < allowance < state.tool_tokens:
-            attempt("prune", lambda: prune_to_fit(state, allowance, conversation, settings))
+            attempt("prune", lambda: prune_to_fit(state, allowance, conversation, settings, keep_core=True))
         if state.tokens + wanted > self._mark(ENOUGH_SHARE):
             attempt("clear", lambda: _clear_refetched(state, self.limit, conversation, settings))
             attempt("window", lambda: self._collapse(_last_to_collapse(state, self._mark(TARGET_SHARE), self.limit)))

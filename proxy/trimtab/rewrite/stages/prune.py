@@ -66,15 +66,15 @@ def _open_tools(state: FoldState, request: str, conversation: Conversation, sett
     if not capped and not (limit == "auto" and _may_pay(state, tools, settings)):
         return
     forecast, needed = tools.forecast(), sorted(tools.indispensable())
-    usual = {*catalogue.essential, *forecast.usual}
+    usual = {*catalogue.essential, *catalogue.core, *forecast.usual}
     if capped:
-        wanted = [*needed, *forecast.by_need(request, fill=not tools.searchable)]
+        wanted = [*needed, *catalogue.core, *forecast.by_need(request, fill=not tools.searchable)]
     elif not _pays(state, tools, forecast, settings):
         return
     else:
         guessed = [] if forecast.settled else forecast.matching(request)
-        wanted = [*needed, *forecast.asked_for(request, usual), *guessed, *forecast.usual]
-        if not (state.stats.tools or forecast.settled) and set(wanted).issubset(catalogue.essential):
+        wanted = [*needed, *catalogue.core, *forecast.asked_for(request, usual), *guessed, *forecast.usual]
+        if not (state.stats.tools or forecast.settled) and set(wanted) <= {*catalogue.essential, *catalogue.core}:
             return  # Nothing tells which tools matter.
         wanted += [] if forecast.settled else forecast.hedges(request)
     wanted = list(dict.fromkeys(wanted))[: max(tools.cap, len(needed), not tools.searchable)]
@@ -133,24 +133,28 @@ def find_tools(state: FoldState, query: str, conversation: Conversation, setting
     return "\n".join([f"Now available: {', '.join(tools.names(found))}", *answer])
 
 
-def prune_to_fit(state: FoldState, allowance: int, conversation: Conversation, settings: Settings) -> None:
+def prune_to_fit(
+    state: FoldState, allowance: int, conversation: Conversation, settings: Settings, keep_core: bool = False
+) -> None:
+    """Cuts the list to `allowance` tokens. Tools for running and reading go last, or with `keep_core` never."""
     tools = ToolList(state, conversation, settings)
     catalogue, offered = tools.catalogue, tools.offered()
     said = (slot.body if slot.kind in (Kind.TASK, Kind.REQUEST) else slot.follow_up for slot in reversed(state.slots))
     # A catalogue is cut to what the run is likely to call. A small set is all the agent's own, and keeps what fits.
     fill = catalogue.allowed_tokens <= WORTH_PRUNING_TOKENS or not tools.searchable
-    wanted = [place for name in reversed(state.memo(Pruning).found) for place in catalogue.places_of([name])]
+    wanted = [*catalogue.core]
+    wanted += [place for name in reversed(state.memo(Pruning).found) for place in catalogue.places_of([name])]
     wanted += tools.forecast().by_need(next(filter(None, said), ""), fill)
-    kept = tools.indispensable() & offered
+    kept = tools.indispensable().union(catalogue.core if keep_core else ()) & offered
     room = allowance - state.tool_tokens + catalogue.tokens_of(offered - kept)
     if room < 0 and _only_tools_can_go(state):
         for place in tools.long_uncalled():
-            if room < SPARE_SHARE * allowance and place in kept:
+            if room < SPARE_SHARE * allowance and place in kept and not (keep_core and place in catalogue.core):
                 kept.remove(place)
                 room += catalogue.tools[place].tokens
-    learned = set(catalogue.places_of(name for name, _ in state.stats.tools))
+    sure = {*catalogue.core, *catalogue.places_of(name for name, _ in state.stats.tools)}
     for place in wanted:
-        spare = 0 if place in learned else SPARE_SHARE * allowance
+        spare = 0 if place in sure else SPARE_SHARE * allowance
         fits = catalogue.tools[place].tokens + spare <= room and len(kept) < tools.cap
         if place in offered and place not in kept and (fits or not kept):
             kept.add(place)

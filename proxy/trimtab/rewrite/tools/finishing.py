@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from trimtab.conversation.model import Tool
 
+# Bounds: how much of a description is read, and how many tools may be taken for schemas.
 DESCRIPTION_CHARS = 300
 MOST_SCHEMAS = 3
 _OUTCOME = r"(?:answer|result|response|output|task|solution|patch)"
@@ -29,9 +30,14 @@ def is_finishing(name: str) -> bool:
     return _NAME.fullmatch(_NAMESPACE.split(name)[-1]) is not None
 
 
-def finishing_places(tools: Sequence[Tool]) -> set[int]:
-    """Frameworks that force a call add the answer's schema as a tool: last in the list, and named as its class is."""
+def finishing_places(tools: Sequence[Tool], core: Sequence[int]) -> set[int]:
+    """The tools that end a run, by name or description, and those that may be the schema of a final answer.
+
+    Frameworks that force a call add that schema as a tool: last in the list, and named as its class is. Where a `core`
+    tool is named so too, as `Bash` is, it is only the agent's style.
+    """
     classes = [place for place, tool in enumerate(tools) if _CLASS_NAME.fullmatch(tool.name)]
+    classes = classes if set(core).isdisjoint(classes) else []
     schemas = classes if len(classes) <= MOST_SCHEMAS else [place for place in classes if place == len(tools) - 1]
     return set(schemas) | {
         place

@@ -12,6 +12,7 @@ from trimtab.conversation.ranking import Bm25, rarity, terms
 from trimtab.policy.globs import matches
 from trimtab.policy.schema import ToolsPolicy
 from trimtab.rewrite.compact.schemas import slim_tool
+from trimtab.rewrite.tools.core import core_places
 from trimtab.rewrite.tools.finishing import finishing_places
 from trimtab.rewrite.tools.kinship import kinship
 
@@ -21,7 +22,7 @@ TOOL_CHARS = 4000
 PARAMETER_DEPTH = 3
 KINDS = 24
 _BYTES_PER_TOKEN = 60
-_WORD = re.compile(r"[\w-]++(?:\.[\w-]++)*+", re.ASCII)
+_WORD = re.compile(r"[\w-]++(?:\.[\w-]++)*", re.ASCII)
 _QUOTED = re.compile(r"[`'\"]([\w.-]++)[`'\"(]")
 _COMPOUND = re.compile(r"[_.-]|[a-z][A-Z]")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]{3,20}|[^\W\d_a-zA-Z]{2,20}")
@@ -41,7 +42,8 @@ class Catalogue:
         self.allowed = [place for place, _ in listed if place not in self.banned]
         self.allowed_tokens = self.tokens_of(self.allowed)
         demanded = {p for p, tool in listed if tool.fixed or matches(tool.name, policy.always)}
-        self.essential = sorted((demanded | finishing_places(self.tools)) - self.banned)
+        self.core = [place for place in core_places(self.tools) if place not in self.banned]
+        self.essential = sorted((demanded | finishing_places(self.tools, self.core)) - self.banned)
         self._places = {tool.name: place for place, tool in reversed(listed)}
 
     def tokens_of(self, places: Iterable[int]) -> int:

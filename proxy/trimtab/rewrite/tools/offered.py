@@ -49,12 +49,13 @@ class ToolList:
         return self.catalogue.places_of(names)
 
     def long_uncalled(self) -> list[int]:
-        """The called tools that nothing else holds in the list, the one whose last call is oldest first."""
+        """The called tools that nothing else holds in the list, by their last call, and the core tools last."""
         messages = self._conversation.messages[: self._state.end]
         last_calls = {call.name: index for index, message in enumerate(messages) for call in message.calls}
         held = self.pinned().union(self.just_called())
         names = sorted(last_calls, key=last_calls.__getitem__)
-        return [place for name in names for place in self.catalogue.places_of([name]) if place not in held]
+        places = [place for name in names for place in self.catalogue.places_of([name]) if place not in held]
+        return sorted(places, key=self.catalogue.core.__contains__)
 
     def pinned(self) -> set[int]:
         """What nothing removes."""
@@ -81,7 +82,8 @@ class ToolList:
         if count <= (cap if self._state.report.may_break or not self._state.is_bound else MAX_CLIENT_TOOLS):
             return
         spare = self.offered().difference(self.indispensable(), coming)
-        going = [offer.source for offer in reversed(self._state.offers) if offer.source in spare][: count - cap]
+        going = [offer.source for offer in reversed(self._state.offers) if offer.source in spare]
+        going = sorted(going, key=self.catalogue.core.__contains__)[: count - cap]
         if (excess := count - len(going) - MAX_CLIENT_TOOLS) > 0:
             others = self.offered().difference(coming)
             going += [place for place in self.long_uncalled() if place in others][:excess]
