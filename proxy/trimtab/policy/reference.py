@@ -71,7 +71,7 @@ def _value(kind: inspect.Type) -> Schema:
 
 def reference_page() -> str:
     header = ["| Key | Takes | Default | Meaning |", "|---|---|---|---|"]
-    access = " and ".join(f"`{path[0]}`" for path in ACCESS_KEYS)
+    access = " and ".join(", ".join(f"`{path[0]}`" for path in ACCESS_KEYS).rsplit(", ", 1))
     lines = [
         "# Policy reference",
         "",

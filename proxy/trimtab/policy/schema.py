@@ -150,6 +150,9 @@ class Policy(Struct, frozen=True):
         _doc("What the ledger keeps of a request. `figures` holds no prompt text; `prompts` adds it, secrets masked."),
     ] = "figures"
     record_days: Annotated[int, Meta(ge=1, le=3650), _doc("How many days the ledger keeps a request.")] = 30
+    record_megabytes: Annotated[
+        int, Meta(ge=1, le=1_000_000), _doc("The most that the team's ledger may take in the store.")
+    ] = 128
     allow_shadow_header: Annotated[bool, _doc("Whether a request may ask for `X-Trimtab-Mode: shadow`.")] = True
     api_keys_sha256: Annotated[
         tuple[Sha256, ...], _doc("Hashes of API keys. If set, these keys select the team, and nothing else does.")

@@ -6,13 +6,14 @@ from urllib.parse import unquote
 
 from platformdirs import user_state_path
 
-from trimtab.memory.stores.base import Store, StoreError
+from trimtab.memory.stores.base import StoreError
+from trimtab.memory.stores.ledger_rows import StoreWithLedger
 from trimtab.memory.stores.sqlite_store import SqliteStore
 
 
 def open_store(
     url: str | None, on_error: Callable[[str], None] = lambda operation: None, *, create: bool = True
-) -> Store:
+) -> StoreWithLedger:
     """Does not connect. `on_error` is told the name of each operation that fails.
 
     Without `create`, a SQLite file that the URL names must exist: a mistyped one would read as empty.

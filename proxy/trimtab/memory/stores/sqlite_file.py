@@ -50,9 +50,10 @@ _creating = threading.Lock()
 
 
 @contextmanager
-def transaction(database: sqlite3.Connection) -> Iterator[None]:
-    """Holds the write lock, and is on the disk when it ends."""
-    database.execute("PRAGMA synchronous = FULL")
+def transaction(database: sqlite3.Connection, *, synced: bool = True) -> Iterator[None]:
+    """Holds the write lock. If `synced`, it is on the disk when it ends."""
+    if synced:
+        database.execute("PRAGMA synchronous = FULL")
     try:
         database.execute("BEGIN IMMEDIATE")
         yield

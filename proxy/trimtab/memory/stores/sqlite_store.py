@@ -22,6 +22,7 @@ from trimtab.memory.stores.base import (
     unescaped,
 )
 from trimtab.memory.stores.sqlite_file import Lane
+from trimtab.memory.stores.sqlite_ledger import SqliteLedger
 
 ROWS_A_STATEMENT = 500
 SWEEP_SECONDS = 60
@@ -46,6 +47,7 @@ class SqliteStore:
         # Reads have a lane of their own, so they go on while the file is locked or being synced.
         self._reader = Lane(path, self.address, on_error, writes=False)
         self._writer = Lane(path, self.address, on_error, writes=True)
+        self.ledger = SqliteLedger(*(Lane(path, self.address, on_error, writes=writes) for writes in (False, True)))
         self._next_sweep = 0
 
     async def check(self) -> None:
@@ -53,6 +55,7 @@ class SqliteStore:
         await self._reader.check()
 
     async def close(self) -> None:
+        await self.ledger.close()
         await self._reader.close()
         await self._writer.close()
 

@@ -1,0 +1,1 @@
+"""The record of each request, and the totals that `stats`, `show`, the routes and the page read."""

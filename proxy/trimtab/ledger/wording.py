@@ -1,0 +1,90 @@
+"""A recorded request in the reader's words, for `trimtab show` and the page alike."""
+
+import re
+
+from trimtab.ledger.entry import Cut, Entry
+from trimtab.ledger.totals import Totals, amount, percent, plural
+
+# The shortest lifetime of a hosted prompt cache.
+PAUSE_SECONDS = 300
+
+_DEEDS = {
+    "compact": "Compacted",
+    "clear": "Cleared",
+    "window": "Replaced by a recap",
+    "prune": "Changed the tool list",
+    "cut": "Shortened",
+    "notes": "Changed the notes",
+    "own_tools": "trimtab's own tools",
+}
+_OUTCOMES = {
+    "unchanged": "sent as it came",
+    "rewritten": "rewritten",
+    "shadow": "sent as it came, and measured",
+    "bypassed": "sent as it came, unguarded",
+    "refused": "refused: too large for the window",
+    "rejected": "rejected by trimtab",
+    "upstream_error": "failed at the upstream",
+    "broken": "the reply broke off",
+    "disconnected": "the client hung up",
+}
+_REF = re.compile(r"r(\d+)(?:-(\d+))?[a-z]{2}")
+
+
+def deed_of(stage: str) -> str:
+    return _DEEDS.get(stage, stage.replace("_", " ").capitalize())
+
+
+def subject_of(cut: Cut) -> str:
+    if ref := _REF.fullmatch(cut.subject):
+        first = int(ref[1]) + 1
+        return f"messages {first} to {int(ref[2]) + 1}" if ref[2] else f"message {first}"
+    return cut.subject
+
+
+def outcome_of(entry: Entry) -> str:
+    return _OUTCOMES.get(entry.outcome, entry.outcome)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
+
+
+def headline_of(entry: Entry) -> str:
+    if entry.outcome == "refused":
+        return f"trimtab refused {entry.tokens_received:,} tokens, which did not fit the window."
+    if not entry.tokens_received:
+        return f"This request was not measured: {outcome_of(entry)}."
+    sent = "In shadow mode, trimtab would have sent" if entry.mode == "shadow" else "trimtab sent"
+    return f"{sent} {entry.tokens_sent:,} tokens of the {entry.tokens_received:,} that it received."
+
+
+def facts_of(entry: Entry) -> dict[str, str]:
+    """Only those that apply."""
+    bill = next(iter(Totals(entry.counts()).bills()), None)
+    paid = {}
+    if bill:
+        name = {"usd": "Bill", "cost": "Prompt bill", "prefill": "Prefill"}[bill.unit]
+        paid[name] = f"{amount(bill.direct, bill.unit)} direct, {amount(bill.sent, bill.unit)} through trimtab"
+        paid[name] += f" ({percent(abs(bill.share))} {'more' if bill.saved < 0 else 'less'})"
+    facts = {
+        "Model": entry.model,
+        "Team": entry.team,
+        "User": entry.user,
+        "Conversation": entry.conversation,
+        "Outcome": f"{outcome_of(entry)} ({entry.status or 'no status'})",
+        "Error": entry.error,
+        **paid,
+        "Reported usage": ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in entry.usage.items()),
+        "Window": f"{entry.window:,} tokens" if entry.window else "",
+        "Left out so far": ", ".join(f"{n:,} {deed_of(stage).lower()}" for stage, n in entry.removed.items()),
+        "Cache break": ", ".join(entry.breaks),
+        "Pause before it": duration(entry.idle_seconds or 0) if (entry.idle_seconds or 0) >= PAUSE_SECONDS else "",
+        "trimtab's own calls": ", ".join(entry.own_calls),
+        "Repeated": plural(entry.repeats, "cleared call") if entry.repeats else "",
+        "Skipped stages": ", ".join(entry.failed_stages),
+        "Time": f"{duration(entry.total_seconds)}, of which trimtab took {duration(entry.overhead_seconds)}",
+    }
+    return {name: value for name, value in facts.items() if value}

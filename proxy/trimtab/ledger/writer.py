@@ -1,0 +1,164 @@
+"""Writes finished requests to the store in batches, off their path, and keeps the ledger within its bounds."""
+
+import asyncio
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import groupby
+from typing import NamedTuple
+
+from trimtab.ledger.entry import entry_of
+from trimtab.ledger.labels import Labels
+from trimtab.ledger.layout import Bounds, Writes, pool_of, rows_of, trial_totals
+from trimtab.ledger.prompts import MAX_BODY_BYTES, Exchange, Masker
+from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.memory.stores.ledger_rows import LedgerRows, Row
+from trimtab.policy.schema import Policy
+from trimtab.telemetry.failures import log_failure
+from trimtab.telemetry.record import RequestRecord
+
+FLUSH_SECONDS = 0.5
+CLOSE_SECONDS = 5
+# A batch holds the event loop, and Redis, for a few milliseconds.
+BATCH_REQUESTS = 200
+BATCH_PROMPT_BYTES = 4 << 20
+# What waits out an outage of the store. Beyond it, new requests go unrecorded, or without their prompts.
+MAX_WAITING = 10_000
+MAX_WAITING_PROMPT_BYTES = 64 << 20
+TRIM_SECONDS = 60
+TRIM_AFTER_BYTES = 256 << 10
+
+
+@dataclass(slots=True)
+class Filing:
+    """How a request goes into the ledger. The request's path fills it in as it learns more."""
+
+    policy: Policy
+    labels: Labels
+    rollout: float | None = None  # the share, where chance chose the request's mode
+    exchange: Exchange | None = None
+    time: int = field(default_factory=lambda: time.time_ns() // 1000)
+
+    @property
+    def prompt_bytes(self) -> int:
+        return len(self.exchange.received) + len(self.exchange.sent or b"") if self.exchange else 0
+
+
+class _Batch(NamedTuple):
+    receipt: str
+    team: str
+    bounds: Bounds
+    writes: Writes
+
+
+class LedgerWriter:
+    def __init__(self, rows: LedgerRows, on_loss: Callable[[], None]) -> None:
+        """`on_loss` is called whenever something goes unrecorded."""
+        self._rows, self._on_loss = rows, on_loss
+        self._masker = Masker()
+        self._waiting: deque[tuple[RequestRecord, Filing]] = deque()
+        self._unsent: deque[_Batch] = deque()  # one that failed is sent again as it was, so it cannot count twice
+        self._prompt_bytes = self._untrimmed_bytes = 0
+        self._next_trim = 0.0
+        self._flushing = asyncio.Lock()
+        self._task: asyncio.Task[None] | None = None
+
+    def add(self, record: RequestRecord, filing: Filing) -> None:
+        """Never waits, and never fails."""
+        if filing.policy.record == "off":
+            return
+        if len(self._waiting) >= MAX_WAITING:
+            self._on_loss()
+            return
+        if (size := filing.prompt_bytes) > min(MAX_BODY_BYTES, MAX_WAITING_PROMPT_BYTES - self._prompt_bytes):
+            filing.exchange, size = None, 0
+            self._on_loss()
+        self._prompt_bytes += size
+        self._waiting.append((record, filing))
+
+    def start(self) -> None:
+        self._task = asyncio.create_task(self._keep_writing())
+
+    async def close(self) -> None:
+        with suppress(TimeoutError):
+            async with asyncio.timeout(CLOSE_SECONDS):
+                await self.flush()
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    async def flush(self) -> None:
+        """Writes all that was added before the call. While the store is down, it stays for the next one."""
+        async with self._flushing:
+            left = len(self._waiting)
+            try:
+                await self._send()
+                while left > 0:
+                    taken = self._take()
+                    left -= len(taken)
+                    slow = any(filing.exchange for _, filing in taken)
+                    self._unsent += await asyncio.to_thread(self._batches, taken) if slow else self._batches(taken)
+                    await self._send()
+            except StoreUnavailable:
+                pass  # the store has counted it
+            except Exception as error:
+                log_failure("ledger", error)
+                self._unsent.clear()
+                self._on_loss()
+
+    async def trim(self) -> None:
+        self._untrimmed_bytes, self._next_trim = 0, time.monotonic() + TRIM_SECONDS
+        with suppress(StoreUnavailable):
+            while await self._rows.trim(time.time_ns() // 1000):
+                await self.flush()  # a long backlog must not hold new requests up
+
+    async def _keep_writing(self) -> None:
+        self._next_trim = time.monotonic() + TRIM_SECONDS / 10
+        while True:
+            await asyncio.sleep(FLUSH_SECONDS)
+            await self.flush()
+            if self._untrimmed_bytes > TRIM_AFTER_BYTES or time.monotonic() > self._next_trim:
+                await self.trim()
+
+    def _take(self) -> list[tuple[RequestRecord, Filing]]:
+        taken: list[tuple[RequestRecord, Filing]] = []
+        size = 0
+        while self._waiting and len(taken) < BATCH_REQUESTS and size < BATCH_PROMPT_BYTES:
+            taken.append(self._waiting.popleft())
+            size += taken[-1][1].prompt_bytes
+        self._prompt_bytes -= size
+        return taken
+
+    def _batches(self, taken: list[tuple[RequestRecord, Filing]]) -> list[_Batch]:
+        batches = []
+        for team, group in groupby(sorted(taken, key=lambda item: item[0].team), lambda item: item[0].team):
+            records, filings = zip(*group, strict=True)
+            bounds = Bounds(filings[-1].policy.record_days, filings[-1].policy.record_megabytes)
+            entries = [entry_of(r, f.time, f.labels, f.rollout) for r, f in zip(records, filings, strict=True)]
+            writes = rows_of(team, bounds, entries)
+            for entry, filing in zip(entries, filings, strict=True):
+                if not filing.exchange:
+                    continue
+                try:
+                    body = self._masker.packed(filing.exchange, [cut.subject for cut in entry.decisions])
+                except Exception as error:
+                    log_failure("ledger", error)
+                    self._on_loss()
+                else:
+                    row = Row(entry.id, entry.time, entry.time, body=body)
+                    writes.setdefault(pool_of("prompts", team, bounds), []).append(row)
+            batches.append(_Batch(secrets.token_hex(12), team, bounds, writes))
+        return batches
+
+    async def _send(self) -> None:
+        while self._unsent:
+            receipt, team, bounds, writes = self._unsent[0]
+            standing = await self._rows.append(receipt, writes)
+            self._unsent.popleft()
+            self._untrimmed_bytes += sum(len(row.body) for rows in writes.values() for row in rows)
+            if standing:
+                totals = trial_totals(team, bounds, writes[pool_of("trials", team, bounds)], standing)
+                self._unsent.appendleft(_Batch(f"{receipt}+", team, bounds, totals))
