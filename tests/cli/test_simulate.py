@@ -202,7 +202,7 @@ class Page(HTMLParser):
 def test_the_report_plots_each_run_in_each_column(simulate, tmp_path):
     result = simulate(RUNS[:2], "--window", "4k", "--html", str(tmp_path / "report.html"))
     page = Page(tmp_path / "report.html")
-    drawn = [attributes["class"] for tag, attributes in page.tags if tag == "path"]
+    drawn = [attributes["class"] for tag, attributes in page.tags if tag in ("path", "line")]
     in_legend = 1
     assert drawn.count("observations") == drawn.count("window") == 2 * 5 + in_legend
     assert drawn.count("break") == sum(each["breaks"] for each in result["totals"].values()) + in_legend

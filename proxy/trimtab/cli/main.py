@@ -12,6 +12,8 @@ from trimtab.cli.options import CommandError
 COMMANDS = {
     "run": "run an agent through a proxy of its own, and say what that saved",
     "serve": "run the proxy",
+    "stats": "say what was saved, by team, model, user, conversation or day",
+    "show": "show one recorded request, and what was cut from it",
     "simulate": "replay traces with no model, and compare what each preset saves",
     "inspect": "show one request's layers before and after, and each decision",
     "doctor": "check the upstream, its models' windows, the store and the policies",

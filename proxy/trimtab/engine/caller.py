@@ -25,6 +25,7 @@ class Caller:
     asks_for_shadow: bool
     headers: Sequence[tuple[bytes, bytes]]  # all but ours
     auth: Sequence[tuple[bytes, bytes]]
+    held_back: bool = False  # the rollout has not reached its conversation
 
     @property
     def session(self) -> bytes:
@@ -37,4 +38,5 @@ class Caller:
         return digest_of(*(value for _, value in self.auth)).hex() if self.auth else ""
 
     def is_shadowed(self, policy: Policy) -> bool:
-        return policy.mode == "shadow" or (self.asks_for_shadow and policy.allow_shadow_header)
+        outside_rollout = self.held_back or not policy.rollout
+        return policy.mode == "shadow" or outside_rollout or (self.asks_for_shadow and policy.allow_shadow_header)

@@ -8,6 +8,7 @@ from msgspec import msgpack, to_builtins
 
 from trimtab.ledger.comparison import Comparison, compare
 from trimtab.ledger.entry import Entry, iso_time
+from trimtab.ledger.labels import label, user_label
 from trimtab.ledger.layout import Trial, periods, pool_name, team_of, totals_kind
 from trimtab.ledger.prompts import Prompts, unpacked
 from trimtab.ledger.times import now
@@ -31,6 +32,13 @@ class Viewer(NamedTuple):
 
     def sees(self, user: str, conversation: str) -> bool:
         return self.user in ("", user) and self.conversation in ("", conversation)
+
+    def narrowed(self, team: str = "", user: str = "", conversation: str = "") -> "Viewer":
+        """A filter never widens the view: one that names someone else matches nothing."""
+        user, conversation = user_label(user), label(conversation)
+        narrow = Viewer(self.teams, self.user or user, self.conversation or conversation)
+        fits = narrow.sees(user or narrow.user, conversation or narrow.conversation)
+        return narrow._replace(teams=[name for name in self.teams if fits and team in ("", name)])
 
 
 class Found(NamedTuple):

@@ -11,9 +11,10 @@ from itertools import groupby
 from typing import NamedTuple
 
 from trimtab.ledger.entry import entry_of
-from trimtab.ledger.labels import Labels
+from trimtab.ledger.filing import Filing
 from trimtab.ledger.layout import Bounds, Writes, pool_of, rows_of, trial_totals
 from trimtab.ledger.prompts import MAX_BODY_BYTES, Exchange, Masker
+from trimtab.ledger.times import now
 from trimtab.memory.stores.base import StoreUnavailable
 from trimtab.memory.stores.ledger_rows import LedgerRows, Row
 from trimtab.policy.schema import Policy
@@ -30,21 +31,6 @@ MAX_WAITING = 10_000
 MAX_WAITING_PROMPT_BYTES = 64 << 20
 TRIM_SECONDS = 60
 TRIM_AFTER_BYTES = 256 << 10
-
-
-@dataclass(slots=True)
-class Filing:
-    """How a request goes into the ledger. The request's path fills it in as it learns more."""
-
-    policy: Policy
-    labels: Labels
-    rollout: float | None = None  # the share, where chance chose the request's mode
-    exchange: Exchange | None = None
-    time: int = field(default_factory=lambda: time.time_ns() // 1000)
-
-    @property
-    def prompt_bytes(self) -> int:
-        return len(self.exchange.received) + len(self.exchange.sent or b"") if self.exchange else 0
 
 
 class _Batch(NamedTuple):
@@ -112,7 +98,7 @@ class LedgerWriter:
     async def trim(self) -> None:
         self._untrimmed_bytes, self._next_trim = 0, time.monotonic() + TRIM_SECONDS
         with suppress(StoreUnavailable):
-            while await self._rows.trim(time.time_ns() // 1000):
+            while await self._rows.trim(now()):
                 await self.flush()  # a long backlog must not hold new requests up
 
     async def _keep_writing(self) -> None:

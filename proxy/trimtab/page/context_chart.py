@@ -32,15 +32,17 @@ class Point(NamedTuple):
     link: str | None = None
 
     @property
+    def window_in_view(self) -> int:
+        return self.window if self.window and self.window <= max(self.tokens, self.received) * WINDOW_IN_VIEW else 0
+
+    @property
     def paused(self) -> bool:
         return self.idle_seconds >= PAUSE_SECONDS
 
 
 def ceiling_of(points: Sequence[Point]) -> float:
     """A round top for a scale that shows all of these."""
-    largest = max(max(point.tokens, point.received) for point in points)
-    windows = [point.window for point in points if point.window and point.window <= largest * WINDOW_IN_VIEW]
-    return round_top(max(largest, 8, *windows))
+    return round_top(max(max(point.tokens, point.received, point.window_in_view, 8) for point in points))
 
 
 def context_legend(points: Sequence[Point]) -> Html:

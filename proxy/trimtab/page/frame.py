@@ -23,6 +23,11 @@ _POLICY = (
     f"default-src 'none'; script-src {_source(_SCRIPT)}; style-src {_source(_STYLE)}; connect-src 'self'; "
     "img-src data:; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
 )
+KEY_PROBLEMS = {
+    "missing_api_key": "This team needs its API key.",
+    "invalid_api_key": "That is not one of this team's keys.",
+    "wrong_team": "That key belongs to another team.",
+}
 HEADERS = {
     "content-security-policy": _POLICY,
     "cache-control": "no-store",
@@ -53,11 +58,7 @@ def document(view: View) -> str:
 
 def key_view(status: int = 200, code: str = "") -> View:
     """The field has no name, so without the script the key goes nowhere."""
-    heading = {
-        "missing_api_key": "This team needs its API key.",
-        "invalid_api_key": "That is not one of this team's keys.",
-        "wrong_team": "That key belongs to another team.",
-    }.get(code, "Enter a team's API key to see its requests.")
+    heading = KEY_PROBLEMS.get(code, "Enter a team's API key to see its requests.")
     field = tag("input", id="key", type="password", autocomplete="off", required=True, autofocus=True)
     form = tag(
         "form",

@@ -1,4 +1,4 @@
-"""The routes under /api/context."""
+"""The routes under /api/context, and the page."""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping
@@ -20,7 +20,8 @@ from trimtab.memory.notes import Draft, NoteError, Scope, parse_draft, parse_kin
 from trimtab.memory.stores.base import StoreUnavailable
 from trimtab.server.client import MAX_BODY_BYTES, Client
 from trimtab.server.runtime import Runtime
-from trimtab.server.traces import parse_trace
+from trimtab.dialects.call_trace import parse_trace
+from trimtab.server.ledger_routes import PAGE, LedgerRoutes
 
 PREFIX = "/api/context"
 MAX_NOTE_BODY_BYTES = 1 << 20
@@ -34,6 +35,7 @@ class ContextRoutes:
         self._runtime, self._notebook = runtime, runtime.engine.notebook
 
     def routes(self) -> list[Route]:
+        ledger = LedgerRoutes(self._runtime)
         table = [
             ("POST", "/inspect", self._inspect),
             ("GET", "/budget", self._budget),
@@ -42,8 +44,11 @@ class ContextRoutes:
             ("POST", "/notes", self._add_note),
             ("GET", "/notes", self._list_notes),
             ("DELETE", "/notes/{id}", self._delete_note),
+            ("GET", "/requests", ledger.requests),
+            ("GET", "/requests/{id}", ledger.request),
         ]
-        return [Route(PREFIX + path, _endpoint(handler), methods=[method]) for method, path, handler in table]
+        api = [Route(PREFIX + path, _endpoint(handler), methods=[method]) for method, path, handler in table]
+        return [*api, Route(PAGE, ledger.page)]
 
     async def _inspect(self, request: Request, caller: Caller) -> Answer:
         body = await _body(request, MAX_BODY_BYTES)

@@ -5,12 +5,14 @@ from html import escape
 from importlib.resources import files
 
 from trimtab.cli.plain_text import counted, printable
-from trimtab.cli.simulation.chart import Chart, ceiling_of
-from trimtab.cli.simulation.comparison import DIRECT, Comparison, Totals
+from trimtab.cli.simulation.comparison import DIRECT, Billed, Comparison, Totals
 from trimtab.cli.simulation.summary import change, heading_of, remarks_on, rows_of
-from trimtab.conversation.layers import LAYERS
+from trimtab.cli.simulation.replay import Fit
+from trimtab.page.axes import CHART_STYLE
+from trimtab.page.context_chart import Point, ceiling_of, context_chart, context_legend
 
 OPEN_RUNS = 10
+CHART_HEIGHT = 190
 
 _HEAD = """<!doctype html>
 <html lang="en">
@@ -18,16 +20,10 @@ _HEAD = """<!doctype html>
 <meta name="viewport" content="width=device-width, initial-scale=1">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <title>trimtab simulate</title>"""
-_MARKS = (
-    ("break", "M7 2l5 9H2z", "cache break"),
-    ("window", "M0 6H14", "window"),
-    ("overflow", "M0 6H14", "overflow"),
-)
 
 
 def report_of(comparison: Comparison, warnings: Sequence[str]) -> str:
-    style = (files(__package__) / "report.css").read_text()
-    style += "".join(f".{layer} {{ fill: var(--{layer}); }}\n" for layer in LAYERS)
+    style = CHART_STYLE + (files(__package__) / "report.css").read_text()
     parts = [
         _HEAD,
         f"<style>\n{style}</style>",
@@ -37,7 +33,7 @@ def report_of(comparison: Comparison, warnings: Sequence[str]) -> str:
         *(f"<p>{_text(remark)}</p>" for remark in remarks_on(comparison)),
         *(f'<p class="warning">{_text(warning)}</p>' for warning in warnings),
         "<h2>Context size by layer, in tokens</h2>",
-        *_legend(comparison),
+        context_legend([point for column in comparison.columns for run in column.runs for point in _points(run)]),
         *(part for index in range(len(comparison.runs)) for part in _run(comparison, index)),
         "</html>\n",
     ]
@@ -57,19 +53,13 @@ def _table(comparison: Comparison) -> Iterator[str]:
     yield "</tbody></table></div>"
 
 
-def _legend(comparison: Comparison) -> Iterator[str]:
-    steps = [step for column in comparison.columns for run in column.runs for step in run]
-    layers = [(layer, "M0 0H14V12H0z", layer) for layer in LAYERS if any(step.layers.get(layer) for step in steps)]
-    marks = _MARKS if any(step.window for step in steps) else _MARKS[:1]
-    yield '<ul class="legend">'
-    for kind, shape, label in (*layers, *marks):
-        yield f'<li><svg viewBox="0 0 14 12" aria-hidden="true"><path class="{kind}" d="{shape}"/></svg>{label}</li>'
-    yield "</ul>"
+def _points(steps: Sequence[Billed]) -> list[Point]:
+    return [Point(s.tokens, s.layers, s.cached, s.window, s.broke, s.fit is Fit.OVERFLOWS) for s in steps]
 
 
 def _run(comparison: Comparison, index: int) -> Iterator[str]:
     run, totals = comparison.runs[index], comparison.totals(index)
-    ceiling = ceiling_of([column.runs[index] for column in comparison.columns])
+    ceiling = ceiling_of([point for column in comparison.columns for point in _points(column.runs[index])])
     about = f"{counted(len(run.steps), 'request')}, from {run.first.place}"
     yield "<details open>" if index < OPEN_RUNS else "<details>"
     yield f"<summary><b>{_text(run.name) or f'Run {index + 1}'}</b> <span>{_text(about)}</span></summary>"
@@ -77,7 +67,7 @@ def _run(comparison: Comparison, index: int) -> Iterator[str]:
     for column in comparison.columns:
         caption = _caption(totals[column.name], None if column.name == DIRECT else totals[DIRECT])
         yield f"<figure><figcaption><b>{_text(column.name)}</b>{caption}</figcaption>"
-        yield f"{Chart(column.runs[index], ceiling).svg()}</figure>"
+        yield f"{context_chart(_points(column.runs[index]), ceiling, CHART_HEIGHT)}</figure>"
     yield "</div></details>"
 
 

@@ -1,0 +1,87 @@
+"""The routes that read the ledger: /api/context/requests, and the page at /trimtab/."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from starlette.requests import Request
+from starlette.responses import HTMLResponse, Response
+
+from trimtab.dialects.base import ProxyError
+from trimtab.engine.caller import Caller
+from trimtab.ledger.entry import iso_time
+from trimtab.ledger.reader import LedgerReader, Viewer
+from trimtab.ledger.times import BadTime, parse_time
+from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.memory.stores.ledger_rows import END_OF_TIME
+from trimtab.page import frame
+from trimtab.page.parts import View
+from trimtab.page.views import Visit
+from trimtab.policy.teams import TeamError
+from trimtab.server.access import identify, route_of
+from trimtab.server.runtime import Runtime
+
+PAGE = "/trimtab"
+DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
+
+
+class LedgerRoutes:
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._reader = runtime, LedgerReader(runtime.store.ledger)
+
+    async def requests(self, request: Request, caller: Caller) -> tuple[int, Mapping[str, Any]]:
+        query = request.query_params
+        viewer = _viewer(caller).narrowed(user=query.get("user", ""), conversation=query.get("conversation", ""))
+        limit = query.get("limit") or str(DEFAULT_LIMIT)
+        if not (limit.isdecimal() and len(limit) < 9 and 0 < int(limit) <= MAX_LIMIT):
+            raise ProxyError(400, "invalid_request", f"`limit` takes a number from 1 to {MAX_LIMIT}.")
+        try:
+            since = parse_time(query["since"], "`since`") if query.get("since") else 0
+            until = parse_time(query["until"], "`until`") if query.get("until") else END_OF_TIME
+        except BadTime as error:
+            raise ProxyError(400, "invalid_request", f"{error}.") from None
+        await self._runtime.ledger.flush()
+        entries, older = await self._reader.requests(viewer, int(limit), since, until)
+        return 200, {"requests": [entry.as_json() for entry in entries], "next_until": older and iso_time(older)}
+
+    async def request(self, request: Request, caller: Caller) -> tuple[int, Mapping[str, Any]]:
+        await self._runtime.ledger.flush()
+        if (found := await self._reader.request(_viewer(caller), request.path_params["id"])) is None:
+            raise ProxyError(404, "request_not_found", "No request that this team and user can see has that id.")
+        return 200, found.as_json()
+
+    async def page(self, request: Request) -> Response:
+        """It finds the team itself, so that a missing key gets a form instead of an error."""
+        try:
+            view = await self._view(request)
+        except ProxyError as error:
+            needs_key = error.code in frame.KEY_PROBLEMS
+            view = frame.key_view(error.status, error.code) if needs_key else _problem(error.status, error.message)
+        except StoreUnavailable as error:
+            view = _problem(503, f"The ledger cannot be read now: {error}.")
+        return HTMLResponse(frame.document(view), view.status, frame.HEADERS)
+
+    async def _view(self, request: Request) -> View:
+        teams, headers = self._runtime.policies.teams, dict(request.scope["headers"])
+        caller = identify(request.scope, route_of(request.scope), headers, teams)
+        viewer = _viewer(caller)
+        if not (caller.route.named_team or headers.get(b"x-trimtab-team") or caller.team.policy.api_keys_sha256):
+            viewer = viewer._replace(teams=self._open_teams())
+        await self._runtime.ledger.flush()
+        return await Visit(self._reader, viewer, request.query_params, caller.team.policy.record != "off").view()
+
+    def _open_teams(self) -> list[str]:
+        """Anyone who reaches the proxy can read these, each under its own path."""
+        teams, found = self._runtime.policies.teams, []
+        for name in teams.names:
+            with suppress(TeamError):
+                found.append(teams.choose(name, None).name)
+        return found
+
+
+def _viewer(caller: Caller) -> Viewer:
+    return Viewer([caller.team.name]).narrowed(user=caller.user, conversation=caller.conversation)
+
+
+def _problem(status: int, detail: str) -> View:
+    return frame.problem_view(status, "This page cannot be shown.", detail)
