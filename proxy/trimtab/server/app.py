@@ -14,7 +14,9 @@ from starlette.types import Receive, Scope, Send
 from trimtab.conversation.tokens import vocabulary
 from trimtab.dialects.base import ProxyError
 from trimtab.dialects.registry import DIALECTS, dialect_for, error_dialect
-from trimtab.memory.stores.base import Store
+from trimtab.ledger.labels import new_request_id
+from trimtab.memory.stores.ledger_rows import StoreWithLedger
+from trimtab.server.ledger_routes import PAGE
 from trimtab.server.access import Origins, identify, preflight, route_of
 from trimtab.server.chat import serve_chat
 from trimtab.server.client import Client, HungUp
@@ -30,7 +32,7 @@ _OPEN_ROUTES = ("/metrics", "/healthz", "/readyz")
 class App:
     """Prompts and passed-through requests skip Starlette's router and middleware, which would only slow them."""
 
-    def __init__(self, config: Config, store: Store | None = None) -> None:
+    def __init__(self, config: Config, store: StoreWithLedger | None = None) -> None:
         self.runtime = Runtime(config, store)
         self._origins = Origins(config)
         self._own_routes = Router(
@@ -50,7 +52,9 @@ class App:
             return
         route, client = route_of(scope), Client(scope, receive, send)
         path, began, team, cause = route.path.rstrip("/"), time.perf_counter(), "", ""
-        ours = path in _OPEN_ROUTES or f"{path}/".startswith(f"{PREFIX}/")
+        if dialect := dialect_for(path) if client.method == "POST" else None:
+            client.request_id = new_request_id()
+        ours = path in _OPEN_ROUTES or path == PAGE or f"{path}/".startswith(f"{PREFIX}/")
         try:
             client.cors = self._origins.cors(client.headers)
             self._origins.admit(client.headers, ours)
@@ -59,14 +63,14 @@ class App:
                 await client.start(204, [*client.cors, *preflight(client.headers)])
                 await client.write(b"", more=False)
                 return
-            if path in _OPEN_ROUTES:
+            if path in _OPEN_ROUTES or path == PAGE:
                 await self._serve_own({**scope, "path": path}, receive, client)
                 return
             caller = identify(scope, route, client.headers, self.runtime.policies.teams)
             team = caller.team.name
             if ours:
                 await self._serve_own({**scope, "path": path, "trimtab.caller": caller}, receive, client)
-            elif client.method == "POST" and (dialect := dialect_for(path)):
+            elif dialect:
                 await serve_chat(client, caller, dialect, self.runtime)
                 return  # it writes a fuller line
             else:
@@ -84,7 +88,7 @@ class App:
         shown = path if path in DIALECTS or len(parts) <= kept else "/".join([*parts[:kept], "..."])
         if not team and route.named_team and self.runtime.policies.teams.get(route.named_team):
             team = route.named_team
-        log_other(client.status, client.method, shown, team, cause, time.perf_counter() - began)
+        log_other(client.status, client.method, shown, team, cause, time.perf_counter() - began, client.request_id)
 
     async def _serve_own(self, scope: Scope, receive: Receive, client: Client) -> None:
         try:

@@ -11,6 +11,7 @@ from trimtab.upstream.inflate import ENCODINGS, Damaged, Inflater
 
 MAX_BODY_BYTES = 64 << 20
 _SLICE_BYTES = 8 << 10
+_ID = b"x-trimtab-request-id"
 Headers = Sequence[tuple[bytes, bytes]]
 JSON_TYPE = (b"content-type", b"application/json")
 
@@ -25,6 +26,7 @@ class Client:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0
         self.cors: Headers = ()  # for answers of our own; the upstream's carry the upstream's
+        self.request_id = ""  # of a prompt
         self.finished = False  # the whole response has been written
         self.left = False  # it hung up
         self.error_event: Callable[[ProxyError], bytes] | None = None  # words an error for the reply in progress
@@ -94,6 +96,8 @@ class Client:
 
     async def start(self, status: int, headers: Headers) -> None:
         self.status = status
+        if self.request_id:  # the upstream may be another trimtab
+            headers = [*(pair for pair in headers if pair[0].lower() != _ID), (_ID, self.request_id.encode())]
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 
     async def write(self, data: bytes, more: bool = True) -> None:

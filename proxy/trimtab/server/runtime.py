@@ -10,7 +10,9 @@ from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
 from trimtab.engine.engine import Engine
 from trimtab.memory.notebook import Notebook
-from trimtab.memory.stores.base import Store, StoreError, StoreUnavailable
+from trimtab.memory.stores.base import StoreError, StoreUnavailable
+from trimtab.memory.stores.ledger_rows import StoreWithLedger
+from trimtab.ledger.writer import LedgerWriter
 from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyFolder
 from trimtab.server.config import Config
@@ -24,12 +26,13 @@ POLICY_POLL_SECONDS = 0.7
 
 
 class Runtime:
-    def __init__(self, config: Config, store: Store | None = None) -> None:
+    def __init__(self, config: Config, store: StoreWithLedger | None = None) -> None:
         self.config = config
         self.metrics = Metrics(Path(config.metrics_dir) if config.metrics_dir else None)
         self.policies = PolicyFolder(config.policy_folder, {(key,): value for key, value in config.forced_keys})
         self.store = store or open_store(config.store, self._store_failed)
         self.engine = Engine(self.store, Notebook(self.store), self.backend, Chores(self.failed_open))
+        self.ledger = LedgerWriter(self.store.ledger, lambda: self.failed_open("ledger"))
         self.warned: set[tuple[str, str]] = set()
         self._backends: dict[str, Backend] = {}
         self._watcher: asyncio.Task[None] | None = None
@@ -74,6 +77,7 @@ class Runtime:
             await self.store.check()
         except (StoreUnavailable, StoreError) as error:
             logger.warning("serving without notes and pins until the store answers: %s", error)
+        self.ledger.start()
         if self.config.policies:
             self._watcher = asyncio.create_task(self._watch_policies())
 
@@ -83,6 +87,7 @@ class Runtime:
         await self.engine.chores.finish()
         for backend in self._backends.values():
             await backend.upstream.close()
+        await self.ledger.close()
         await self.store.close()
         # A worker ends by its signal, which runs no exit handlers.
         for handler in logger.handlers:

@@ -43,14 +43,16 @@ def log_request(record: RequestRecord) -> None:
         logger.handle(line)
 
 
-def log_other(status: int, method: str, route: str, team: str, error: str, seconds: float) -> None:
+def log_other(status: int, method: str, route: str, team: str, error: str, seconds: float, request_id: str = "") -> None:
     """A request that is no prompt, or that was turned away before its team was known."""
     level = logging.WARNING if error else logging.INFO
     if logger.isEnabledFor(level):
-        named = "".join(f" {name}={_quoted(text)}" for name, text in (("team", team), ("route", route)) if text)
+        labels = (("team", team), ("route", route), ("id", request_id))
+        named = "".join(f" {name}={_quoted(text)}" for name, text in labels if text)
         line = f"{status or '-'} {method}{named} total={seconds:.2f}s{_told(error)}"
         fields = {"event": "other_request", "status": status, "method": method, "route": _bounded(route)}
         fields |= {"team": _bounded(team) or None, "error": error or None, "total_seconds": round(seconds, 6)}
+        fields |= {"id": request_id} if request_id else {}
         logger.log(level, "%s", line, extra={"fields": fields})
 
 
@@ -79,10 +81,12 @@ def _request_line(record: RequestRecord) -> str:
         "failed": ",".join(record.failed_stages),
     }
     parts += [f"{name}={value}" for name, value in details.items() if value]
+    if record.usd_direct is not None and record.usd_sent is not None and record.status < 400:
+        parts.append(f"{'shadow_usd' if record.shadow else 'usd'}={record.usd_direct:.4f}->{record.usd_sent:.4f}")
     parts.append(f"overhead={record.overhead_seconds * 1000:.1f}ms")
     if record.first_byte_seconds is not None:
         parts.append(f"first_byte={record.first_byte_seconds:.2f}s")
-    parts.append(f"total={record.total_seconds:.2f}s")
+    parts.append(f"total={record.total_seconds:.2f}s" + (f" id={record.id}" if record.id else ""))
     return " ".join(parts) + _told(record.error)
 
 
@@ -93,6 +97,7 @@ def _told(error: str) -> str:
 def _request_fields(record: RequestRecord) -> dict[str, Any]:
     return {
         "event": "request",
+        "id": record.id,
         "route": record.route,
         "team": _bounded(record.team),
         "model": _bounded(record.model),
@@ -105,6 +110,8 @@ def _request_fields(record: RequestRecord) -> dict[str, Any]:
         "sent": record.sent,
         "extra": record.extra,
         "removed": record.removed,
+        "usd_direct": record.usd_direct and round(record.usd_direct, 8),
+        "usd_sent": record.usd_sent and round(record.usd_sent, 8),
         "cost_direct": round(record.cost_direct, 1),
         "cost_sent": round(record.cost_sent, 1),
         "overflow": record.overflow or None,
