@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.bench import histories, load, peers, selection
+from tests.bench import histories, ledger, load, peers, selection
 from tests.bench.contestants import ROOT, Arena
 from tests.bench.figures import Figure
 
@@ -23,7 +23,8 @@ async def notes(arena):
 NOISY_SHARE = 0.03
 NEED_THE_KIT = (peers.steps, peers.forwarding, peers.footprint)
 _OURS = (histories.known, histories.growth, histories.blocking, load.endurance, load.replicas, notes)
-ROWS = {row.__name__: row for row in (*NEED_THE_KIT, *_OURS)}
+_LEDGER = (ledger.reading, ledger.recording)
+ROWS = {row.__name__: row for row in (*NEED_THE_KIT, *_OURS, *_LEDGER)}
 
 
 def parse(words):

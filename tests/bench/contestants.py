@@ -43,6 +43,10 @@ class Server:
             raise BadReply(f"{self.url} answered {response.status}: {reply[-300:]!r}")
         return seconds
 
+    async def get(self, target):
+        async with self._client.get(self.url + target, raise_for_status=True) as response:
+            return await response.read()
+
     async def count(self, metric):
         """The sum of a counter of trimtab's over its labels."""
         async with self._client.get(f"{self.url}/metrics") as response:

@@ -69,13 +69,19 @@ def _size(side: Counts) -> int:
 
 
 def _difference(measure: str, *sides: Counts) -> Difference:
-    """Welch's interval, with the smaller side's degrees of freedom, which errs on the wide side."""
+    """The wider of Welch's interval and the pooled one, with the smaller side's degrees of freedom.
+
+    A small side often lacks the rare, dear conversation, and so looks both cheaper and steadier than it is. On equal
+    log-normal sides of 30 and 270, Welch's alone called the small one cheaper 9% of the time.
+    """
     ours, theirs = (side.get(measure, 0) / _size(side) if _size(side) else None for side in sides)
     smaller = min(map(_size, sides))
     if ours is None or theirs is None or smaller < LEAST_CONVERSATIONS:
         return Difference(measure, ours, theirs, None)
     t = _Z_95 + (_Z_95**3 + _Z_95) / (4 * (smaller - 1))
-    margin = t * math.sqrt(sum(_variance(measure, side) / _size(side) for side in sides))
+    spreads = [(_variance(measure, side), _size(side)) for side in sides]
+    pooled = sum(variance * (size - 1) for variance, size in spreads) / sum(size - 1 for _, size in spreads)
+    margin = t * math.sqrt(max(sum(own / size for own, size in spreads), sum(pooled / size for _, size in spreads)))
     margin = max(margin, 1e-9 * (ours + theirs))  # or rounding alone would tell two equal sides apart
     return Difference(measure, ours, theirs, (ours - theirs - margin, ours - theirs + margin))
 
