@@ -12,6 +12,8 @@ TEAM = 'team=~"$team"'
 WHO = f'{TEAM},model=~"$model"'
 DIRECT, SENT, RECEIVED = 'side="direct"', 'side="sent"', 'side="received"'
 FAILED, REFUSED = 'outcome=~"upstream_error|broken"', 'outcome="refused"'
+ENFORCED, SHADOW = f'{WHO},mode="enforce"', f'{WHO},mode="shadow"'
+USD = "currencyUSD"
 
 LOSS_IS_RED = [(None, "red"), (0, "green")]
 ANY_IS_BAD = [(None, "green"), (0.5, "orange")]
@@ -38,12 +40,22 @@ def rate(name: str, where: str = "", by: str = "", scope: str = WHO) -> str:
     return f"sum by ({by}) (rate({selector(name, where, scope)}[$__rate_interval]))"
 
 
-def saved(name: str, before: str, by: str = "") -> str:
-    return f"{total(name, before, by)} - {total(name, SENT, by)}"
+def saved(name: str, before: str, by: str = "", scope: str = WHO) -> str:
+    return f"{total(name, before, by, scope)} - {total(name, SENT, by, scope)}"
 
 
-def saved_share(name: str, before: str, by: str = "") -> str:
-    return f"1 - {total(name, SENT, by)} / ({total(name, before, by)} > 0)"
+def saved_share(name: str, before: str, by: str = "", scope: str = WHO) -> str:
+    return f"1 - {total(name, SENT, by, scope)} / ({total(name, before, by, scope)} > 0)"
+
+
+def enforced_share(name: str, before: str, by: str = "") -> str:
+    """For a family with no `mode`, where a shadow request adds alike to both sides. That is taken out of the base."""
+    whole = total(name, before, by)
+    return f"({saved(name, before, by)}) / (({whole} - {total(f'shadow_{name}', before, by)} or {whole}) > 1)"
+
+
+def rescued(by: str = "") -> str:
+    return f"{events('oversized_requests_total', by=by)} - {events('requests_total', REFUSED, by)}"
 
 
 def p95(buckets: str) -> str:
@@ -118,28 +130,30 @@ def table(title: str, help: str, columns: dict[str, tuple[str, str]], width: int
 def glance() -> list[Json]:
     return [
         stat(
+            "Net saving, dollars",
+            "On enforced requests to models with a known price, after cache breaks and trimtab's own calls.",
+            saved("bill_usd_total", DIRECT, scope=ENFORCED),
+            USD,
+            LOSS_IS_RED,
+        ),
+        stat(
             "Net saving",
-            "Share of the prompt bill saved, after cache breaks and trimtab's own calls. Negative is a loss.",
-            saved_share("prompt_cost_total", DIRECT),
+            "Its share of those requests' direct bill, output included. Negative is a loss.",
+            saved_share("bill_usd_total", DIRECT, scope=ENFORCED),
             "percentunit",
             LOSS_IS_RED,
         ),
         stat(
-            "Net saving, fresh tokens",
-            "Multiply by your price for an uncached input token to get money.",
-            saved("prompt_cost_total", DIRECT),
-            steps=LOSS_IS_RED,
-        ),
-        stat(
-            "Prompt tokens saved",
-            "Share of prompt tokens not sent. It ignores caching, so it is not the share of the bill.",
-            saved_share("prompt_tokens_total", RECEIVED),
+            "Prefill saved, local models",
+            "Share of the tokens that a local server would have had to read afresh, and did not.",
+            saved_share("prefill_tokens_total", DIRECT, scope=ENFORCED),
             "percentunit",
+            LOSS_IS_RED,
         ),
         stat(
-            "Would have been truncated",
-            "Requests too large for the window as they came. trimtab fitted them, grew the window, or refused.",
-            events("oversized_requests_total"),
+            "Prompts rescued",
+            "Too large for the window as they came, and made to fit. Sent direct, they are truncated or rejected.",
+            rescued(),
         ),
         stat(
             "Refused",
@@ -160,17 +174,33 @@ def glance() -> list[Json]:
 def savings() -> list[Json]:
     who = "team, model"
     columns = {
-        "Net saving": (saved_share("prompt_cost_total", DIRECT, who), "percentunit"),
-        "In fresh tokens": (saved("prompt_cost_total", DIRECT, who), "short"),
-        "Tokens received": (total("prompt_tokens_total", RECEIVED, who), "short"),
-        "Tokens sent": (total("prompt_tokens_total", SENT, who), "short"),
+        "Direct": (total("bill_usd_total", DIRECT, who, ENFORCED), USD),
+        "Saved": (saved("bill_usd_total", DIRECT, who, ENFORCED), USD),
+        "Net saving": (saved_share("bill_usd_total", DIRECT, who, ENFORCED), "percentunit"),
+        "Prompt bill saved": (enforced_share("prompt_cost_total", DIRECT, who), "percentunit"),
+        "Tokens saved": (enforced_share("prompt_tokens_total", RECEIVED, who), "percentunit"),
         "Cache breaks": (events("team_cache_breaks_total", by=who), "short"),
     }
-    cost = {"direct": rate("prompt_cost_total", DIRECT), "through trimtab": rate("prompt_cost_total", SENT)}
+    sides = {"direct": DIRECT, "through trimtab": SENT}
+    bill = {name: f"3600 * {rate('bill_usd_total', side, scope=ENFORCED)}" for name, side in sides.items()}
+    about = "Enforced requests only. A model with no known price has no dollars: go by its prompt bill."
     return [
-        table("Savings by team and model", "Shadow requests count here as saving nothing.", columns, 15),
-        graph("Prompt bill, fresh tokens a second", "Caching is modelled alike on both lines.", cost, "short", 9),
+        table("Savings by team and model", about, columns, 15),
+        graph("The bill, dollars an hour", "Enforced requests only.", bill, USD, 9),
     ]
+
+
+def local() -> list[Json]:
+    who = "team, model"
+    prefill = total("prefill_tokens_total", DIRECT, who, ENFORCED)
+    columns = {
+        "Prompts rescued": (f"({rescued(who)}) and {prefill}", "short"),
+        "Prefill saved": (saved_share("prefill_tokens_total", DIRECT, who, ENFORCED), "percentunit"),
+        "Prefill, direct": (prefill, "short"),
+        "Prefill, through trimtab": (total("prefill_tokens_total", SENT, who, ENFORCED), "short"),
+    }
+    about = "A server that truncates a prompt loses its cache with it, and reads the whole window again."
+    return [table("Local models", about, columns, 24)]
 
 
 def policies() -> list[Json]:
@@ -272,8 +302,9 @@ def harm() -> list[Json]:
 def shadow() -> list[Json]:
     who = "team, model"
     columns = {
-        "Net saving": (saved_share("shadow_prompt_cost_total", DIRECT, who), "percentunit"),
-        "In fresh tokens": (saved("shadow_prompt_cost_total", DIRECT, who), "short"),
+        "Saved": (saved("bill_usd_total", DIRECT, who, SHADOW), USD),
+        "Net saving": (saved_share("bill_usd_total", DIRECT, who, SHADOW), "percentunit"),
+        "Prompt bill saved": (saved_share("shadow_prompt_cost_total", DIRECT, who), "percentunit"),
         "Tokens saved": (saved_share("shadow_prompt_tokens_total", RECEIVED, who), "percentunit"),
         "Cache breaks": (events("shadow_cache_breaks_total", by=who), "short"),
         "Over the window": (events("shadow_oversized_requests_total", by=who), "short"),
@@ -326,6 +357,7 @@ def dashboard() -> Json:
     rows = {
         "At a glance": glance(),
         "What did we save, net?": savings(),
+        "What did local servers gain?": local(),
         "Which policy saved it?": policies(),
         "What would have been truncated?": truncation(),
         "Is the proxy hurting anyone?": harm(),

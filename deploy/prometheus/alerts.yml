@@ -31,12 +31,18 @@ groups:
         annotations:
           summary: Over 5% of the requests of {{ $labels.team }} do not fit {{ $labels.model }}. Raise its window.
 
+      # Shadow requests dilute the prompt bill, so in a rollout only the dollars show a loss.
       - alert: TrimtabLosingMoney
         expr: |
           sum by (team, model) (increase(trimtab_prompt_cost_total{side="direct"}[1h])) > 100000
           and
           sum by (team, model) (rate(trimtab_prompt_cost_total{side="sent"}[1h]))
             / sum by (team, model) (rate(trimtab_prompt_cost_total{side="direct"}[1h])) > 1.05
+          or
+          sum by (team, model) (increase(trimtab_bill_usd_total{mode="enforce",side="direct"}[1h])) > 0.5
+          and
+          sum by (team, model) (rate(trimtab_bill_usd_total{mode="enforce",side="sent"}[1h]))
+            / sum by (team, model) (rate(trimtab_bill_usd_total{mode="enforce",side="direct"}[1h])) > 1.05
         for: 30m
         labels: {severity: warning}
         annotations:

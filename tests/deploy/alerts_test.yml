@@ -70,6 +70,11 @@ tests:
       - {series: 'trimtab_prompt_cost_total{team="tiny",model="m",side="sent"}', values: 0+20x90}
       - {series: 'trimtab_shadow_prompt_cost_total{team="trial",model="m",side="direct"}', values: 0+10000x90}
       - {series: 'trimtab_shadow_prompt_cost_total{team="trial",model="m",side="sent"}', values: 0+20000x90}
+      - {series: 'trimtab_bill_usd_total{team="trial",model="m",mode="shadow",side="direct"}', values: 0+1x90}
+      - {series: 'trimtab_bill_usd_total{team="trial",model="m",mode="shadow",side="sent"}', values: 0+2x90}
+      - {series: 'trimtab_bill_usd_total{team="tenth",model="m",mode="shadow",side="direct"}', values: 0+90x90}
+      - {series: 'trimtab_bill_usd_total{team="tenth",model="m",mode="enforce",side="direct"}', values: 0+10x90}
+      - {series: 'trimtab_bill_usd_total{team="tenth",model="m",mode="enforce",side="sent"}', values: 0+12x90}
     alert_rule_test:
       - {eval_time: 20m, alertname: TrimtabLosingMoney, exp_alerts: []}
       - eval_time: 80m
@@ -78,6 +83,9 @@ tests:
           - exp_labels: {severity: warning, team: losing, model: m}
             exp_annotations:
               summary: Prompts of losing on m cost more than direct. Check `cache.breaks`.
+          - exp_labels: {severity: warning, team: tenth, model: m}
+            exp_annotations:
+              summary: Prompts of tenth on m cost more than direct. Check `cache.breaks`.
 
   - name: only a team that repeats calls often fires
     interval: 1m

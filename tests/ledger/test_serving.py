@@ -43,7 +43,7 @@ async def test_a_run_is_recorded_with_its_money_and_its_own_decisions(start, sto
     assert len({cut["subject"] for cut in cleared}) == len(cleared) == 4 and all(cut["reason"] for cut in cleared)
     last = await shown(proxy, replies[-1])
     assert last == entries[-1] and last["usage"] == {"prompt": proxy.upstream.last.conversation.tokens, "completion": 5}
-    counted = (await proxy.metrics()).total("trimtab_bill_usd_total", side="sent")
+    counted = (await proxy.metrics()).total("bill_usd_total", side="sent")
     assert sum(one["sent_usd"] for one in entries) == pytest.approx(counted) and counted > 0
     assert f"usd={last['direct_usd']:.4f}->{last['sent_usd']:.4f}" in log.text and f"id={last['id']}" in log.text
 
@@ -172,7 +172,7 @@ async def test_what_waits_for_a_dead_store_is_bounded(start, monkeypatch, tmp_pa
         proxy = await start(store=redis.url)
         for number in range(8):
             await proxy.sent([user(f"Question {number}")])
-        assert (await proxy.metrics()).total("trimtab_fail_opens_total", stage="ledger") >= 4
+        assert (await proxy.metrics()).total("fail_opens_total", stage="ledger") >= 4
 
 
 async def test_it_is_written_and_trimmed_with_nobody_asking(start, monkeypatch):
