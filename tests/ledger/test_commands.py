@@ -51,7 +51,9 @@ async def test_stats_compares_a_rollout(store, trimtab):
 
 
 async def test_show_gives_each_cut_and_its_text_with_no_control_code(start, store_url, trimtab):
-    proxy = await start("results: {keep_last: 1, compact: off}\ncache: {breaks: always}\nrecord: prompts", store=store_url)
+    proxy = await start(
+        "results: {keep_last: 1, compact: off}\ncache: {breaks: always}\nrecord: prompts", store=store_url
+    )
     messages = run(3)
     messages[5]["content"] = f"{HOSTILE}\n{messages[5]['content']}"
     replies = [await proxy.chat(history, tools=TOOLS, model=HOSTILE) for history in requests_of(messages)]

@@ -10,13 +10,15 @@ FLAGS = ["--disable-gpu", "--disable-quic", "--host-resolver-rules=MAP * ~NOTFOU
 
 @pytest.fixture
 async def page():
-    """A tab of Chromium, in Berlin. The test fails if it breaks the page's policy, or asks for anything but the page."""
+    """A tab of Chromium, in Berlin. The test fails on an error in its console, or a request for anything else."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
     if not program:
         missing("needs Chromium on the PATH: run .ci/chromium")
     async with async_playwright() as playwright:
         browser = await playwright.chromium.launch(executable_path=program, args=FLAGS)
-        tab = await browser.new_page(viewport={"width": 1200, "height": 800}, timezone_id="Europe/Berlin", locale="en-GB")
+        tab = await browser.new_page(
+            viewport={"width": 1200, "height": 800}, timezone_id="Europe/Berlin", locale="en-GB"
+        )
         faults, asked = [], []
         tab.on("pageerror", faults.append)
         tab.on("dialog", faults.append)

@@ -118,7 +118,9 @@ async def test_a_loss_a_pause_and_the_requests_of_a_given_minute(start, page):
     await file(proxy.app.runtime.store, [old, entry(team="web", sent_usd=1.5, idle_seconds=86_400, step=1)])
     assert "trimtab lost $1.00, 50% of a direct bill of $2.00." in await opened(page, f"{proxy.url}/trimtab/")
     assert await page.locator(".chart .lost").count() == 2
-    assert "after 24.0 h" in await follow_by_keyboard(page, "a.name") and await page.locator(".chart .pause").count() == 1
+    assert (
+        "after 24.0 h" in await follow_by_keyboard(page, "a.name") and await page.locator(".chart .pause").count() == 1
+    )
     await opened(page, f"{proxy.url}/trimtab/?view=requests")
     await page.get_by_label("Up to").fill(f"{then.astimezone(ZoneInfo('Europe/Berlin')):%Y-%m-%dT%H:%M}")
     await page.get_by_role("button", name="Go").click()

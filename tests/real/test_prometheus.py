@@ -28,23 +28,32 @@ from trimtab.conversation.tokens import count_tokens
 from trimtab.telemetry.labels import MAX_MODELS
 
 POLICIES = {
-    "default": "extends: balanced",
-    "coding": "guard: {window: 6000}",
+    "default": "prices: {input: 2, output: 8}",
+    "coding": "{guard: {window: 6000}, prices: {input: 2, output: 8}}",
     "strict": "{extends: off, guard: {window: 3000, on_overflow: refuse}}",
-    "trial": "{mode: shadow, guard: {window: 2500}}",
+    "trial": "{mode: shadow, guard: {window: 2500}, prices: {input: 2, output: 8}}",
 }
 TOOL = {"name": "lookup", "description": "Reads a report.", "parameters": {"type": "object", "properties": {}}}
 WORDS = ["order", "stock", "late", "paid", "north", "river", "crate", "audit", "green", "ledger", "truck", "seven"]
+OLLAMA = {
+    "/api/version": {"version": "0.24.0"},
+    "/api/show": {"parameters": "num_ctx 6000", "model_info": {"general.architecture": "llama"}},
+    "/api/ps": {"models": [{"name": "local:latest", "context_length": 6000}]},
+}
 
 
 class Model(BaseHTTPRequestHandler):
     """Counts each prompt that it accepts. Model names that start with `typo` do not exist."""
 
     def do_GET(self):
-        self.answer(404, {})
+        if self.server.local and self.path in OLLAMA:
+            return self.answer(200, OLLAMA[self.path])
+        return self.answer(404, {})
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.server.local and self.path in OLLAMA:
+            return self.answer(200, OLLAMA[self.path])
         if self.path != "/v1/chat/completions" or request["model"].startswith("typo"):
             return self.answer(404, {"error": {"message": "not found"}})
         messages, tools = request["messages"], request.get("tools", [])
@@ -80,9 +89,9 @@ class Model(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def upstream_running():
+def upstream_running(local=False):
     with ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
-        server.prompts = []
+        server.prompts, server.local = [], local
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield server
@@ -227,12 +236,16 @@ def replayed(tmp_path_factory):
                 assert len(replies) < 2000, "one worker served everything"
                 replies += [reply for run in pool.map(lambda run: agent_run(*run), runs) for reply in run]
         healthy.client.post("/v1/completions", json={"model": "large", "prompt": "Once"})
+        ollama = stack.enter_context(upstream_running(local=True))
+        local = stack.enter_context(proxy_running(folder / "local", ollama, 1))
+        agent_run(local, "default", "local")
+        local.settled()
         (healthy.folder / "policies/strict.yaml").write_text("gaurd: {}")
         eventually(lambda: healthy.scrape().total("policy_broken") == 1)
         prompts = list(upstream.prompts)
         healthy.settled()
         storeless.settled()
-        query = stack.enter_context(prometheus_running(executable, folder, [healthy, storeless]))
+        query = stack.enter_context(prometheus_running(executable, folder, [healthy, storeless, local]))
 
         def rates_show():
             """Rates need traffic between scrapes. It is the default team's, which the totals leave out."""
@@ -240,7 +253,7 @@ def replayed(tmp_path_factory):
             return query("rate(trimtab_first_token_seconds_count[1m]) > 0")
 
         eventually(rates_show)
-        eventually(lambda: len(query("sum_over_time(up[1h]) >= 2")) == 2)
+        eventually(lambda: len(query("sum_over_time(up[1h]) >= 2")) == 3)
         yield Replayed(query, prompts, replies)
 
 
@@ -267,14 +280,18 @@ def test_the_dashboard_shows_the_true_figures_and_filters_them(replayed):
     refusals = sum(reply.status_code == 400 for reply in replayed.replies)
     assert replayed.panel(queries["Refused"]) == [({}, refusals)] != [({}, 0)]
     assert replayed.panel(queries["Refused"], model="large") == [({}, 0)]
-    assert replayed.panel(queries["Net saving, fresh tokens"], team="trial") == [({}, 0)]
+    assert replayed.panel(queries["Net saving, dollars"], team="trial") == []
+    for title in ("Net saving, dollars", "Net saving"):
+        assert replayed.panel(queries[title], team="coding|trial") == replayed.panel(queries[title], team="coding")
+    [(_, prefill)] = replayed.panel(queries["Prefill saved, local models"])
+    assert prefill > 0.3
     reported = replayed.panel(queries["Tokens as the upstream reports them"], team="coding|strict|trial")
     assert ({"kind": "prompt"}, sum(replayed.prompts)) in reported
     oversized = sum(
         "/t/coding/" in reply.url.path and int(reply.headers["x-trimtab-tokens-received"]) > 6000
         for reply in replayed.replies
     )
-    [(_, shown)] = replayed.panel(queries["Would have been truncated"], team="coding")
+    [(_, shown)] = replayed.panel(queries["Prompts rescued"], team="coding")
     assert shown >= oversized > 0
 
 

@@ -46,7 +46,9 @@ class Comparison(NamedTuple):
     differences: list[Difference]
 
     def heading(self) -> str:
-        return f"Rollout at {percent(self.rollout)}: {self.enforced:,} conversations enforced, {self.shadow:,} in shadow"
+        return (
+            f"Rollout at {percent(self.rollout)}: {self.enforced:,} conversations enforced, {self.shadow:,} in shadow"
+        )
 
     def as_json(self) -> dict[str, Any]:
         measures = {

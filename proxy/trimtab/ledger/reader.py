@@ -130,7 +130,9 @@ class LedgerReader:
                 add_counts(groups[name].counts, row.counts)
         if by_user and not viewer.user and summary.totals.counts:
             self._split_users(summary.groups["user"], await self._totals(viewer, since, True))
-        summary.comparisons.extend(compare(*key, both["enforce"], both["shadow"]) for key, both in sorted(sides.items()))
+        summary.comparisons.extend(
+            compare(*key, both["enforce"], both["shadow"]) for key, both in sorted(sides.items())
+        )
         return summary
 
     @staticmethod
@@ -157,7 +159,9 @@ class LedgerReader:
         self, kind: str, viewer: Viewer, since: int, until: int, limit: int
     ) -> tuple[list[tuple[str, Row]], int | None]:
         user = "" if viewer.conversation else viewer.user
-        scans = [Scan(pool_name(kind, team), since, until, user, viewer.conversation, limit + 1) for team in viewer.teams]
+        scans = [
+            Scan(pool_name(kind, team), since, until, user, viewer.conversation, limit + 1) for team in viewer.teams
+        ]
         rows = sorted(await self._scanned(scans), key=lambda found: -found[1].time)
         if len(rows) <= limit:
             return rows, None

@@ -6,18 +6,16 @@ import time
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
 from trimtab.ledger.entry import entry_of
 from trimtab.ledger.filing import Filing
 from trimtab.ledger.layout import Bounds, Writes, pool_of, rows_of, trial_totals
-from trimtab.ledger.prompts import MAX_BODY_BYTES, Exchange, Masker
+from trimtab.ledger.prompts import MAX_BODY_BYTES, Masker
 from trimtab.ledger.times import now
 from trimtab.memory.stores.base import StoreUnavailable
 from trimtab.memory.stores.ledger_rows import LedgerRows, Row
-from trimtab.policy.schema import Policy
 from trimtab.telemetry.failures import log_failure
 from trimtab.telemetry.record import RequestRecord
 

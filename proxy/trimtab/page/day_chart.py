@@ -20,7 +20,10 @@ def day_chart(days: Mapping[date, Bill | None], like: Bill) -> list[Html]:
     grid = axes.grid(_round_dollars if like.unit == "usd" else short_count)
     label = f"The bill of each of {len(days)} days. The table below has the same figures."
     would = "would be " * like.shadow
-    keys = [("paid", SWATCH, would + ("read" if like.unit == "prefill" else "paid")), ("saved", SWATCH, f"{would}saved")]
+    keys = [
+        ("paid", SWATCH, would + ("read" if like.unit == "prefill" else "paid")),
+        ("saved", SWATCH, f"{would}saved"),
+    ]
     keys += [("lost", SWATCH, f"{would}lost")] * any(bill.saved < 0 for bill in bills)
     return [legend(keys), tag("svg.chart", grid, _bars(days, axes), height=HEIGHT, role="img", aria_label=label)]
 

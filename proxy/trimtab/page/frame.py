@@ -5,7 +5,7 @@ import hashlib
 from importlib.resources import files
 
 from trimtab.page.axes import CHART_STYLE
-from trimtab.page.markup import Content, Html, query, tag
+from trimtab.page.markup import Html, query, tag
 from trimtab.page.parts import View, card, note
 
 _STATIC = files(__package__) / "static"
@@ -72,4 +72,6 @@ def key_view(status: int = 200, code: str = "") -> View:
 
 
 def problem_view(status: int, heading: str, detail: str = "") -> View:
-    return View("Problem", [tag("h1", heading), tag("p.lead", detail), tag("p", tag("a", "Start again", href="?"))], status)
+    return View(
+        "Problem", [tag("h1", heading), tag("p.lead", detail), tag("p", tag("a", "Start again", href="?"))], status
+    )

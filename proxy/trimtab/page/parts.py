@@ -77,7 +77,9 @@ def bill_tiles(totals: Totals) -> Html:
         scope = "an estimate" if bill.shadow else "enforced requests" if shadowed else ""
         name = {"usd": "bill", "cost": "prompt bill", "prefill": "prefill"}[bill.unit]
         figures.append((f"Direct {name}", amount(bill.direct, bill.unit), "had the same requests gone straight on"))
-        figures.append(("Through trimtab", amount(bill.sent, bill.unit), scope or "with cache breaks and its own calls"))
+        figures.append(
+            ("Through trimtab", amount(bill.sent, bill.unit), scope or "with cache breaks and its own calls")
+        )
     figures.append(("Requests", f"{requests:,}", ", ".join(remarks)))
     if totals.rescued() or totals.bill("prefill"):
         figures.append(("Prompts rescued", f"{totals.rescued():,}", "too large for the window, and made to fit"))

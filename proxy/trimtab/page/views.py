@@ -67,7 +67,9 @@ class Visit:
 
     def _toolbar(self, period: str) -> Content:
         teams, user = self._viewer.teams, self._viewer.user
-        scope: list[Content] = ["Team ", named(teams[0])] if len(teams) == 1 else ["All teams that need no key" if teams else "No team"]
+        scope: list[Content] = (
+            ["Team ", named(teams[0])] if len(teams) == 1 else ["All teams that need no key" if teams else "No team"]
+        )
         scope += [", user ", named(user)] if user else []
         if self._viewer != self._allowed:
             scope += [" ", tag("a", "Show all", href=query(since=period))]

@@ -9,6 +9,7 @@ from trimtab.engine.caller import Caller
 from trimtab.engine.offload import HEAVY_BODY_BYTES, computed
 from trimtab.engine.planner import planner_for
 from trimtab.engine.rough_guard import guard_roughly
+from trimtab.ledger.filing import Filing
 from trimtab.server.client import Client, HungUp
 from trimtab.server.headers import figures_of
 from trimtab.server.passthrough import forward, note_unguarded
@@ -20,9 +21,13 @@ from trimtab.telemetry.record import RequestRecord
 MAX_ROUNDS = 8
 
 
-async def chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtime, record: RequestRecord) -> None:
+async def chat(
+    client: Client, caller: Caller, dialect: Dialect, runtime: Runtime, record: RequestRecord, filing: Filing
+) -> None:
     request = await _parse(client, dialect, caller.route.path, record)
     policy = caller.team.policy_for(request.model)
+    with record.failing_open("ledger"):
+        caller = filing.assign(request, policy)  # to its side of the rollout
     record.parsed(request.model, caller.is_shadowed(policy))
     if request.bypass:
         raise _Bypass(request.bypass, policy.upstream, request.advice)
@@ -34,6 +39,8 @@ async def chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtim
 
     relay, rounds = Relay(client, runtime.backend(policy.upstream), caller, request, policy, record), 1
     while True:
+        if rounds == 1:
+            filing.planned(request, plan)
         answer = await relay.round(plan)  # streams to the client as it reads, or raises the guard's refusal
         if isinstance(answer, Rejection):
             if not (retry := await planner.retry(plan, answer)):  # once for each kind of rejection
@@ -53,13 +60,16 @@ async def chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtim
 
 
 async def serve_chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtime) -> None:
-    """Runs `chat`, and owns hang-ups, errors, the metrics and the log line."""
-    record = RequestRecord(dialect.name, caller.team.name, shadow=caller.is_shadowed(caller.team.policy))
+    """Runs `chat`, and owns hang-ups, errors, the metrics, the log line and the ledger's entry."""
+    record = RequestRecord(
+        dialect.name, caller.team.name, shadow=caller.is_shadowed(caller.team.policy), id=client.request_id
+    )
+    filing = Filing(caller, client.headers)
     with runtime.counting():
         runtime.metrics.in_flight(1)
     try:
         async with client.until_hung_up():
-            await _chat_or_forward(client, caller, dialect, runtime, record)
+            await _chat_or_forward(client, caller, dialect, runtime, record, filing)
     except HungUp:
         if not client.finished:
             record.cut_short("disconnected")
@@ -71,6 +81,7 @@ async def serve_chat(client: Client, caller: Caller, dialect: Dialect, runtime: 
             runtime.metrics.in_flight(-1)
             runtime.metrics.observe(record)
         log_request(record)
+        runtime.ledger.add(record, filing)
 
 
 class _Bypass(Exception):
@@ -112,11 +123,11 @@ async def _parse(client: Client, dialect: Dialect, path: str, record: RequestRec
 
 
 async def _chat_or_forward(
-    client: Client, caller: Caller, dialect: Dialect, runtime: Runtime, record: RequestRecord
+    client: Client, caller: Caller, dialect: Dialect, runtime: Runtime, record: RequestRecord, filing: Filing
 ) -> None:
     upstream = caller.team.policy.upstream
     try:
-        await chat(client, caller, dialect, runtime, record)
+        await chat(client, caller, dialect, runtime, record, filing)
         return
     except _Bypass as bypass:
         if bypass.cause != "no_prompt":

@@ -13,15 +13,15 @@ from trimtab.conversation.episodes import Episode
 from trimtab.conversation.layers import LAYERS
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError
+from trimtab.dialects.call_trace import parse_trace
 from trimtab.engine.caller import Caller
 from trimtab.engine.inspect import inspect_request
 from trimtab.engine.last_request import read_latest
 from trimtab.memory.notes import Draft, NoteError, Scope, parse_draft, parse_kind
 from trimtab.memory.stores.base import StoreUnavailable
 from trimtab.server.client import MAX_BODY_BYTES, Client
-from trimtab.server.runtime import Runtime
-from trimtab.dialects.call_trace import parse_trace
 from trimtab.server.ledger_routes import PAGE, LedgerRoutes
+from trimtab.server.runtime import Runtime
 
 PREFIX = "/api/context"
 MAX_NOTE_BODY_BYTES = 1 << 20

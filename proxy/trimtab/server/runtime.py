@@ -9,10 +9,10 @@ from trimtab.dialects.base import ProxyError
 from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
 from trimtab.engine.engine import Engine
+from trimtab.ledger.writer import LedgerWriter
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.memory.stores.ledger_rows import StoreWithLedger
-from trimtab.ledger.writer import LedgerWriter
 from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyFolder
 from trimtab.server.config import Config

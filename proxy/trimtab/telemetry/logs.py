@@ -43,7 +43,9 @@ def log_request(record: RequestRecord) -> None:
         logger.handle(line)
 
 
-def log_other(status: int, method: str, route: str, team: str, error: str, seconds: float, request_id: str = "") -> None:
+def log_other(
+    status: int, method: str, route: str, team: str, error: str, seconds: float, request_id: str = ""
+) -> None:
     """A request that is no prompt, or that was turned away before its team was known."""
     level = logging.WARNING if error else logging.INFO
     if logger.isEnabledFor(level):

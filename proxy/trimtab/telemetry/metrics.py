@@ -107,6 +107,9 @@ class Metrics:
         self._bill = counter(
             "bill_usd", "The bill in US dollars, output included: direct, and as sent.", *_WHO, "mode", "side"
         )
+        self._prefill = counter(
+            "prefill_tokens", "Tokens that a local server reads afresh: direct, and as sent.", *_WHO, "mode", "side"
+        )
         self._retries = counter(
             "upstream_retries", "Second tries after the upstream refused a change of ours.", *_WHO, "cause"
         )
@@ -148,6 +151,9 @@ class Metrics:
             mode = "shadow" if record.shadow else "enforce"
             _add(self._bill, record.usd_direct, *who, mode, "direct")
             _add(self._bill, record.usd_sent, *who, mode, "sent")
+            if record.local:
+                _add(self._prefill, record.cost_direct, *who, mode, "direct")
+                _add(self._prefill, record.cost_sent, *who, mode, "sent")
         for usage in record.usages:
             _add(self._reported, usage.prompt, *who, "prompt")
             _add(self._reported, usage.completion, *who, "completion")

@@ -80,6 +80,7 @@ class RequestRecord:
     overhead_seconds: float = 0.0  # from the whole body to the first upstream call
     first_byte_seconds: float | None = None
     total_seconds: float = 0.0
+    id: str = ""  # names it in its reply, the log and the ledger
     began: float = field(default_factory=time.perf_counter)
 
     @property

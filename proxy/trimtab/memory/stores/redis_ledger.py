@@ -92,7 +92,7 @@ end
 return found
 """
 
-# Its first write is a removal, so a full Redis runs it too. Near `maxmemory`, the largest pool gives way to notes and pins.
+# Its first write is a removal, so a full Redis runs it too. Near `maxmemory`, the largest pool gives way.
 _TRIM = f"""{_SHARED}
 local sizes, memory = redis.call('HGETALL', '{_SIZES}'), tostring(redis.pcall('INFO', 'memory'))
 local used, most = tonumber(memory:match('used_memory:(%d+)') or 0), tonumber(memory:match('maxmemory:(%d+)') or 0)

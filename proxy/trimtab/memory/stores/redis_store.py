@@ -79,5 +79,3 @@ def _key(kind: str, name: str) -> str:
 
 def _note_keys(team: str) -> list[str]:
     return [FORMAT_KEY, *(_key(kind, team) for kind in scripts.NOTE_KEYS)]
-
-

@@ -149,6 +149,6 @@ def _trim(database: Connection, now: int) -> bool:
                 freed += size + ROW_OVERHEAD_BYTES
         database.execute("DELETE FROM ledger WHERE rowid IN (SELECT value FROM json_each(?))", (json.dumps(doomed),))
         # A pool whose rows someone deleted by hand would stay out of bounds for good.
-        query = "UPDATE ledger_pools SET size = iif(EXISTS (SELECT 1 FROM ledger WHERE pool = id), size - ?, 0) WHERE id = ?"
+        query = "UPDATE ledger_pools SET size = (size - ?) * EXISTS (SELECT 1 FROM ledger WHERE pool = id) WHERE id = ?"
         database.execute(query, (freed, *due))
     return True
