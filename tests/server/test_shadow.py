@@ -1,4 +1,5 @@
 import gzip
+import re
 import sqlite3
 from contextlib import closing
 
@@ -17,12 +18,12 @@ EAGER = CLEARING + "usage: received\nown_tools: [recall, remember]\nhistory: {ke
 
 def stored(folder):
     with closing(sqlite3.connect(folder / "store.db")) as database:
-        return list(database.iterdump())
+        return [line for line in database.iterdump() if not re.match(r"(CREATE \w+|INSERT INTO) .?ledger", line)]
 
 
 @every_dialect
 @pytest.mark.parametrize(("policy", "headers"), [("mode: shadow\n", {}), ("", SHADOW)], ids=["policy", "header"])
-async def test_the_original_goes_on_unguarded_and_nothing_is_stored(start, tmp_path, dialect, policy, headers):
+async def test_the_original_goes_on_unguarded_and_only_the_ledger_grows(start, tmp_path, dialect, policy, headers):
     proxy = await start(policy + EAGER + "guard: {on_overflow: grow}", window=2048, maximum=4096)
     await proxy.client.post("/api/context/notes", json={"text": "The nightly export writes to the ledger."})
     before = stored(tmp_path)
