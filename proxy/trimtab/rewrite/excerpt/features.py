@@ -10,7 +10,7 @@ from trimtab.rewrite.excerpt.lines import Lines, names_in, split_lines
 from trimtab.rewrite.excerpt.outcomes import counts_in, errors_in, reported_errors_in
 from trimtab.rewrite.excerpt.outline import parents_of
 
-# A file with more of its lines indented than this is taken for source.
+# A file with more of its lines indented than this is taken for source. Set by judgement.
 INDENTED_SHARE = 0.3
 
 _DEFINITION = re.compile(

@@ -9,7 +9,7 @@ from typing import NamedTuple
 LINE_CHARS = 300
 # A bound on the lines that an agent puts before what a command printed.
 ENVELOPE_LINES = 8
-# Shorter terms are easy to guess, and recur by chance.
+# A bound: shorter terms are easy to guess, and recur by chance.
 NAME_CHARS = 4
 
 _OPENS_OUTPUT = re.compile(r"(?:output|stdout|result|content):|<\w+>", re.IGNORECASE)

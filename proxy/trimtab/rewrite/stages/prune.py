@@ -18,14 +18,16 @@ from trimtab.rewrite.tools.index import QUERY_CHARS
 from trimtab.rewrite.tools.memo import Pruning
 from trimtab.rewrite.tools.offered import ToolList
 
+# The first five were tuned on the same runs as the forecast, and on an agent with 44 related tools.
 # Under this, a set of related tools costs more in breaks and searches than pruning saves.
 WORTH_PRUNING_TOKENS = 8000
 WORTH_HIDING_TOKENS = 4000
 TYPICAL_GUESSES = 8
 # Near break-even, an agent would keep switching between a short list and the whole one.
 CLEAR_GAIN = 3
-# Hedges leave the rest of the list to later requests' matches.
-HEDGED_TOOLS = 90
+# Fallback tools leave the rest of the list to later requests' matches.
+MOST_WITH_FALLBACKS = 90
+# Bounds on the answer to a search: the usual and the most tools that join, and the names listed if none matches.
 FOUND = 5
 MOST_FOUND = 20
 LISTED_NAMES = 300
@@ -55,28 +57,28 @@ class RestoreTools:
 
 def _open_tools(state: FoldState, request: str, conversation: Conversation, settings: Settings) -> None:
     tools = ToolList(state, conversation, settings)
-    catalogue, limit = tools.catalogue, settings.policy.tools.max
-    state.set_offers(catalogue.offers, "tools")
-    if slimmed := conversation.toolset.tokens - catalogue.tokens:
+    index, limit = tools.index, settings.policy.tools.max
+    state.set_offers(index.offers, "tools")
+    if slimmed := conversation.toolset.tokens - index.tokens:
         state.record("compact", "tools", "titles and blank space removed", slimmed)
     # A request that demands a call is refused if it has no tools.
-    allowed = catalogue.allowed or ([0] if conversation.must_call and not conversation.chosen_tools else [])
+    allowed = index.allowed or ([0] if conversation.must_call and not conversation.chosen_tools else [])
     tools.keep(allowed, "tools", "the policy never offers them")
     capped = isinstance(limit, int) and len(allowed) > limit
     if not capped and not (limit == "auto" and _may_pay(state, tools, settings)):
         return
     forecast, needed = tools.forecast(), sorted(tools.indispensable())
-    usual = {*catalogue.essential, *catalogue.core, *forecast.usual}
+    usual = {*index.essential, *index.core, *forecast.usual}
     if capped:
-        wanted = [*needed, *catalogue.core, *forecast.by_need(request, fill=not tools.searchable)]
+        wanted = [*needed, *index.core, *forecast.by_need(request, fill=not tools.searchable)]
     elif not _pays(state, tools, forecast, settings):
         return
     else:
-        guessed = [] if forecast.settled else forecast.matching(request)
-        wanted = [*needed, *catalogue.core, *forecast.asked_for(request, usual), *guessed, *forecast.usual]
-        if not (state.stats.tools or forecast.settled) and set(wanted) <= {*catalogue.essential, *catalogue.core}:
+        guessed = [] if forecast.predictable else forecast.matching(request)
+        wanted = [*needed, *index.core, *forecast.asked_for(request, usual), *guessed, *forecast.usual]
+        if not (state.stats.tools or forecast.predictable) and set(wanted) <= {*index.essential, *index.core}:
             return  # Nothing tells which tools matter.
-        wanted += [] if forecast.settled else forecast.hedges(request)
+        wanted += [] if forecast.predictable else forecast.fallbacks(request)
     wanted = list(dict.fromkeys(wanted))[: max(tools.cap, len(needed), not tools.searchable)]
     state.update_memo(Pruning, active=True, forced=capped, varies=not usual.issuperset(wanted))
     # What every run shares comes first, in the client's order, and stays in the cache from one run to the next.
@@ -103,7 +105,7 @@ def _grow_tools(
     if not needed and not guessed:
         return
     if _has_lost_money(state, tools, settings):
-        tools.append([*needed, *tools.catalogue.allowed], "hiding them has cost more than it saved")
+        tools.append([*needed, *tools.index.allowed], "hiding them has cost more than it saved")
         return
     # Where the model cannot search, a full list has to make way for a new subject.
     taken = tools.offered() if tools.searchable else tools.indispensable()
@@ -116,10 +118,10 @@ def _grow_tools(
 def find_tools(state: FoldState, query: str, conversation: Conversation, settings: Settings) -> str:
     """Adds the pruned tools that match, and words the answer for the model."""
     tools = ToolList(state, conversation, settings)
-    hidden = tools.hidden(tools.catalogue.allowed)
+    hidden = tools.hidden(tools.index.allowed)
     if not hidden:
         return "Every tool is already listed."
-    named = tools.catalogue.places_of(_BETWEEN_NAMES.split(query[:QUERY_CHARS]))
+    named = tools.index.places_of(_BETWEEN_NAMES.split(query[:QUERY_CHARS]))
     ranked = [place for place, _ in tools.forecast().ranked(query)]
     listed = sorted(tools.offered().intersection([*named, *ranked[:1]]))
     found = tools.hidden([*named, *ranked])[: min(max(FOUND, len(named)), MOST_FOUND)]
@@ -138,27 +140,27 @@ def prune_to_fit(
 ) -> None:
     """Cuts the list to `allowance` tokens. Tools for running and reading go last, or with `keep_core` never."""
     tools = ToolList(state, conversation, settings)
-    catalogue, offered = tools.catalogue, tools.offered()
+    index, offered = tools.index, tools.offered()
     said = (slot.body if slot.kind in (Kind.TASK, Kind.REQUEST) else slot.follow_up for slot in reversed(state.slots))
-    # A catalogue is cut to what the run is likely to call. A small set is all the agent's own, and keeps what fits.
-    fill = catalogue.allowed_tokens <= WORTH_PRUNING_TOKENS or not tools.searchable
-    wanted = [*catalogue.core]
-    wanted += [place for name in reversed(state.memo(Pruning).found) for place in catalogue.places_of([name])]
+    # A large set is cut to what the run is likely to call. A small set is all the agent's own, and keeps what fits.
+    fill = index.allowed_tokens <= WORTH_PRUNING_TOKENS or not tools.searchable
+    wanted = [*index.core]
+    wanted += [place for name in reversed(state.memo(Pruning).found) for place in index.places_of([name])]
     wanted += tools.forecast().by_need(next(filter(None, said), ""), fill)
-    kept = tools.indispensable().union(catalogue.core if keep_core else ()) & offered
-    room = allowance - state.tool_tokens + catalogue.tokens_of(offered - kept)
+    kept = tools.indispensable().union(index.core if keep_core else ()) & offered
+    room = allowance - state.tool_tokens + index.tokens_of(offered - kept)
     if room < 0 and _only_tools_can_go(state):
         for place in tools.long_uncalled():
-            if room < SPARE_SHARE * allowance and place in kept and not (keep_core and place in catalogue.core):
+            if room < SPARE_SHARE * allowance and place in kept and not (keep_core and place in index.core):
                 kept.remove(place)
-                room += catalogue.tools[place].tokens
-    sure = {*catalogue.core, *catalogue.places_of(name for name, _ in state.stats.tools)}
+                room += index.tools[place].tokens
+    sure = {*index.core, *index.places_of(name for name, _ in state.stats.tools)}
     for place in wanted:
         spare = 0 if place in sure else SPARE_SHARE * allowance
-        fits = catalogue.tools[place].tokens + spare <= room and len(kept) < tools.cap
+        fits = index.tools[place].tokens + spare <= room and len(kept) < tools.cap
         if place in offered and place not in kept and (fits or not kept):
             kept.add(place)
-            room -= catalogue.tools[place].tokens
+            room -= index.tools[place].tokens
     if kept < offered:
         state.update_memo(Pruning, active=True, forced=True)
         tools.keep(kept, "overflow", "the prompt would not fit")
@@ -166,40 +168,40 @@ def prune_to_fit(
 
 
 def _only_tools_can_go(state: FoldState) -> bool:
-    """Earlier steps are folded, and the tools outweigh what is left: the alternative is a refusal."""
+    """Whether earlier steps are collapsed and the tools outweigh the rest, so that only a refusal is left."""
     unfolded = any(slot.kind is Kind.RESULT and slot.step < state.step for slot in state.slots)
     return bool(state.recap.steps) and not unfolded and state.tool_tokens > state.tokens - state.fixed_tokens
 
 
 def _may_pay(state: FoldState, tools: ToolList, settings: Settings) -> bool:
     cached_is_free = not (state.provider.read_price or settings.breaks_always)
-    return tools.searchable and not cached_is_free and tools.catalogue.allowed_tokens > WORTH_PRUNING_TOKENS
+    return tools.searchable and not cached_is_free and tools.index.allowed_tokens > WORTH_PRUNING_TOKENS
 
 
 def _pays(state: FoldState, tools: ToolList, forecast: Forecast, settings: Settings) -> bool:
-    """Asked of the agent, not of the request: runs that took turns with the whole list would never find it cached."""
-    catalogue, runs = tools.catalogue, state.stats.runs
-    usual = catalogue.tokens_of({*catalogue.essential, *forecast.usual})
-    if catalogue.allowed_tokens - usual < WORTH_HIDING_TOKENS or len(catalogue.essential) > MAX_CLIENT_TOOLS:
+    """Whether pruning pays for this agent. Decided by request, runs would take turns and find no list cached."""
+    index, runs = tools.index, state.stats.runs
+    usual = index.tokens_of({*index.essential, *forecast.usual})
+    if index.allowed_tokens - usual < WORTH_HIDING_TOKENS or len(index.essential) > MAX_CLIENT_TOOLS:
         return False
     if settings.breaks_always or not runs:
         return True
     rent = state.provider.rent(1, max(steps_left(state.stats, 0) * (runs + 1) / runs, 1))
     surcharge = state.provider.surcharge(1)
     # A run with a list of its own reads that and the system prompt afresh, where the whole list would be cached.
-    briefing = sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM)
-    guesses = catalogue.allowed_tokens * min(TYPICAL_GUESSES / len(catalogue.allowed), 1 / 4)
-    if (catalogue.allowed_tokens - guesses) * rent > (briefing + guesses) * surcharge:
+    system = sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM)
+    guesses = index.allowed_tokens * min(TYPICAL_GUESSES / len(index.allowed), 1 / 4)
+    if (index.allowed_tokens - guesses) * rent > (system + guesses) * surcharge:
         return True
-    changes = forecast.restlessness * (briefing + usual) * surcharge
-    return (catalogue.allowed_tokens - usual) * rent > CLEAR_GAIN * changes
+    changes = forecast.change_rate * (system + usual) * surcharge
+    return (index.allowed_tokens - usual) * rent > CLEAR_GAIN * changes
 
 
 def _guess(state: FoldState, tools: ToolList, request: str, breaking_anyway: bool) -> list[int]:
     """The hidden tools for whose sake a later message is worth a break."""
     forecast, offered = tools.forecast(), tools.offered()
     asked = forecast.asked_for(request, offered)
-    if forecast.settled or (forecast.new and forecast.usual and tools.searchable and not asked):
+    if forecast.predictable or (forecast.new and forecast.usual and tools.searchable and not asked):
         return asked
     matching = forecast.matching(request)
     if state.memo(Pruning).forced:
@@ -207,11 +209,11 @@ def _guess(state: FoldState, tools: ToolList, request: str, breaking_anyway: boo
         return tools.hidden([*asked, *matching]) if worth else []
     if not matching or not (asked or breaking_anyway or tools.balance() >= tools.break_cost()):
         return []
-    guessed = tools.hidden([*asked, *matching, *forecast.hedges(request)])
-    return guessed[: max(len(tools.hidden([*asked, *matching])), HEDGED_TOOLS - len(offered))]
+    guessed = tools.hidden([*asked, *matching, *forecast.fallbacks(request)])
+    return guessed[: max(len(tools.hidden([*asked, *matching])), MOST_WITH_FALLBACKS - len(offered))]
 
 
 def _has_lost_money(state: FoldState, tools: ToolList, settings: Settings) -> bool:
-    """Once breaks have cost more than hiding tools has saved, the next one had better be the last."""
+    """Whether breaks have cost more than hiding tools has saved. The next break then restores every tool."""
     optional = state.memo(Pruning).active and not state.memo(Pruning).forced and not settings.breaks_always
-    return optional and len(tools.catalogue.allowed) <= MAX_CLIENT_TOOLS and tools.balance() < 0
+    return optional and len(tools.index.allowed) <= MAX_CLIENT_TOOLS and tools.balance() < 0

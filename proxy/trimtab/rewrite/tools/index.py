@@ -14,10 +14,11 @@ from trimtab.policy.schema import ToolsPolicy
 from trimtab.rewrite.compact.schemas import slim_tool
 from trimtab.rewrite.tools.core import core_places
 from trimtab.rewrite.tools.finishing import finishing_places
-from trimtab.rewrite.tools.kinship import kinship
+from trimtab.rewrite.tools.relatedness import relatedness
 
+# Bounds on the text that is read, on the words in the hint of the search tool, and on memory.
 QUERY_CHARS = 8000
-BRIEFING_CHARS = 60_000
+SYSTEM_CHARS = 60_000
 TOOL_CHARS = 4000
 PARAMETER_DEPTH = 3
 KINDS = 24
@@ -29,8 +30,8 @@ _NAME_PART = re.compile(r"[A-Z]?[a-z]{3,20}|[^\W\d_a-zA-Z]{2,20}")
 _VERBS = frozenset(terms("get list create update delete add remove set read write search find check run tool api mcp"))
 
 
-class Catalogue:
-    """Tools are known by their place in the client's list."""
+class ToolIndex:
+    """Ranks and sizes a request's tools. Each is known by its place in the client's list."""
 
     def __init__(self, toolset: ToolSet, policy: ToolsPolicy) -> None:
         self._digest = toolset.digest
@@ -54,33 +55,33 @@ class Catalogue:
         return sorted(places if even_banned else places - self.banned)
 
     def named_in(self, text: str) -> list[int]:
-        """A name that is also a plain word counts only in quotes."""
-        text = text[:BRIEFING_CHARS]
+        """The tools that a text names. A name that is also a plain word counts only in quotes."""
+        text = text[:SYSTEM_CHARS]
         known = self._places.keys() & _WORD.findall(text)
         return self.places_of([*filter(_COMPOUND.search, known), *_QUOTED.findall(text)])
 
     def scores(self, query: str) -> dict[int, float]:
-        """Of the allowed tools that share a word with the query."""
-        scores = self._index.scores(_query_terms(query))
+        """The BM25 scores of the allowed tools that share a word with the query."""
+        scores = self._bm25.scores(_query_terms(query))
         return {place: round(score, 6) for place, score in scores.items() if place not in self.banned}
 
     def coverage(self, query: str, place: int) -> float:
         """The share that this tool has of the query's words that any tool has; 0 unless one is in its name."""
         words = _query_terms(query)
-        holders = self._index.holders(words)
+        holders = self._bm25.holders(words)
         # Names are in Latin letters, so words of another script can only match a description.
         if all(word.isascii() for word in holders) and holders.keys().isdisjoint(terms(self.tools[place].name)):
             return 0.0
         weights = {word: rarity(len(holders[word]), len(self.tools)) for word in words if word in holders}
         return sum(weight for word, weight in weights.items() if place in holders[word]) / sum(weights.values())
 
-    def kinship(self, briefing: str, own: Collection[int]) -> list[float]:
-        key = digest_of(self._digest, str(self.tokens), briefing, repr(sorted(own)))
-        scores = _kinships.get(key)
+    def relatedness(self, system: str, own: Collection[int]) -> list[float]:
+        key = digest_of(self._digest, str(self.tokens), system, repr(sorted(own)))
+        scores = _relatedness.get(key)
         if scores is None:
-            counts = [self._index.counts(place) for place in range(len(self.tools))]
-            scores = kinship(counts, set(terms(briefing[:BRIEFING_CHARS])), set(own))
-            _kinships.put(key, scores, 200 + 40 * len(scores))
+            counts = [self._bm25.counts(place) for place in range(len(self.tools))]
+            scores = relatedness(counts, set(terms(system[:SYSTEM_CHARS])), set(own))
+            _relatedness.put(key, scores, 200 + 40 * len(scores))
         return scores
 
     def kinds(self, places: Iterable[int]) -> list[str]:
@@ -98,27 +99,27 @@ class Catalogue:
         return [[word for word in words if not _VERBS.issuperset(terms(word))] for words in parts]
 
     @cached_property
-    def _index(self) -> Bm25[int]:
+    def _bm25(self) -> Bm25[int]:
         index: Bm25[int] = Bm25()
         for place, tool in enumerate(self.tools):
             index.add(place, _terms_of(tool))
         return index
 
 
-_catalogues: BoundedCache[tuple[bytes, ToolsPolicy], Catalogue] = BoundedCache(24 << 20)
-_kinships: BoundedCache[bytes, list[float]] = BoundedCache(1 << 20)
+_indexes: BoundedCache[tuple[bytes, ToolsPolicy], ToolIndex] = BoundedCache(24 << 20)
+_relatedness: BoundedCache[bytes, list[float]] = BoundedCache(1 << 20)
 
 
-def catalogue_of(toolset: ToolSet, policy: ToolsPolicy) -> Catalogue:
-    catalogue = _catalogues.get((toolset.digest, policy))
-    if catalogue is None:
-        catalogue = Catalogue(toolset, policy)
-        _catalogues.put((toolset.digest, policy), catalogue, toolset.tokens * _BYTES_PER_TOKEN)
-    return catalogue
+def index_of(toolset: ToolSet, policy: ToolsPolicy) -> ToolIndex:
+    index = _indexes.get((toolset.digest, policy))
+    if index is None:
+        index = ToolIndex(toolset, policy)
+        _indexes.put((toolset.digest, policy), index, toolset.tokens * _BYTES_PER_TOKEN)
+    return index
 
 
 def _query_terms(query: str) -> list[str]:
-    """A long message says what it wants before or after what it quotes."""
+    """The terms at both ends: a long message says what it wants before or after what it quotes."""
     half = QUERY_CHARS // 2
     return terms(query if len(query) <= QUERY_CHARS else f"{query[:half]}\n{query[-half:]}")
 

@@ -1,4 +1,4 @@
-"""The tools that one state offers, by their places in the catalogue: the edits to that list, and what they cost."""
+"""The tools that one state offers, by their places in the client's list: edits, and what they cost."""
 
 from collections.abc import Collection, Iterable, Sequence
 
@@ -8,14 +8,14 @@ from trimtab.rewrite.context_tools.definitions import MAX_CLIENT_TOOLS, join
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.tools.forecast import Forecast
-from trimtab.rewrite.tools.index import catalogue_of
+from trimtab.rewrite.tools.index import index_of
 from trimtab.rewrite.tools.memo import Pruning
 
 
 class ToolList:
     def __init__(self, state: FoldState, conversation: Conversation, settings: Settings) -> None:
         self._state, self._conversation, self._settings = state, conversation, settings
-        self.catalogue = catalogue_of(conversation.toolset, settings.policy.tools)
+        self.index = index_of(conversation.toolset, settings.policy.tools)
         # Where thinking is bound, a tool that a search finds must be able to join without a break.
         can_grow = state.provider.adds_tools or not state.provider.binds_thinking
         self.searchable = can_grow and settings.may_offer("find_tools", conversation)
@@ -31,14 +31,14 @@ class ToolList:
         return [place for place in dict.fromkeys(places) if place not in offered]
 
     def names(self, places: Iterable[int]) -> list[str]:
-        return [self.catalogue.tools[place].name for place in places]
+        return [self.index.tools[place].name for place in places]
 
     def forecast(self) -> Forecast:
-        briefing = "\n".join(slot.body for slot in self._state.slots if slot.kind is Kind.SYSTEM)
-        return Forecast(self.catalogue, self._state.stats, briefing)
+        system = "\n".join(slot.body for slot in self._state.slots if slot.kind is Kind.SYSTEM)
+        return Forecast(self.index, self._state.stats, system)
 
     def chosen(self) -> list[int]:
-        return self.catalogue.places_of(self._state.memo(Pruning).chosen, even_banned=True)
+        return self.index.places_of(self._state.memo(Pruning).chosen, even_banned=True)
 
     def just_called(self) -> list[int]:
         names = []
@@ -46,7 +46,7 @@ class ToolList:
             if slot.step < self._state.step:
                 break
             names += [call.name for call in slot.original.calls]
-        return self.catalogue.places_of(names)
+        return self.index.places_of(names)
 
     def long_uncalled(self) -> list[int]:
         """The called tools that nothing else holds in the list, by their last call, and the core tools last."""
@@ -54,15 +54,15 @@ class ToolList:
         last_calls = {call.name: index for index, message in enumerate(messages) for call in message.calls}
         held = self.pinned().union(self.just_called())
         names = sorted(last_calls, key=last_calls.__getitem__)
-        places = [place for name in names for place in self.catalogue.places_of([name]) if place not in held]
-        return sorted(places, key=self.catalogue.core.__contains__)
+        places = [place for name in names for place in self.index.places_of([name]) if place not in held]
+        return sorted(places, key=self.index.core.__contains__)
 
     def pinned(self) -> set[int]:
-        """What nothing removes."""
-        return {*self.catalogue.essential, *self.chosen()}
+        """The tools that are never pruned."""
+        return {*self.index.essential, *self.chosen()}
 
     def indispensable(self) -> set[int]:
-        return self.pinned().union(self.catalogue.places_of(self._state.called))
+        return self.pinned().union(self.index.places_of(self._state.called))
 
     def keep(self, places: Iterable[int], cause: str, reason: str) -> None:
         kept = {None, *places}
@@ -70,7 +70,7 @@ class ToolList:
 
     def append(self, places: Iterable[int], reason: str) -> None:
         state = self._state
-        if new := [self.catalogue.offers[place] for place in self.hidden(places)]:
+        if new := [self.index.offers[place] for place in self.hidden(places)]:
             before, cost = state.tokens, 0 if state.adds_tools_freely else self.break_cost()
             state.update_memo(Pruning, spent=state.memo(Pruning).spent + cost)
             state.add_offers(new, "tools")
@@ -83,7 +83,7 @@ class ToolList:
             return
         spare = self.offered().difference(self.indispensable(), coming)
         going = [offer.source for offer in reversed(self._state.offers) if offer.source in spare]
-        going = sorted(going, key=self.catalogue.core.__contains__)[: count - cap]
+        going = sorted(going, key=self.index.core.__contains__)[: count - cap]
         if (excess := count - len(going) - MAX_CLIENT_TOOLS) > 0:
             others = self.offered().difference(coming)
             going += [place for place in self.long_uncalled() if place in others][:excess]
@@ -91,7 +91,7 @@ class ToolList:
 
     def offer_search(self, cause: str) -> None:
         if self.searchable and "find_tools" not in self._state.own:
-            kinds = self.catalogue.kinds(self.hidden(self.catalogue.allowed))
+            kinds = self.index.kinds(self.hidden(self.index.allowed))
             hint = f" They cover: {', '.join(kinds)}." if kinds else ""
             join(self._state, ["find_tools"], self._conversation, self._settings, cause, hint)
 
@@ -102,7 +102,7 @@ class ToolList:
     def balance(self) -> float:
         """In fresh tokens: what hiding tools has saved this conversation, less what growing the list has cost it."""
         state = self._state
-        hidden = self.catalogue.allowed_tokens - state.tool_tokens
+        hidden = self.index.allowed_tokens - state.tool_tokens
         return state.provider.rent(hidden, state.step + 1) - state.memo(Pruning).spent
 
     def _set(self, offers: Sequence[Offer], cause: str, reason: str) -> None:
