@@ -8,7 +8,7 @@ RULE_FILES = (
     *("SKILL.md", "AGENTS.md", "AGENTS.override.md", "AGENT.md", "CLAUDE.md", "CLAUDE.local.md", "GEMINI.md"),
     *("QWEN.md", "CRUSH.md", "WARP.md", "CONVENTIONS.md", "copilot-instructions.md", "*.instructions.md", "*.mdc"),
     *(".cursorrules", ".clinerules", ".windsurfrules", ".roorules", ".goosehints", ".rules"),
-    *(".*/rules/*", ".clinerules/*", ".*/steering/*", ".*/microagents/*"),
+    *(".claude/rules/*", ".cursor/rules/*", ".windsurf/rules/*", ".roo/rules/*", ".clinerules/*", ".kiro/steering/*"),
 )
 
 # Globs of the tools that load a skill, or that put a question to the user. Names are matched in lower case, with no
@@ -18,7 +18,7 @@ RULE_TOOLS = (
     "skills",
     "skillview",
     *(f"{verb}skill" for verb in ("load", "use", "read", "get", "activate", "invoke")),
-    "*rules",
+    "fetchrules",
 )
 QUESTION_TOOLS = (
     *("ask", "*askuser*", "askhuman*", "askfollowup*", "askquestion*", "askforclarification", "question", "questions"),
@@ -55,3 +55,12 @@ WINDOW_NEEDS = {
     "Codex": (16_384, 9600),
     "Qwen Code": (16_384, 17_400),
 }
+# How agents open a line of the instruction: Claude Code, Codex, opencode and Qwen Code.
+COMPACTION_OPENINGS = (
+    "Your task is to create a detailed summary of th",
+    "You are performing a CONTEXT CHECKPOINT COMPACTION",
+    "You are a context summarization agent",
+    "You are the component that summarizes internal chat history",
+)
+# A header that holds a JSON object, and the member of it that marks a compaction request.
+COMPACTION_HEADERS = {b"x-codex-turn-metadata": ("request_kind", "compaction")}

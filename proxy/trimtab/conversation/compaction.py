@@ -3,17 +3,9 @@
 import json
 from collections.abc import Iterable, Sequence
 
+from trimtab.conversation.agents import COMPACTION_HEADERS, COMPACTION_OPENINGS
 from trimtab.conversation.model import Message, Role
 
-# How agents open a line of the instruction: Claude Code, Codex, opencode and Qwen Code.
-COMPACTION_OPENINGS = (
-    "Your task is to create a detailed summary of th",
-    "You are performing a CONTEXT CHECKPOINT COMPACTION",
-    "You are a context summarization agent",
-    "You are the component that summarizes internal chat history",
-)
-# A header that holds a JSON object, and the member of it that marks a compaction request.
-COMPACTION_HEADERS = {b"x-codex-turn-metadata": ("request_kind", "compaction")}
 # The instruction may follow a warning or a reminder, but not a pasted document.
 _REACH_CHARS = 4000
 

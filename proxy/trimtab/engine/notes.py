@@ -33,7 +33,9 @@ class Notes:
             return ()
         with self._record.failing_open("notes"):
             # An episode adds nothing while the calls that it tells of are still in the prompt.
-            unfolded = next((slot.step for slot in state.slots if slot.kind is Kind.RESULT), state.step + 1)
+            unfolded = next(
+                ((s.members or (s,))[0].step for s in state.slots if s.kind is Kind.RESULT or s.members), state.step + 1
+            )
             notes = await self._notebook.select(
                 self._reading_scope(history),
                 request,

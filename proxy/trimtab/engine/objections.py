@@ -75,7 +75,7 @@ def uncut(policy: Policy) -> Policy:
     return structs.replace(
         policy,
         budget=policy.budget if policy.guard.on_overflow == "refuse" else BudgetPolicy(),
-        results=structs.replace(policy.results, keep_last="off"),
+        results=structs.replace(policy.results, keep_last="off", keep_images="auto"),
         history=structs.replace(policy.history, keep_last="auto"),
     )
 

@@ -77,6 +77,14 @@ class ResultsPolicy(Struct, frozen=True):
         _doc("How many of the newest results stay whole. `auto` goes by `min_age`; `off` clears only to fit."),
     ] = "auto"
     never_clear: Annotated[tuple[Name, ...], _doc("Globs of tools whose results are not cleared.")] = ()
+    instructions: Annotated[
+        tuple[Name, ...],
+        _doc("Globs of more tools and files whose results are rules or a person's words, and so are never cleared."),
+    ] = ()
+    keep_images: Annotated[
+        Literal["auto", "off"] | Count,
+        _doc("How many of the newest images in results stay. `auto` is 3, unless `keep_last` is `off`."),
+    ] = "auto"
     compact: Annotated[
         Literal["off", "lossless", "all"],
         _doc("How a result is compacted when first seen. `lossless` uses only forms that keep all of its content."),
@@ -96,6 +104,10 @@ class HistoryPolicy(Struct, frozen=True):
         Literal["off", "extractive", "model"],
         _doc("What stands for folded steps. `model` adds a model's summary to the extractive one."),
     ] = "extractive"
+    blocks: Annotated[
+        Literal["auto", "off"],
+        _doc("Whether a long run's finished steps become blocks of excerpts. `off` only clears results in place."),
+    ] = "auto"
     thinking: Annotated[
         Literal["drop_at_breaks", "keep"],
         _doc("Where thinking is bound, a break drops it. `keep` breaks only to fit the window."),

@@ -46,6 +46,7 @@ def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], 
             )
         )
         state.received += message.tokens
+        state.opening_received = state.opening_received if state.step else state.received
         state.report.repeats += refetched
         state.signed |= bool(message.signature)
         if message.calls:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from itertools import accumulate
 
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite.agent_stats import steps_left
@@ -18,6 +19,12 @@ BREAK_TOKENS = 20
 # Breaks stay rare: each one beyond this pace multiplies what the next must be worth.
 STEPS_PER_BREAK = 7
 HASTE_FACTOR = 2.5
+# The most that a run may be behind after a break, as a share of its direct bill.
+LOSS_SHARE = 0.08
+# The share of what a block leaves out that the agent reads again.
+REREAD_SHARE = 0.05
+# The history at which a run counts as long: with one request from the user, and with several.
+LONG_RUN_TOKENS, LONG_CONVERSATION_TOKENS = 60_000, 12_000
 
 
 def may_break(state: FoldState, choice: Choice, settings: Settings) -> bool:
@@ -34,27 +41,52 @@ def gain_of_break(state: FoldState, saved: int, resent: int) -> float:
     return state.provider.rent(saved, 1 + steps_left(state.stats, state.step)) - state.provider.surcharge(resent)
 
 
+def is_long_run(state: FoldState, settings: Settings) -> bool:
+    """Whether blocks take over from clearing in place. They need a tool that can fetch their steps back."""
+    policy, work = settings.policy, state.received - state.opening_received
+    allowed = policy.history.blocks == "auto" and policy.results.keep_last == "auto" and not settings.breaks_always
+    is_long = work >= LONG_RUN_TOKENS or (state.request_step > 0 and work >= LONG_CONVERSATION_TOKENS)
+    return allowed and is_long and state.can_fetch and bool(state.provider.read_price)
+
+
+def break_pays(state: FoldState, start: int, saved: int, breaks_all: bool) -> bool:
+    """Whether to remove `saved` tokens from slot `start` on. `breaks_all`: our tools would join the list too."""
+    cached = (
+        state.report.sent_tokens
+        if breaks_all
+        else sum(s.tokens for s in state.slots[state.reach(start) : state.intact])
+    )
+    resent = 0 if state.report.expired else max(cached - saved, 0)
+    rereads = state.provider.surcharge(saved * REREAD_SHARE)
+    return gain_of_break(state, saved, resent) > rereads and _is_affordable(state, saved, resent)
+
+
 def best_break(state: FoldState, savings: Mapping[int, int], settings: Settings, breaks_all: bool) -> int | None:
     """The slot from which applying `savings`, by slot, pays best; None if no start pays, or if waiting pays better.
 
     `breaks_all`: our tools would join the list, so the whole prompt is read again wherever the edits start.
     """
-    keeping, resending = gain_of_break(state, 1, 0), state.provider.surcharge(1)
-    slots, first = state.slots, min(savings)
-    best, best_gain, saved, resent = None, 0.0, 0, 0
-    for index in range(len(slots) - 1, first - 1, -1):
-        saving = savings.get(index, 0)
-        saved += saving
-        if index < state.intact:
-            resent += slots[index].tokens - saving
-        if saving and not breaks_all and (gain := saved * keeping - resent * resending) > best_gain:
+    if state.report.expired:
+        return min(savings)
+    # By slot, the tokens from there to the end of what is cached.
+    behind = [*accumulate((slot.tokens for slot in reversed(state.slots[: state.intact])), initial=0)][::-1]
+    best, best_gain, saved, saved_cached = None, 0.0, 0, 0
+    for index in sorted(savings, reverse=True):
+        saved += savings[index]
+        saved_cached += savings[index] if index < state.intact else 0
+        lost = behind[0] + state.tool_tokens + OWN_TOOLS_TOKENS if breaks_all else behind[state.reach(index)]
+        resent, net = max(lost - saved_cached, 0), saved - (OWN_TOOLS_TOKENS if breaks_all else 0)
+        if (gain := gain_of_break(state, net, resent)) > best_gain and _is_affordable(state, net, resent):
             best, best_gain = index, gain
-    if breaks_all:
-        cached = state.tokens - state.tool_tokens - sum(slot.tokens for slot in slots[state.intact :])
-        best = first if (saved - OWN_TOOLS_TOKENS) * keeping > max(cached - saved, 0) * resending else None
     if best is None or not _is_due(state, {i: saving for i, saving in savings.items() if i >= best}, settings):
         return None
     return best
+
+
+def _is_affordable(state: FoldState, saved: int, resent: int) -> bool:
+    """The run may end on this step, so a break may cost only what was saved and a little of what was spent."""
+    loss = state.provider.surcharge(resent) - state.provider.rent(saved)
+    return loss <= state.direct_bill * (1 + LOSS_SHARE) - state.sent_bill
 
 
 def _is_due(state: FoldState, savings: Mapping[int, int], settings: Settings) -> bool:
@@ -72,6 +104,12 @@ def _is_due(state: FoldState, savings: Mapping[int, int], settings: Settings) ->
 def enter_bill(state: FoldState) -> None:
     """Adds the request that `state` stands for to the conversation's two bills."""
     provider, report = state.provider, state.report
+    if not state.step and not report.received and state.stats.runs:
+        # A known agent's opening is likely to be cached, and then leaves little to set a break against.
+        shared = sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM)
+        state.direct_bill = provider.bill(state.received, state.declared_tokens + shared)
+        state.sent_bill = provider.bill(state.tokens, state.tool_tokens + shared)
+        return
     if state.received > report.received:  # a hidden turn costs nothing direct
         state.direct_bill += provider.bill(state.received, 0 if report.expired else report.received)
     state.sent_bill += provider.bill(state.tokens, 0 if report.expired else state.cached_tokens)

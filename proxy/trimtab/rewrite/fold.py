@@ -13,6 +13,7 @@ from trimtab.rewrite.context_tools.turns import add_hidden_turn
 from trimtab.rewrite.cost import enter_bill, may_break
 from trimtab.rewrite.limits import Limits
 from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages.blocks import FoldBlocks
 from trimtab.rewrite.stages.bring_back import BringBack
 from trimtab.rewrite.stages.clear import ClearResults
 from trimtab.rewrite.stages.collapse import Collapse
@@ -20,20 +21,27 @@ from trimtab.rewrite.stages.compact import Compact
 from trimtab.rewrite.stages.detect_chat import DetectChat
 from trimtab.rewrite.stages.enrich import EnrichRecap
 from trimtab.rewrite.stages.fit import Fit
+from trimtab.rewrite.stages.images import DropImages
+from trimtab.rewrite.stages.instructions import KeepInstructions
 from trimtab.rewrite.stages.notes import AttachNotes
 from trimtab.rewrite.stages.offer import OfferContextTools
 from trimtab.rewrite.stages.prune import PruneTools, RestoreTools
 from trimtab.rewrite.stages.thinking import DropThinking
+from trimtab.rewrite.stages.unchanged import RestoreUnchanged
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.step import Stage, Step
 
 STAGES: tuple[Stage, ...] = (
     DetectChat(),
+    KeepInstructions(),
     Compact(),
+    RestoreUnchanged(),
     AttachNotes(),
     PruneTools(),
     OfferContextTools(),
     RestoreTools(),
+    DropImages(),
+    FoldBlocks(),
     ClearResults(),
     Collapse(),
     Fit(),

@@ -1,6 +1,6 @@
 """The prompt as the fold has shaped it so far. Stages change it only through these methods, which keep the books."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
@@ -58,6 +58,9 @@ class Slot(Struct, frozen=True, gc=False):
     points_at: tuple[str, ...] = ()
     refetched: bool = False
     never_clear: bool = False
+    is_instruction: bool = False  # a result that is all rules, or a person's words
+    lasting: tuple[str, ...] = ()  # what stays of a result in any form: the rules in it, or the mark of its images
+    members: tuple["Slot", ...] = ()  # of a block: the slots that it stands for
     notes: tuple[Attachment, ...] = ()
     recap: str = ""
     passages: str = ""  # brought back for this question
@@ -88,7 +91,8 @@ class Slot(Struct, frozen=True, gc=False):
         notes = "\n".join([NOTES_HEADING, *(note.text for note in self.notes)]) if self.notes else ""
         # A run's recap follows its task. A chat's comes before the oldest question that is left.
         before, after = ("", self.recap) if self.kind is Kind.TASK else (self.recap, "")
-        text = "\n\n".join(filter(None, [before, self.body + self.follow_up, self.passages, notes, after]))
+        body = "\n".join(filter(None, [self.body, *(part for part in self.lasting if part not in self.body)]))
+        text = "\n\n".join(filter(None, [before, body + self.follow_up, self.passages, notes, after]))
         edited = text != self.original.text
         message = self.original.with_text(text) if edited else self.original
         return structs.replace(self, entry=self.entry._replace(message=message, edited=edited), tokens=message.tokens)
@@ -124,6 +128,7 @@ class FoldState:
     opening_tokens: int = 0  # of the system messages and the task
     request_tokens: int = 0  # of the latest user request
     request_step: int = 0
+    opening_received: int = 0  # the tokens of the tools and of the first step, as the client sent them
     step: int = -1
     end: int = 0  # how many of the client's messages have arrived
     received: int = 0  # their tokens, and the tools'
@@ -183,6 +188,10 @@ class FoldState:
         self.report = StepReport(
             cached=cached, sent_tokens=self.tokens, sent_offers=self.offers, received=self.received
         )
+
+    def start_of_step(self, index: int) -> int:
+        """Where the step that holds this slot begins."""
+        return bisect_left(self.slots, self.slots[index].step, key=lambda slot: slot.step)
 
     def reach(self, edit: int) -> int:
         """How many leading slots the cache serves if slot `edit` changes too."""

@@ -1,12 +1,16 @@
 """A turn in which the model called our tools joins the prompt with its answers. The client never has it."""
 
+from msgspec import structs
+
 from trimtab.conversation.model import Call, Conversation, Entry, Message, Role
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite.choices import HiddenTurn, OwnCall
+from trimtab.rewrite.compact.repeats import fingerprints
 from trimtab.rewrite.context_tools.definitions import job_of
 from trimtab.rewrite.context_tools.recall import arguments_of, recall, ref_in
 from trimtab.rewrite.marks import resolve
 from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.stages.compact import with_pointers
 from trimtab.rewrite.stages.prune import find_tools
 from trimtab.rewrite.state import FoldState, Slot
 
@@ -33,19 +37,10 @@ def add_hidden_turn(
         result = Message(Role.RESULT, answer, call_id=call.id)
         ref = ref_in(arguments_of(call.arguments))
         ref = ref if resolve(ref, conversation.messages[: state.end]) else ""
-        state.append(
-            Slot(
-                Entry(result),
-                result.tokens,
-                result,
-                Kind.RESULT,
-                state.step,
-                answer,
-                ref,
-                compacted=answer,
-                refetched=True,
-            )
-        )
+        slot = Slot(Entry(result), result.tokens, result, Kind.RESULT, state.step, answer, ref, compacted=answer)
+        # Text that an earlier recall still shows is pointed at, not held twice.
+        slot = structs.replace(slot, refetched=True, prints=fingerprints(answer) if ref else frozenset())
+        state.append(with_pointers(state, len(state.slots), slot))
     # The tools that a search found join after its answer.
     late = [
         offer if offer.after is None else offer._replace(after=len(state.slots) - 1) for offer in state.offers[offered:]

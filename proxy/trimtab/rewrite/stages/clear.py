@@ -1,8 +1,9 @@
 """Old results give way to a mark and an excerpt, in batches that repay the cache they break."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import islice, takewhile
+from collections.abc import Iterable, Mapping, Sequence, Set
+from functools import reduce
+from itertools import islice
 from types import MappingProxyType
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from trimtab.conversation.steps import Kind
 from trimtab.rewrite import marks
 from trimtab.rewrite.arrive import fetch_key
 from trimtab.rewrite.context_tools.definitions import cut_adds_tools, note_cut
-from trimtab.rewrite.cost import best_break
+from trimtab.rewrite.cost import best_break, is_long_run
 from trimtab.rewrite.excerpt.lines import shown_by, words_in
 from trimtab.rewrite.excerpt.select import Excerpt, excerpt
 from trimtab.rewrite.settings import Settings
@@ -23,6 +24,8 @@ from trimtab.rewrite.step import Step
 # With less history than this there is no pressure, and clearing only makes a model run its commands again.
 PRESSURE_TOKENS = 3500
 MARK_TOKENS = 12
+# How many steps longer a result stays once the model has fetched it again.
+REFETCHED_STEPS = 8
 EXCERPT_CHARS = (100, 8000)
 # Where a window or a policy's limit forces the clearing, room counts for more.
 FORCED_SHARE = 0.25
@@ -60,14 +63,19 @@ class ClearResults:
 
 
 def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: Settings) -> None:
-    if settings.policy.results.keep_last == "off" or not state.report.may_break:
+    if settings.policy.results.keep_last == "off" or is_long_run(state, settings):
+        return
+    pressure = state.received - state.opening_received >= PRESSURE_TOKENS
+    if not state.anchor and pressure and state.provider.takes_breakpoints:
+        first = next((index for index, slot in enumerate(state.slots) if is_clearable(slot, settings)), None)
+        state.anchor = 0 if first is None else state.start_of_step(first)
+    if not state.report.may_break:
         return
     if settings.breaks_always:
         if stale := _stale(state, settings):
             clear(state, stale, conversation, settings, "clear", "older than the results that the policy keeps")
         return
-    opening = sum(slot.original.tokens for slot in takewhile(lambda slot: not slot.step, state.slots))
-    if state.received - conversation.toolset.tokens - opening < PRESSURE_TOKENS:
+    if not pressure:
         return
     slots, stale = state.slots, _stale(state, settings)
     if not stale:
@@ -101,6 +109,17 @@ def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: 
         _apply(state, chosen, conversation, settings, "clear", "keeping it would cost more than the break")
 
 
+def cleared_slot(state: FoldState, slot: Slot, chars: int, visible: set[str], spoken: Set[str]) -> Slot:
+    """The result as a mark and an excerpt of at most `chars`, whose lines are added to `visible`."""
+    lines = excerpt(_output_of(slot), chars, slot.call, visible, spoken).text if chars else ""
+    visible |= shown_by(lines)
+    return _stub(state, slot, lines)
+
+
+def _output_of(slot: Slot) -> str:
+    return reduce(lambda text, part: text.replace(part, ""), slot.lasting, slot.compacted)
+
+
 def clear_to_fit(state: FoldState, target: int, conversation: Conversation, settings: Settings) -> None:
     """Oldest first, but last those that were fetched again or that match the current request."""
     request = next((slot for slot in reversed(state.slots) if slot.kind in (Kind.TASK, Kind.REQUEST)), None)
@@ -113,7 +132,7 @@ def clear_to_fit(state: FoldState, target: int, conversation: Conversation, sett
     results = [
         (slot.refetched, matches_request(slot), index)
         for index, slot in enumerate(state.slots)
-        if slot.step < state.step and _clearable(slot, settings)
+        if slot.step < state.step and is_clearable(slot, settings)
     ]
     batch, excess = [], state.tokens - target
     for refetched, _, index in sorted(results):
@@ -143,7 +162,7 @@ def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: 
     for index in reversed(batch):
         slot = state.slots[index]
         chars = _excerpt_chars(slot, settings, forced)
-        lines, doubt = excerpt(slot.compacted, chars, slot.call, visible, memo.spoken) if chars else Excerpt("", 0.0)
+        lines, doubt = excerpt(_output_of(slot), chars, slot.call, visible, memo.spoken) if chars else Excerpt("", 0.0)
         stub, shows = _stub(state, slot, lines), shown_by(lines)
         drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
         if stub.tokens < slot.tokens or not forced:
@@ -168,6 +187,8 @@ def _apply(
         if slot.call:
             state.cleared_calls.add(fetch_key(slot.call, slot.original))
     state.update_memo(_Memo, names=state.memo(_Memo).names.union(*(draft.shows for draft in drafts.values())))
+    last = max(drafts)
+    state.anchor = state.start_of_step(last + 1) if last + 1 < len(state.slots) else state.start_of_step(last)
     mend_pointers(state, {draft.stub.ref for draft in drafts.values()}, min(drafts), cause)
     note_cut(state, conversation, settings, cause)
 
@@ -213,11 +234,12 @@ def _stale(state: FoldState, settings: Settings) -> list[int]:
     return [
         index
         for index, slot in enumerate(slots[first : last + 1], first)
-        if slot.kind is _RESULT and slot.form is not _CLEARED and _clearable(slot, settings) and not slot.refetched
+        if slot.kind is _RESULT and slot.form is not _CLEARED and is_clearable(slot, settings)
+        if not slot.refetched or slot.step <= newest - REFETCHED_STEPS
     ]
 
 
-def _clearable(slot: Slot, settings: Settings) -> bool:
+def is_clearable(slot: Slot, settings: Settings) -> bool:
     return (
         slot.kind is _RESULT
         and slot.form is not _CLEARED

@@ -41,7 +41,7 @@ def _collapse_by_policy(step: Step) -> None:
     if isinstance(keep, str) or not state.report.may_break:
         return
     last = state.step - max(keep, 1)
-    staying, leaving = _sort_out(state, last, keep_answer=True)
+    staying, leaving = _sort_out(state, last, True, step.limit)
     if not leaving:
         return
     if not settings.breaks_always:
@@ -87,7 +87,7 @@ def collapse_steps(
     reason: str,
     keep_answer: bool = True,
 ) -> None:
-    staying, leaving = _sort_out(state, last, keep_answer)
+    staying, leaving = _sort_out(state, last, keep_answer, limit)
     if not leaving:
         return
     before, rest = state.tokens, state.slots[len(staying) + len(leaving) :]
@@ -119,7 +119,7 @@ def _text_of(recap: Recap, room: int | None, settings: Settings, refs: bool) -> 
     return recap.render(room, extractive=settings.policy.history.summary != "off", refs=refs)
 
 
-def _sort_out(state: FoldState, last: int, keep_answer: bool) -> tuple[list[Slot], list[Slot]]:
+def _sort_out(state: FoldState, last: int, keep_answer: bool, limit: int | None) -> tuple[list[Slot], list[Slot]]:
     """The slots up to step `last`: those that stay in their places, and those that fold."""
     slots = state.slots
     count = next((index for index, slot in enumerate(slots) if slot.step > last), len(slots))
@@ -131,6 +131,8 @@ def _sort_out(state: FoldState, last: int, keep_answer: bool) -> tuple[list[Slot
         step = max((slot.step for slot in slots[: requests[0]] if slot.kind is Kind.TURN), default=0)
         answer = [i for i, slot in enumerate(slots[: requests[0]]) if slot.step == step]
         pinned |= {*answer, *([] if requests[-1] < count else [_last_before(requests, count)])}
+    held = _steps_in_force(slots[:count], None if limit is None else (limit - state.fixed_tokens) // 3 * keep_answer)
+    pinned |= {i for i, slot in enumerate(slots[:count]) if slot.step in held and slot.kind is not Kind.REQUEST}
     staying: list[Slot] = []
     leaving: list[Slot] = []
     for index, slot in enumerate(slots[:count]):
@@ -139,6 +141,18 @@ def _sort_out(state: FoldState, last: int, keep_answer: bool) -> tuple[list[Slot
             stays = slot.kind is Kind.TASK  # a recap's own message stays; a hidden turn does not
         (staying if stays else leaving).append(slot)
     return staying, leaving
+
+
+def _steps_in_force(slots: Sequence[Slot], room: int | None) -> set[int]:
+    """The steps that keep their places: those that the upstream needs back, and those with rules as far as they fit."""
+    held = {slot.step for slot in slots if slot.original.indispensable}
+    rules = {slot.step for slot in slots if slot.is_instruction or (slot.lasting and not slot.entry.drop_media)}
+    for step in sorted(rules - held, reverse=True):
+        size = sum(slot.tokens for slot in slots if slot.step == step)
+        if room is None or size <= room:
+            held.add(step)
+            room = room and room - size
+    return held
 
 
 def _last_before(indices: Sequence[int], end: int) -> int:
@@ -162,6 +176,7 @@ def _hosted(staying: list[Slot], text: str) -> list[Slot]:
 def _absorbed(
     recap: Recap, leaving: Sequence[Slot], conversation: Conversation, limit: int | None, refs: bool
 ) -> Recap:
+    leaving = [member for slot in leaving for member in slot.members or (slot,)]
     theirs = [slot for slot in leaving if slot.entry.source is not None]
     sources = [slot.entry.source for slot in leaving if slot.entry.source is not None]
     sources += [recap.span.start, recap.span.stop - 1] if recap.span else []
@@ -176,7 +191,7 @@ def _absorbed(
     instructions = (*recap.instructions, *said)
     kept = {
         quote.text: quote
-        for quote in (*recap.kept_results, *(_quote(s, s.compacted) for s in results if s.never_clear))
+        for quote in (*recap.kept_results, *(_quote(s, text) for s in results for text in _lasting_of(s)))
     }
     # What could never be shown again is forgotten, so that an endless chat does not grow the state.
     remembered = instructions if limit is None else tuple(fit_quotes(instructions, max(limit, 2000), refs))
@@ -199,6 +214,10 @@ def _absorbed(
         ),
         remark=_quote(remarks[-1], shortened(remarks[-1].body.strip(), REMARK_TOKENS)) if remarks else recap.remark,
     )
+
+
+def _lasting_of(slot: Slot) -> Sequence[str]:
+    return [slot.compacted] if slot.never_clear else () if slot.entry.drop_media else slot.lasting
 
 
 def _finding(slot: Slot) -> Quote | None:
