@@ -16,6 +16,7 @@ from aiohttp import web
 
 from tests.support.histories import TOOLS, opening
 from tests.support.histories import step as turn
+from tests.support.providers_openai import OpenAI
 from tests.support.proxy import FakeUpstream
 
 ROWS = json.dumps([{"name": f"row {number}", "size": number} for number in range(200)], indent=4)
@@ -78,6 +79,15 @@ async def test_the_proxy_goes_the_way_that_the_command_would_have_gone(trimtab, 
     variables = {"OPENAI_BASE_URL": "http://models.invalid/v1", "HTTP_PROXY": upstream.url}
     run = await finished(trimtab(ASKS, "OPENAI_BASE_URL", "/chat/completions", **variables))
     assert run.stdout == "200\n", run.stderr
+
+
+@pytest.mark.parametrize("shadow", [False, True])
+async def test_the_dollars_spent_are_the_providers_bill(trimtab, shadow):
+    async with OpenAI().running() as provider:
+        flags = ["--upstream", provider.url] + ["--shadow"] * shadow
+        run = await finished(trimtab(ASKS, "OPENAI_BASE_URL", "/chat/completions", flags=flags), "gpt-5.6")
+    assert float(re.search(r"\$([\d.]+) spent", run.stderr)[1]) == pytest.approx(provider.usd, abs=0.0001)
+    assert ("would have saved $" if shadow else "spent: saved $") in run.stderr
 
 
 async def test_shadow_beats_the_policy_and_changes_nothing(trimtab, upstream, tmp_path):
