@@ -133,7 +133,7 @@ def test_libraries_leak_no_prompt_either(lines, json_lines):
 
 
 def test_an_unread_stderr_drops_lines_and_says_so_instead_of_blocking(monkeypatch):
-    monkeypatch.setattr(stderr, "MAX_BACKLOG_BYTES", 10_000)
+    monkeypatch.setattr(stderr, "MAX_BACKLOG_LINES", 10)
     reading, writing = os.pipe()
     handler = stderr.StderrHandler(writing)
     for _ in range(2000):

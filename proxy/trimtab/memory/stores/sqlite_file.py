@@ -5,13 +5,13 @@ import sqlite3
 import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
 from trimtab.memory.stores.base import FORMAT_VERSION, StoreError, verify_format
 from trimtab.memory.stores.breaker import Breaker, Outage, Refusal
-from trimtab.memory.stores.runner import Runner
 
 Result = TypeVar("Result")
 
@@ -72,7 +72,7 @@ class Lane:
         self._address = address
         self._database: sqlite3.Connection | None = None
         self._closed = False
-        self._thread = Runner("trimtab-sqlite")
+        self._thread = ThreadPoolExecutor(1, "trimtab-sqlite")
         self._breaker = Breaker(
             address, lambda: self._submit(self._probe), on_error, deadline=STALL_SECONDS, turns=QUEUED_CALLS
         )
@@ -87,11 +87,11 @@ class Lane:
         if not self._closed:
             self._closed = True
             await self._breaker.close()
-            await self._thread.submit(self._disconnect)
-            self._thread.stop()
+            await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
+            self._thread.shutdown(wait=False)
 
     def _submit(self, work: Callable[[sqlite3.Connection], Result]) -> "asyncio.Future[Result]":
-        return self._thread.submit(lambda: self._perform(work))
+        return asyncio.get_running_loop().run_in_executor(self._thread, self._perform, work)
 
     def _perform(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         try:
