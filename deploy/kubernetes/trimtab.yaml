@@ -40,6 +40,8 @@ spec:
             - {name: TRIMTAB_POLICIES, value: /etc/trimtab/policies}
             - {name: TRIMTAB_LOG_FORMAT, value: json}
             - {name: TRIMTAB_DRAIN_SECONDS, value: "300"}
+            - {name: TRIMTAB_MAX_INFLIGHT_MIB, value: "256"}
+            - {name: TRIMTAB_MAX_HEAVY, value: "1"}
           ports:
             - {name: http, containerPort: 11435}
           startupProbe:
@@ -60,7 +62,8 @@ spec:
               exec: {command: [sleep, "10"]}
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            limits: {memory: 1536Mi}
+            # 512 + 4 * TRIMTAB_MAX_INFLIGHT_MIB + 256 * TRIMTAB_MAX_HEAVY: see docs/deployment.md.
+            limits: {memory: 1792Mi}
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

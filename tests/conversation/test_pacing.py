@@ -1,3 +1,5 @@
+from threading import Event
+
 import pytest
 
 from trimtab.conversation import pacing
@@ -37,10 +39,10 @@ class Clocks:
 )
 def test_long_work_waits_while_others_run(monkeypatch, seconds, busy, waited):
     monkeypatch.setattr(pacing, "time", clocks := Clocks(busy))
-    assert paced(lambda: clocks.work(seconds)) == pytest.approx(waited, rel=0.05, abs=1e-9)
+    assert paced(lambda: clocks.work(seconds), Event()) == pytest.approx(waited, rel=0.05, abs=1e-9)
 
 
 def test_the_event_loop_itself_never_waits(monkeypatch):
     monkeypatch.setattr(pacing, "time", clocks := Clocks((0, 99)))
-    paced(lambda: None)
+    paced(lambda: None, Event())
     assert clocks.work(1) == pytest.approx(0, abs=1e-9)

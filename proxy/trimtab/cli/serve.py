@@ -83,10 +83,23 @@ def configure(parser: argparse.ArgumentParser) -> None:
     seconds = {"type": _seconds, "metavar": "SECONDS"}
     add_flag(parser, "--read-timeout", 3600, "the upstream's longest silence (default: 3600)", **seconds)
     add_flag(parser, "--drain-seconds", 60, "how long SIGTERM lets streams finish (default: 60)", **seconds)
+    _add_limits(parser)
     add_flag(parser, "--allow-hosts", "", "Host names to admit beside local ones, with commas", metavar="GLOBS")
     add_flag(parser, "--allow-origins", "", "more browser origins to admit, with commas", metavar="GLOBS")
     add_flag(parser, "--log-format", "text", "text (the default) or json", **_one_of("text", "json"))
     add_flag(parser, "--log-level", "info", "the least that is logged", **_one_of("debug", "info", "warning", "error"))
+
+
+def _add_limits(parser: argparse.ArgumentParser) -> None:
+    defaults = Config(upstream="")
+    for name, kind, metavar, meaning in (
+        ("max_inflight_mib", _positive, "MIB", "the request bodies that a worker holds at once"),
+        ("max_heavy", _positive, "N", "how many long, unseen histories a worker rewrites at once"),
+        ("queue_seconds", _seconds, "SECONDS", "how long a request waits at either limit before a 503"),
+        ("upload_timeout", _seconds, "SECONDS", "a client's longest silence within a body"),
+    ):
+        flag, default = f"--{name.replace('_', '-')}", getattr(defaults, name)
+        add_flag(parser, flag, default, f"{meaning} (default: {default})", type=kind, metavar=metavar)
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -99,6 +112,10 @@ def run(arguments: argparse.Namespace) -> int:
             policies=arguments.policies and str(arguments.policies),
             store=arguments.store,
             read_timeout=arguments.read_timeout,
+            upload_timeout=arguments.upload_timeout,
+            max_inflight_mib=arguments.max_inflight_mib,
+            max_heavy=arguments.max_heavy,
+            queue_seconds=arguments.queue_seconds,
             allow_hosts=_words(arguments.allow_hosts),
             allow_origins=_words(arguments.allow_origins),
             metrics_dir=shared,

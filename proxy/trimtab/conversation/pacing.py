@@ -1,9 +1,10 @@
-"""Lets long work in a thread stand back for the event loop.
+"""Lets long work in a thread stand back for the event loop, and stop when nobody waits for it.
 
 Python has no thread priorities: the loop waits for the global lock anew after every system call, and so gets far
 less than half of the time. Long loops call `give_way`, which does nothing outside `paced`.
 """
 
+import threading
 import time
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -20,8 +21,13 @@ _PAUSE_SECONDS = 0.001
 _BUSY_SECONDS = 0.00005
 
 
+class Abandoned(BaseException):
+    """Ends work whose client has left. It is no `Exception`, so that no stage takes it for a fault to skip."""
+
+
 class _Pace:
-    def __init__(self) -> None:
+    def __init__(self, unwanted: threading.Event) -> None:
+        self._unwanted = unwanted
         self._began, self._paused = time.thread_time(), 0.0
         self._next_look = time.perf_counter() + HEAD_START_SECONDS
         self._others = _others_cpu()
@@ -29,6 +35,8 @@ class _Pace:
     def give_way(self) -> None:
         if time.perf_counter() < self._next_look:
             return
+        if self._unwanted.is_set():
+            raise Abandoned
         allowed = (time.thread_time() - self._began) * (MAX_SLOWDOWN - 1)
         while self._others_ran() and self._paused < allowed:
             before = time.perf_counter()
@@ -44,8 +52,9 @@ class _Pace:
 _pace: ContextVar[_Pace | None] = ContextVar("pace", default=None)
 
 
-def paced(work: Callable[[], Result]) -> Result:
-    token = _pace.set(_Pace())
+def paced(work: Callable[[], Result], unwanted: threading.Event) -> Result:
+    """Runs `work` in this thread. Once `unwanted` is set, its next `give_way` raises `Abandoned`."""
+    token = _pace.set(_Pace(unwanted))
     try:
         return work()
     finally:

@@ -10,17 +10,17 @@ from trimtab.dialects.base import Dialect, ProxyError, Unreadable
 from trimtab.dialects.registry import DIALECTS, detect
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
-from trimtab.engine.offload import HEAVY_BODY_BYTES, computed
+from trimtab.engine.offload import PARSED_BYTES_A_CHAR, computed
 from trimtab.engine.planner import Planner
 from trimtab.telemetry.record import RequestRecord
 
 
 async def inspect_request(engine: Engine, caller: Caller, body: bytes, dialect_name: str = "") -> dict[str, Any]:
     """`request` in the answer is raw JSON."""
-    heavy = len(body) > HEAVY_BODY_BYTES
+    new_chars = len(body) // PARSED_BYTES_A_CHAR
     try:
-        dialect = await computed(lambda: _dialect_of(body, dialect_name), heavy)
-        request = await computed(lambda: dialect.parse(body), heavy)
+        dialect = await computed(lambda: _dialect_of(body, dialect_name), new_chars)
+        request = await computed(lambda: dialect.parse(body), new_chars)
     except Unreadable as error:
         raise ProxyError(400, "invalid_request", f"This is not a chat request: {error}.") from None
     if request.bypass:
@@ -31,7 +31,7 @@ async def inspect_request(engine: Engine, caller: Caller, body: bytes, dialect_n
         "request": msgspec.Raw(plan.body.removeprefix(b"\xef\xbb\xbf")),
         "layers": plan.figures.layers,
         "decisions": [decision._asdict() for decision in plan.state.decisions] if plan.state else [],
-        "layers_received": await computed(lambda: layers_received(request.conversation), heavy),
+        "layers_received": await computed(lambda: layers_received(request.conversation)),
         "tokens_received": plan.figures.received,
         "tokens_sent": plan.figures.sent,
         "window": plan.figures.window,

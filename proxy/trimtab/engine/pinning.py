@@ -26,8 +26,8 @@ from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.tools.memo import Pruning
 from trimtab.telemetry.record import RequestRecord
 
-HEAVY_CHARS = 24_000
-HEAVY_SLOTS = 1500
+# What a message and a tool cost to fold beside their text, in characters that take as long.
+MESSAGE_CHARS, TOOL_CHARS = 200, 500
 # Signatures and encrypted reasoning look like secrets, and hold none that we could read.
 _SEALED = re.compile(r'"(?:\w*signature|data|encrypted_content)":"[^"]*"')
 _MASK = re.compile(r"\[masked [^\]]{1,40}\]")
@@ -97,11 +97,11 @@ class Pinning:
             choices[0] = Choice(limit, stats=stats, slack=slack, provider=history.settings.provider)
         request = history.request_at(history.newest)
         asking = (step for step in reversed(unknown) if self._first_sight and not request and history.request_at(step))
-        if (asked := await computed(lambda: next(asking, None), len(unknown) > HEAVY_SLOTS // 2)) is not None:
+        if (asked := await computed(lambda: next(asking, None))) is not None:
             notes = await self._notes.select(history, history.request_at(asked), FoldState(), [], limit)
             choices[asked] = structs.replace(choices[asked], notes=notes)
         self._adopted = {step: choice for step, choice in choices.items() if not (step in found and found[step].pinned)}
-        await computed(lambda: history.settle(checkpoint, choices), self._is_heavy(start, history.newest - 1))
+        await computed(lambda: history.settle(checkpoint, choices), self._new_chars(start, history.newest - 1))
         self.fitted_unseen_steps = history.last_overflow in unknown
         # A replica with no store served the last step, or is serving this one, so it went without the pinned choices.
         blind = "store" in self._record.failed_stages
@@ -116,9 +116,9 @@ class Pinning:
         if hidden := self.choice.hidden:
             newest = structs.replace(hidden[-1], limit=limit, slack=slack)
             self.choice = structs.replace(self.choice, hidden=(*hidden[:-1], newest))
-            return await self._fold(heavy=True)
+            return await self._fold()
         self.choice = structs.replace(self.choice, limit=limit, slack=slack, summary="", task_state=None)
-        state = await self._fold(self._is_heavy(self.history.newest - 1, self.history.newest))
+        state = await self._fold()
         if state.report.folded:
             state = await self._with_lost_notes(state, limit)
         if state.recap.steps and (state.report.folded or self._first_sight):
@@ -126,7 +126,7 @@ class Pinning:
             summary = await self._side_calls.summary(self.history, state.recap, limit)
             if summary or task_state is not None:
                 self.choice = structs.replace(self.choice, summary=summary, task_state=task_state)
-                state = await self._fold(heavy=True)
+                state = await self._fold()
         return state
 
     def hide(self, turn: HiddenTurn) -> None:
@@ -205,11 +205,10 @@ class Pinning:
         """The latest cached state that the store agrees with, and the choices from its step on."""
         history = self.history
         step, found, gone = history.newest, dict[int, Found](), frozenset[str]()
-        long = history.newest > HEAVY_SLOTS
         while True:
             until, checkpoint = step, None
             if use_checkpoint and not gone:
-                step, checkpoint = await computed(partial(history.checkpoint_before, step), long)
+                step, checkpoint = await computed(partial(history.checkpoint_before, step))
             else:
                 step = -1
             found |= await self._read_choices(range(max(step, 0), until))
@@ -234,25 +233,26 @@ class Pinning:
             notes = await self._notes.select(history, request, state, staying, limit)
             if notes != self.choice.notes:
                 self.choice = structs.replace(self.choice, notes=notes)
-                return await self._fold(heavy=True)
+                return await self._fold()
         return state
 
-    async def _fold(self, heavy: bool) -> FoldState:
-        state = await computed(lambda: self.history.decide(self.choice), heavy)
+    async def _fold(self) -> FoldState:
+        answers = sum(len(call.answer or "") for turn in self.choice.hidden for call in turn.calls)
+        new_chars = self._new_chars(self.history.newest - 1, self.history.newest) + answers
+        state = await computed(lambda: self.history.decide(self.choice), new_chars)
         while self.history.failures:
             self._record.failed(*self.history.failures.pop())
         return state
 
-    def _is_heavy(self, after: int, until: int) -> bool:
+    def _new_chars(self, after: int, until: int) -> int:
         history, conversation = self.history, self.history.conversation
         if until <= after:
-            return False
+            return 0
         new = conversation.messages[history.end_of(after) if after >= 0 else 0 : history.end_of(until)]
-        if max(len(new), len(history.settled.slots)) > HEAVY_SLOTS:
-            return True
-        chars = sum(len(message.text) + 200 + sum(len(call.arguments) for call in message.calls) for message in new)
-        chars += 0 if after >= 0 else 500 * len(conversation.toolset.tools)
-        return chars > HEAVY_CHARS
+        chars = sum(
+            len(message.text) + MESSAGE_CHARS + sum(len(call.arguments) for call in message.calls) for message in new
+        )
+        return chars + (0 if after >= 0 else TOOL_CHARS * len(conversation.toolset.tools))
 
     def _storable(self, turn: HiddenTurn) -> HiddenTurn | None:
         """A hidden turn ends the prompt, so leaving one out of later requests costs no cache. Losing tools would."""

@@ -15,7 +15,7 @@ from trimtab.engine.learning import Learning
 from trimtab.engine.notes import Notes
 from trimtab.engine.objections import Objection, changes_in, heeding, objection_in, unchanging, uncut
 from trimtab.engine.offload import computed
-from trimtab.engine.pinning import HEAVY_SLOTS, Pinning
+from trimtab.engine.pinning import Pinning
 from trimtab.engine.plan import Plan
 from trimtab.engine.prices import Tariff, tariff_of
 from trimtab.engine.receipts import Receipt
@@ -34,7 +34,6 @@ from trimtab.rewrite.providers.provider import Provider
 from trimtab.rewrite.settings import Settings
 from trimtab.telemetry.record import RequestRecord
 
-HEAVY_HASHING_BYTES = 1 << 20
 # A forecast that was off by less than this share of its conversation's bill is not worth another write to the store.
 MATERIAL_SHARE = 0.002
 
@@ -169,9 +168,7 @@ class Planner:
                 history, seeds, self._engine.store, self._notes, self._learning, self._side_calls, self._record
             )
 
-        return await computed(
-            opened, len(conversation.messages) > HEAVY_SLOTS or len(request.body) > HEAVY_HASHING_BYTES
-        )
+        return await computed(opened)
 
     async def _settled(self, pinning: Pinning) -> Plan:
         """Folds the whole history and stores its choices; again if another request had settled a step otherwise."""

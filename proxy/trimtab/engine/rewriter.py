@@ -8,8 +8,8 @@ from trimtab.conversation.checks import check_promises
 from trimtab.conversation.layers import layers_received
 from trimtab.conversation.model import Prompt
 from trimtab.dialects.base import ChatRequest, Overrides
-from trimtab.engine.offload import HEAVY_BODY_BYTES, computed
-from trimtab.engine.pinning import HEAVY_SLOTS, Pinning
+from trimtab.engine.offload import computed
+from trimtab.engine.pinning import Pinning
 from trimtab.engine.window import Window
 from trimtab.rewrite.providers.rules import RULES
 from trimtab.rewrite.state import FoldState
@@ -42,14 +42,14 @@ async def rewritten(request: ChatRequest, pinning: Pinning, window: Window, want
         body, tokens, exact = await _write(request, prompt, state.tokens, window, overrides)
         if (limit := sizing.better_limit(limit, state.tokens, tokens, exact, state.report.overflowed)) is None:
             break
-    layers = await computed(state.layers, len(state.slots) > HEAVY_SLOTS)
+    layers = await computed(state.layers)
     return Written(body, prompt, state.tokens, tokens, sizing.admits(state.tokens, tokens, exact), state, layers)
 
 
 async def original(request: ChatRequest, window: Window, wanted: Overrides) -> Written:
     conversation, prompt = request.conversation, Prompt.unchanged(request.conversation)
-    heavy = len(request.body) > HEAVY_BODY_BYTES
-    estimated, layers = await computed(lambda: (conversation.tokens, layers_received(conversation)), heavy)
+    chars = sum(len(message.text) for message in conversation.messages)
+    estimated, layers = await computed(lambda: (conversation.tokens, layers_received(conversation)), chars)
     body, tokens, exact = await _write(request, prompt, estimated, window, wanted)
     return Written(body, prompt, estimated, tokens, window.sizing.admits(estimated, tokens, exact), None, layers)
 
@@ -58,8 +58,8 @@ async def _write(
     request: ChatRequest, prompt: Prompt, estimated: int, window: Window, wanted: Overrides
 ) -> tuple[bytes, int, bool]:
     """Checks and renders a prompt, and has it counted. Gives the body, its tokens, and whether they are exact."""
-    sizing, heavy = window.sizing, len(prompt.entries) > HEAVY_SLOTS
-    changed = await computed(lambda: prompt.differs_from(request.conversation), heavy)
+    sizing = window.sizing
+    changed = await computed(lambda: prompt.differs_from(request.conversation))
     needs_writing = changed or prompt.breakpoints or sizing.leaves_to_upstream(estimated)
 
     def render() -> bytes:
@@ -74,7 +74,7 @@ async def _write(
         await window.grow_for(estimated, tokens, exact)
         if (sized := sizing.overrides(estimated, tokens, exact, changed)) == rendered_with:
             break
-        body = await computed(render, heavy)
+        body = await computed(render)
         if rendered_with is None:
             tokens, exact = await window.count(prompt, body, estimated, sized.num_ctx)
         rendered_with = sized

@@ -23,7 +23,7 @@ async def guard_roughly(
     engine: Engine, caller: Caller, dialect: Dialect, body: bytes, record: RequestRecord
 ) -> str | None:
     """Raises the refusal if the body cannot go on as it is. Gives the upstream that its model's policy names."""
-    request = await computed(lambda: _flattened(body, dialect), heavy=True)
+    request = await computed(lambda: _flattened(body, dialect), len(body))
     policy = caller.team.policy_for(request.model)
     record.parsed(request.model, caller.is_shadowed(policy))
     if record.shadow:
@@ -33,7 +33,7 @@ async def guard_roughly(
     fitting = structs.replace(policy, guard=structs.replace(policy.guard, on_overflow="fit"))
     sizing, estimated = (await Window(engine, caller, dialect, request, fitting, record).open()).sizing, len(body) // 4
     with record.failing_open("count"):
-        estimated = await computed(lambda: request.conversation.tokens, heavy=True)
+        estimated = await computed(lambda: request.conversation.tokens, len(body))
     tokens = sizing.expected(estimated)
     record.planned(Figures(tokens, tokens, sizing.window, {}), rewritten=False)
     if not sizing.admits(estimated, tokens, exact=False):

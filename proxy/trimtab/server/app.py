@@ -14,6 +14,7 @@ from starlette.types import Receive, Scope, Send
 from trimtab.conversation.tokens import vocabulary
 from trimtab.dialects.base import ProxyError
 from trimtab.dialects.registry import DIALECTS, dialect_for, error_dialect
+from trimtab.engine.gate import Overloaded
 from trimtab.ledger.labels import new_request_id
 from trimtab.memory.stores.ledger_rows import StoreWithLedger
 from trimtab.server.access import Origins, identify, preflight, route_of
@@ -50,7 +51,11 @@ class App:
         if scope["type"] != "http":
             await self._own_routes(scope, receive, send)
             return
-        route, client = route_of(scope), Client(scope, receive, send)
+        with self.runtime.admission.ticket() as ticket:
+            await self._serve(scope, receive, Client(scope, receive, send, ticket, self.runtime.config.upload_timeout))
+
+    async def _serve(self, scope: Scope, receive: Receive, client: Client) -> None:
+        route = route_of(scope)
         path, began, team, cause = route.path.rstrip("/"), time.perf_counter(), "", ""
         if dialect := dialect_for(path) if client.method == "POST" else None:
             client.request_id = new_request_id()
@@ -77,7 +82,7 @@ class App:
                 await pass_through(self.runtime, client, caller)
         except HungUp:
             pass
-        except (Exception, asyncio.CancelledError) as failure:
+        except (Exception, Overloaded, asyncio.CancelledError) as failure:
             error = self.runtime.error_for(failure)
             cause = error.message if error.status >= 500 else error.code
             # A reply that has begun is left unfinished, which drops the connection.

@@ -6,7 +6,8 @@ from contextlib import contextmanager, suppress
 
 from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Rejection, Unreadable
 from trimtab.engine.caller import Caller
-from trimtab.engine.offload import HEAVY_BODY_BYTES, computed
+from trimtab.engine.gate import Overloaded
+from trimtab.engine.offload import PARSED_BYTES_A_CHAR, computed
 from trimtab.engine.planner import planner_for
 from trimtab.engine.rough_guard import guard_roughly
 from trimtab.ledger.filing import Filing
@@ -73,7 +74,7 @@ async def serve_chat(client: Client, caller: Caller, dialect: Dialect, runtime: 
     except HungUp:
         if not client.finished:
             record.cut_short("disconnected")
-    except (Exception, asyncio.CancelledError) as failure:
+    except (Exception, Overloaded, asyncio.CancelledError) as failure:
         await _fail(client, dialect, record, runtime.error_for(failure))
     finally:
         record.closed(client.status)
@@ -113,7 +114,7 @@ async def _parse(client: Client, dialect: Dialect, path: str, record: RequestRec
         body = await client.body()
         record.body_arrived()
         with _own_faults("parse", record):
-            return await computed(lambda: dialect.parse(body, path), len(body) > HEAVY_BODY_BYTES)
+            return await computed(lambda: dialect.parse(body, path), len(body) // PARSED_BYTES_A_CHAR)
     except Unreadable:
         raise _Bypass("unreadable") from None
     except ProxyError:
@@ -134,6 +135,12 @@ async def _chat_or_forward(
             note_unguarded(runtime, caller.team.name, dialect.path, bypass.cause, bypass.advice)
         record.bypassed()
         upstream = bypass.upstream or upstream
+    except Overloaded:
+        if not record.shadow:
+            raise
+        note_unguarded(runtime, caller.team.name, dialect.path, "overloaded")
+        record.bypassed()
+        upstream = caller.team.policy_for(record.model).upstream
     except _OwnFault:
         record.bypassed()
         with suppress(_OwnFault), _own_faults("guard", record):

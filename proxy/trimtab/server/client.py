@@ -1,15 +1,22 @@
 """The client's side of one request: its body, our response, and noticing that it hung up."""
 
 import asyncio
+import time
 from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager
+from functools import partial
 
 from starlette.types import Message, Receive, Scope, Send
 
 from trimtab.dialects.base import Dialect, ProxyError
+from trimtab.engine.offload import PARSED_BYTES_A_CHAR, computed
+from trimtab.server.admission import FREE_BYTES, SMALL_BYTES, Ticket
 from trimtab.upstream.inflate import ENCODINGS, Damaged, Inflater
 
 MAX_BODY_BYTES = 64 << 20
+# A body that we hold must come at least this fast on average, or a trickle could keep its share of memory for ever.
+MIN_UPLOAD_BYTES_A_SECOND = 16 << 10
+RETRY_AFTER = (b"retry-after", b"5")
 _SLICE_BYTES = 8 << 10
 _ID = b"x-trimtab-request-id"
 Headers = Sequence[tuple[bytes, bytes]]
@@ -21,7 +28,7 @@ class HungUp(Exception):
 
 
 class Client:
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    def __init__(self, scope: Scope, receive: Receive, send: Send, ticket: Ticket, upload_timeout: float) -> None:
         self.method: str = scope["method"]
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         self.status = 0
@@ -31,9 +38,10 @@ class Client:
         self.left = False  # it hung up
         self.error_event: Callable[[ProxyError], bytes] | None = None  # words an error for the reply in progress
         self._receive, self._send = receive, send
+        self._ticket, self._upload_timeout = ticket, upload_timeout
         self._body_read = asyncio.Event()
         self._taken: list[bytes] = []
-        self._left_midway = False
+        self._left_midway = self._stalled = False
 
     @property
     def encoding(self) -> bytes:
@@ -54,9 +62,20 @@ class Client:
         async for chunk in self._arriving():
             yield chunk
 
-    async def _arriving(self) -> AsyncIterator[bytes]:
+    async def _arriving(self, least_rate: int = 0) -> AsyncIterator[bytes]:
+        """Only the time spent waiting for the client counts against it."""
+        patience = self._upload_timeout
         while not self._body_read.is_set():
-            message = await self._receive()
+            began = time.monotonic()
+            try:
+                async with asyncio.timeout(0 if self._stalled else patience):
+                    message = await self._receive()
+            except TimeoutError:
+                self._stalled = True
+                raise _stalled() from None
+            if least_rate:
+                earned = len(message.get("body", b"")) / least_rate
+                patience = min(patience - (time.monotonic() - began) + earned, self._upload_timeout)
             if message["type"] == "http.disconnect" or not message.get("more_body"):
                 self._body_read.set()
             if message["type"] == "http.disconnect":
@@ -70,24 +89,45 @@ class Client:
         return self._taken[0]
 
     async def body(self, limit: int = MAX_BODY_BYTES) -> bytes:
-        """The whole body, inflated."""
+        """The whole body, inflated. It is read once there is room for it, so this may raise `Overloaded`.
+
+        A route whose `limit` is small, as that of notes, never waits.
+        """
         declared = self.headers.get(b"content-length", b"")
-        if declared.isdigit() and int(declared) > limit:
+        size = int(declared) if declared.isdigit() else 0
+        if size > limit:
             raise _too_large(limit)
-        size = 0
-        async for chunk in self._arriving():
+        await self._reserve(size, limit)
+        arrived = 0
+        async for chunk in self._arriving(MIN_UPLOAD_BYTES_A_SECOND):
             self._taken.append(chunk)
-            if (size := size + len(chunk)) > limit:
+            if (arrived := arrived + len(chunk)) > limit:
                 raise _too_large(limit)
+            if arrived > max(size, FREE_BYTES):  # its length was not declared
+                await self._reserve(size := SMALL_BYTES if arrived <= SMALL_BYTES else limit, limit)
         sent = b"".join(self._taken)
         self._taken = [sent]
-        if not self.encoding:
-            return sent
+        body = await self._inflate(sent, limit) if self.encoding else sent
+        self._ticket.settle(max(len(body), len(sent)))
+        return body
+
+    async def _inflate(self, sent: bytes, limit: int) -> bytes:
+        """Its size shows only as it is inflated, so it is given more and more room."""
         if not self.is_readable:
             raise ProxyError(
                 415, "unsupported_encoding", "Send the body plain, or with Content-Encoding: gzip or zstd."
             )
-        return await asyncio.to_thread(_inflated, sent, self.encoding, limit)
+        for room in (FREE_BYTES, SMALL_BYTES, 4 * SMALL_BYTES, limit):
+            if len(sent) <= room <= limit:
+                await self._reserve(room, limit)
+                inflate = partial(_inflated, sent, self.encoding, room)
+                if (body := await computed(inflate, room // PARSED_BYTES_A_CHAR)) is not None:
+                    return body
+        raise _too_large(limit)
+
+    async def _reserve(self, size: int, limit: int) -> None:
+        if limit > SMALL_BYTES:
+            await self._ticket.reserve(size)
 
     async def send(self, message: Message) -> None:
         """The ASGI `send`, for a response that Starlette writes."""
@@ -110,7 +150,8 @@ class Client:
         await self.write(body, more=False)
 
     async def refuse(self, dialect: Dialect, error: ProxyError, headers: Headers = ()) -> None:
-        await self.answer(error.status, [JSON_TYPE, *self.cors, *headers], dialect.error_body(error))
+        advice = {408: [(b"connection", b"close")], 503: [RETRY_AFTER]}.get(error.status, [])
+        await self.answer(error.status, [JSON_TYPE, *self.cors, *advice, *headers], dialect.error_body(error))
 
     @asynccontextmanager
     async def until_hung_up(self) -> AsyncIterator[None]:
@@ -135,10 +176,13 @@ class Client:
             # An upload that broke off comes back from the HTTP client as the upstream's fault.
             if deadline.expired() or self._left_midway:
                 raise HungUp from None
+            if self._stalled:
+                raise _stalled() from None
             raise
 
 
-def _inflated(sent: bytes, encoding: bytes, limit: int) -> bytes:
+def _inflated(sent: bytes, encoding: bytes, limit: int) -> bytes | None:
+    """None if it is larger than `limit`."""
     inflater, body = Inflater(encoding), bytearray()
     try:
         for start in range(0, len(sent), _SLICE_BYTES):
@@ -148,11 +192,15 @@ def _inflated(sent: bytes, encoding: bytes, limit: int) -> bytes:
             for piece in inflater.feed(sent[start : start + _SLICE_BYTES]):
                 body += piece
                 if len(body) > limit:
-                    raise _too_large(limit)
+                    return None
         inflater.finish()
     except Damaged:
         raise ProxyError(400, "invalid_encoding", "The body is not what its Content-Encoding says.") from None
     return bytes(body)
+
+
+def _stalled() -> ProxyError:
+    return ProxyError(408, "upload_timeout", "The request's body stopped arriving, or came too slowly. Send it again.")
 
 
 def _too_large(limit: int) -> ProxyError:

@@ -12,6 +12,11 @@ class Config(Struct, frozen=True, kw_only=True):
     policies: str | None = None
     store: str | None = None
     read_timeout: float = 3600
+    upload_timeout: float = 30
+    # The next three are for each worker.
+    max_inflight_mib: int = 256
+    max_heavy: int = 1
+    queue_seconds: float = 45
     allow_hosts: tuple[str, ...] = ()
     allow_origins: tuple[str, ...] = ()
     forced_keys: tuple[tuple[str, str], ...] = ()  # top-level policy keys that beat every file

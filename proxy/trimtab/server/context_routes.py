@@ -17,6 +17,7 @@ from trimtab.dialects.call_trace import parse_trace
 from trimtab.engine.caller import Caller
 from trimtab.engine.inspect import inspect_request
 from trimtab.engine.last_request import read_latest
+from trimtab.engine.offload import computed
 from trimtab.memory.notes import Draft, NoteError, Scope, parse_draft, parse_kind
 from trimtab.memory.stores.base import StoreUnavailable
 from trimtab.server.client import MAX_BODY_BYTES, Client
@@ -81,7 +82,8 @@ class ContextRoutes:
 
     async def _compress(self, request: Request, caller: Caller) -> Answer:
         data = await _json(request, MAX_BODY_BYTES)
-        episode = await asyncio.to_thread(lambda: Episode().extended(parse_trace(data)))
+        size = len(request.scope["trimtab.client"].sent)
+        episode = await computed(lambda: Episode().extended(parse_trace(data)), size)
         contacts = caller.team.policy.notes.allow_contacts
         draft, note, masked = Draft(episode.render(), kind="episode", source="trace"), None, tuple[str, ...]()
         if not _is_shadow(caller):

@@ -23,6 +23,7 @@ _FIXES = {
     "misplaced": "end the base URL with /v1 for an OpenAI client, and with the port or the team for any other",
     "unreadable": "send a JSON object in this route's format",
     "encoding": "send the body plain, or with Content-Encoding: gzip or zstd",
+    "overloaded": "add replicas, or raise the limits: outside shadow mode it would get a 503",
     "rejected": "keep it within the limits of docs/failures.md: outside shadow mode it would be rejected",
     "threads": "send the whole history to /v1/responses instead",
     "native": "call the provider's /v1/chat/completions, /v1/responses or /v1/messages instead",

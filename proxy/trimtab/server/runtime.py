@@ -9,12 +9,14 @@ from trimtab.dialects.base import ProxyError
 from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
 from trimtab.engine.engine import Engine
+from trimtab.engine.gate import Gate, Overloaded
 from trimtab.ledger.writer import LedgerWriter
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.memory.stores.ledger_rows import StoreWithLedger
 from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyFolder
+from trimtab.server.admission import Admission, busy
 from trimtab.server.config import Config
 from trimtab.telemetry.failures import log_failure
 from trimtab.telemetry.logs import logger
@@ -33,6 +35,7 @@ class Runtime:
         self.store = store or open_store(config.store, self._store_failed)
         self.engine = Engine(self.store, Notebook(self.store), self.backend, Chores(self.failed_open))
         self.ledger = LedgerWriter(self.store.ledger, lambda: self.failed_open("ledger"))
+        self.admission = Admission(config, self._gate_changed)
         self.warned: set[tuple[str, str]] = set()
         self._backends: dict[str, Backend] = {}
         self._watcher: asyncio.Task[None] | None = None
@@ -62,6 +65,10 @@ class Runtime:
         match failure:
             case ProxyError():
                 return failure
+            case Overloaded():
+                with self.counting():
+                    self.metrics.turned_away(failure.limit)
+                return busy(failure)
             case UpstreamError(timed_out=True):
                 return ProxyError(504, "upstream_timeout", f"trimtab: {failure.message}.")
             case UpstreamError():
@@ -85,6 +92,7 @@ class Runtime:
         if self._watcher:
             self._watcher.cancel()
         await self.engine.chores.finish()
+        self.admission.close()
         for backend in self._backends.values():
             await backend.upstream.close()
         await self.ledger.close()
@@ -92,6 +100,10 @@ class Runtime:
         # A worker ends by its signal, which runs no exit handlers.
         for handler in logger.handlers:
             await asyncio.to_thread(handler.flush)
+
+    def _gate_changed(self, gate: Gate) -> None:
+        with self.counting():
+            self.metrics.admission(gate.name, gate.used / gate.capacity, gate.queued)
 
     def _store_failed(self, operation: str) -> None:
         with self.counting():

@@ -13,11 +13,12 @@ from trimtab.telemetry.record import Outcome, RequestRecord
 
 _OVERFLOW_ACTIONS = ("fit", "refuse", "grow", "retry")
 _BREAK_REASONS = ("clear", "window", "tools", "overflow", "notes", "drift", "thinking")
+_LIMITS = ("small_bodies", "large_bodies", "heavy_work")
 _OVERHEAD_BUCKETS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10)
 _FIRST_BYTE_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)  # a local model can take minutes
 _WHO = ("team", "model")
 
-Family = TypeVar("Family", Counter, Histogram)
+Family = TypeVar("Family", Counter, Gauge, Histogram)
 
 
 def _add(counter: Counter, amount: float | None, *labels: str) -> None:
@@ -133,7 +134,25 @@ class Metrics:
             registry=registry,
             multiprocess_mode="livemostrecent",
         )
+        self._fill = Gauge(
+            "trimtab_admission_fill_ratio",
+            "The share of a limit that is in use, on the fullest worker.",
+            ("limit",),
+            registry=registry,
+            multiprocess_mode="livemax",
+        )
+        self._queued = Gauge(
+            "trimtab_admission_queued",
+            "Requests that wait at a limit.",
+            ("limit",),
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+        self._turned_away = counter("admission_refusals", "Requests that got a 503 after waiting at a limit.", "limit")
         # rate() cannot see the step from no series to 1, so rare events start at 0.
+        for limit in _LIMITS:
+            self._turned_away.labels(limit)
+            self.admission(limit, 0, 0)
         for action in _OVERFLOW_ACTIONS:
             self._overflows.labels(action)
         for reason in _BREAK_REASONS:
@@ -185,6 +204,13 @@ class Metrics:
         for team in broken | self._broken_teams:
             self._policy_broken.labels(team).set(team in broken)
         self._broken_teams = broken
+
+    def admission(self, limit: str, fill: float, queued: int) -> None:
+        _series(self._fill, (limit,)).set(fill)
+        _series(self._queued, (limit,)).set(queued)
+
+    def turned_away(self, limit: str) -> None:
+        _add(self._turned_away, 1, limit)
 
     def in_flight(self, change: int) -> None:
         self._in_flight.inc(change)
