@@ -22,7 +22,16 @@ async def notes(arena):
 
 NOISY_SHARE = 0.03
 NEED_THE_KIT = (peers.steps, peers.forwarding, peers.footprint)
-_OURS = (histories.known, histories.growth, histories.blocking, load.endurance, load.replicas, notes)
+_OURS = (
+    histories.known,
+    histories.unseen,
+    histories.growth,
+    histories.blocking,
+    load.herd,
+    load.endurance,
+    load.replicas,
+    notes,
+)
 _LEDGER = (ledger.reading, ledger.recording)
 ROWS = {row.__name__: row for row in (*NEED_THE_KIT, *_OURS, *_LEDGER)}
 
@@ -40,7 +49,7 @@ def parse(words):
         "--kit",
         type=Path,
         default=os.environ.get("TRIMTAB_BENCH_KIT", ROOT.parent / "shared"),
-        help="the folder with peers/start and referee/replay.py (default: $TRIMTAB_BENCH_KIT, or ../shared)",
+        help="the folder with peers/start and referee/bill.py (default: $TRIMTAB_BENCH_KIT, or ../shared)",
     )
     parser.add_argument("--scale", type=float, default=1, help="a share of the full load; under 1, nothing is judged")
     options = parser.parse_args(words)
@@ -65,11 +74,11 @@ def stolen_share(before, after):
 def main(words=None):
     options, missed = parse(words), False
     kit = options.kit.resolve()
-    has_kit = (kit / "peers/start").exists() and (kit / "referee/replay.py").exists()
+    has_kit = (kit / "peers/start").exists() and (kit / "referee/bill.py").exists()
     for name in options.rows or ROWS:
         print(f"{name}: {ROWS[name].__doc__}", flush=True)
         if ROWS[name] in NEED_THE_KIT and not has_kit:
-            print(f"  left out: {kit} holds no peers/start and referee/replay.py. Name the folder with --kit")
+            print(f"  left out: {kit} holds no peers/start and referee/bill.py. Name the folder with --kit")
             continue
         before = psutil.cpu_times()
         try:

@@ -12,11 +12,13 @@ from tempfile import TemporaryDirectory
 
 import aiohttp
 import psutil
+import pytest
 
 from tests.support import wire
 from tests.support.lab import free_port
 
 ROOT = Path(__file__).parents[2]
+RELEASE = "72e15a3"  # the commit of the first release
 START_SECONDS = 120
 # The key is the one that the kit gives LiteLLM.
 HEADERS = {"authorization": "Bearer sk-replay", "content-type": "application/json"}
@@ -82,11 +84,25 @@ class Arena(AsyncExitStack):
     def scaled(self, amount):
         return max(round(amount * self.scale), 1)
 
-    async def trimtab(self, *options, policy=""):
+    async def trimtab(self, *options, policy="", launcher=()):
         """With the defaults: the balanced preset, a SQLite file, and a log line for each request."""
         policies = self.enter_context(TemporaryDirectory(dir=self.folder))
         await asyncio.to_thread(Path(policies, "default.yaml").write_text, policy)
-        return await self._start([*TRIMTAB, "--policies", policies, *options], self.upstream.url)
+        return await self._start([*launcher, *TRIMTAB, "--policies", policies, *options], self.upstream.url)
+
+    async def release(self, policy=""):
+        """The first release, taken from git and run on this environment's libraries."""
+        return await self.trimtab(policy=policy, launcher=("env", f"PYTHONPATH={self._checked_out()}"))
+
+    def _checked_out(self):
+        source = self.folder / RELEASE
+        if not source.exists():
+            archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=False)
+            if archive.returncode:
+                pytest.skip(f"this clone lacks the commit {RELEASE}")
+            source.mkdir()
+            subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+        return source / "proxy"
 
     async def bare(self):
         return await self._start([sys.executable, "-m", "tests.bench.bare", "{port}", "{upstream}"], self.upstream.url)

@@ -25,7 +25,7 @@ class Figure(NamedTuple):
     def line(self):
         text = f"  {self.name:50}{_amount(self.ours, self.unit)}"
         if self.other is not None:
-            text += f"  {self.against:13}{_amount(self.other, self.unit)}  ratio {self.ratio:6.3f}"
+            text += f"  {self.against:16}{_amount(self.other, self.unit)}  ratio {self.ratio:6.3f}"
         if self.target is not None:
             text += f"  target {self.target:<5.4g} {'MISSED' if self.missed else 'met'}"
         return text.rstrip()

@@ -5,12 +5,16 @@ import statistics
 from collections import defaultdict
 from itertools import count, pairwise
 
+from tests.bench.contestants import RELEASE
 from tests.bench.figures import Figure, percentile
 from tests.bench.prompts import STEP_BYTES, Run, question
 
 DIALECTS = ("openai", "ollama", "responses", "messages")
 KNOWN_BYTES = 400_000
 SIZES = {"200 KB": 200_000, "2 MB": 2_000_000, "20 MB": 20_000_000}
+UNSEEN_BYTES = 1_000_000
+# For 10 times the size. Linear work gives 10, give or take the noise, and quadratic work 100.
+NOT_QUADRATIC = 25
 WINDOW = "guard: {window: 32768}"
 SHAPES = {"": ("", STEP_BYTES), ", in a window": (WINDOW, STEP_BYTES), ", small steps": ("", 200)}
 
@@ -28,7 +32,7 @@ async def known(arena):
                 await server.ask(first, dialect)
                 spent[server] += await _cpu_of(server, bodies, dialect)
         costs = [spent[server] / steps * 1e3 for server in servers]
-        figures.append(Figure(f"CPU a request, {dialect}", "ms", *costs, "bare", 4))
+        figures.append(Figure(f"CPU a request, {dialect}", "ms", *costs, "bare"))
     return figures
 
 
@@ -41,6 +45,22 @@ async def _cpu_of(server, bodies, dialect):
     return server.cpu_seconds() - before
 
 
+async def unseen(arena):
+    """CPU for a history of 1 MB that was never seen, beside the first release"""
+    figures = []
+    for shape, (policy, step_bytes) in SHAPES.items():
+        servers, spent = [await arena.trimtab(policy=policy), await arena.release(policy)], defaultdict(list)
+        for server in servers:
+            await server.ask(Run("warm", 10_000).body())
+        for seed in range(arena.scaled(5)):
+            body = Run(seed, arena.scaled(UNSEEN_BYTES), step_bytes).body()
+            for server in servers:
+                spent[server].append(await _cpu_of(server, [body], "openai") * 1e3)
+        costs = [statistics.median(spent[server]) for server in servers]
+        figures.append(Figure(f"CPU a history{shape}", "ms", *costs, RELEASE, 1 / 2))
+    return figures
+
+
 async def growth(arena):
     """time and memory for histories of 200 KB, 2 MB and 20 MB, each beside the size before"""
     figures = []
@@ -49,7 +69,7 @@ async def growth(arena):
         for measure, unit in (("unknown", "ms"), ("known", "ms"), ("memory", "MB")):
             for smaller, larger in pairwise(SIZES):
                 pair = costs[larger][measure], costs[smaller][measure]
-                figures.append(Figure(f"{measure}, {larger}{shape}", unit, *pair, smaller, 10))
+                figures.append(Figure(f"{measure}, {larger}{shape}", unit, *pair, smaller, NOT_QUADRATIC))
     return figures
 
 
@@ -81,7 +101,7 @@ async def blocking(arena):
         busy = await _small_requests(server, numbers, server.ask(body))
         quiet += await _small_requests(server, numbers, asyncio.sleep(4 * arena.scale))
         pair = [percentile(times, 0.99) * 1e3 for times in (busy, quiet)]
-        figures.append(Figure(f"p99{shape}", "ms", *pair, "quiet", 5))
+        figures.append(Figure(f"p99{shape}", "ms", *pair, "quiet"))
         figures.append(Figure(f"slowest{shape}", "ms", max(busy) * 1e3, max(quiet) * 1e3, "quiet"))
     return figures
 

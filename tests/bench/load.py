@@ -1,6 +1,8 @@
-"""The rows under load: many streams and conversations on one worker, and replicas on one Redis."""
+"""The rows under load: a herd, many streams and conversations on one worker, and replicas on one Redis."""
 
 import asyncio
+import time
+from itertools import count
 
 import aiohttp
 
@@ -9,11 +11,32 @@ from tests.bench.figures import Figure
 from tests.bench.prompts import Run, question
 from tests.support.redis_server import RedisServer
 
+HERD = 12
+HERD_BYTES = 1_000_000
+LIGHT_BYTES = 30_000
 STREAMS = 500
 CONVERSATIONS = 20_000
 CONVERSATION_BYTES = 8000
 CLIENTS = 8
 FAIL_OPENS = "trimtab_fail_opens_total"
+
+
+async def herd(arena):
+    """12 unseen histories of 1 MB at once, as after a restart, and light requests beside them"""
+    server = await arena.trimtab(policy="guard: {window: 128000}")
+    await server.ask(Run("warm", LIGHT_BYTES).body())
+    bodies = [Run(seed, arena.scaled(HERD_BYTES)).body() for seed in range(HERD)]
+    began, seeds, waits = time.perf_counter(), count(), []
+    heavy = asyncio.gather(*(_fails(server, body) for body in bodies))
+    while not heavy.done():
+        waits.append(await server.ask(Run(f"light-{next(seeds)}", LIGHT_BYTES, LIGHT_BYTES).body()))
+        await asyncio.wait([heavy], timeout=0.5)
+    whole = time.perf_counter() - began
+    return [
+        Figure("errors, and stages that failed open", "", sum(await heavy) + await server.count(FAIL_OPENS), target=0),
+        Figure("the slowest light request", "s", max(waits), whole, "the whole herd", 1 / 10),
+        Figure("memory after the herd", "MB", server.megabytes()),
+    ]
 
 
 async def endurance(arena):

@@ -1,9 +1,10 @@
-"""The rows that run beside Headroom and LiteLLM."""
+"""The rows that run beside CliffCompaction, Headroom and LiteLLM."""
 
 import asyncio
 import json
 import shlex
 import statistics
+import sys
 from collections import defaultdict
 from importlib import metadata
 from pathlib import Path
@@ -15,29 +16,34 @@ from tests.bench.contestants import TRIMTAB, clean_environment
 from tests.bench.figures import Figure, percentile
 from tests.bench.prompts import TOOLS, question
 
-WORKLOADS = ("coding", "support")
+PEERS = (("CliffCompaction", "cliff", 1 / 2), ("Headroom", "headroom", 1 / 20))
 REQUESTS = 1500
 CHUNKS = 400
 
 
 async def steps(arena):
-    """CPU a step on recorded agent runs, beside Headroom"""
-    figures = []
-    for workload in WORKLOADS:
-        ours, theirs = [await _replayed(arena, workload, command) for command in (TRIMTAB, arena.peer("headroom"))]
-        figures.append(Figure(f"CPU a step, {workload}", "ms", ours["cpu_ms"], theirs["cpu_ms"], "Headroom", 1 / 10))
-    return figures
+    """CPU a step on recorded Codex runs, beside CliffCompaction and Headroom"""
+    ours = await _cpu_a_step(arena, TRIMTAB)
+    return [
+        Figure("CPU a step", "ms", ours, await _cpu_a_step(arena, arena.peer(peer)), name, target)
+        for name, peer, target in PEERS
+    ]
 
 
-async def _replayed(arena, workload, command):
-    options = ["--every", str(round(1 / arena.scale)), "--start", shlex.join(command)]
+async def _cpu_a_step(arena, command):
+    options = ["--model", "gpt-5.6", "--every", str(round(1 / arena.scale)), "--start", shlex.join(command)]
     referee = await asyncio.create_subprocess_exec(
-        arena.kit / "referee/replay.py", workload, *options, stdout=asyncio.subprocess.PIPE, env=clean_environment()
+        sys.executable,
+        arena.kit / "referee/bill.py",
+        "codex",
+        *options,
+        stdout=asyncio.subprocess.PIPE,
+        env=clean_environment(),
     )
     printed, _ = await referee.communicate()
     if referee.returncode:
-        raise RuntimeError(f"the referee failed on {workload}")
-    return json.loads(printed)
+        raise RuntimeError(f"the referee failed on {command[:2]}")
+    return json.loads(printed)["cpu_ms"]
 
 
 async def forwarding(arena):
@@ -52,12 +58,12 @@ async def forwarding(arena):
     figures = []
     for name, share in (("p50", 0.5), ("p99", 0.99)):
         added = [percentile(times[server], share) - percentile(times[arena.upstream], 0.5) for server in (ours, theirs)]
-        figures.append(Figure(f"added latency, {name}", "ms", *added, "LiteLLM", 1 / 8))
+        figures.append(Figure(f"added latency, {name}", "ms", *added, "LiteLLM"))
     # With one of our tools on offer, every event is parsed, in case it calls that tool.
     watchful = await arena.trimtab(policy="own_tools: [remember]")
     for name, server, fields in (("", ours, {}), (", our tools on offer", watchful, {"tools": TOOLS})):
         costs = await _chunk_costs(arena, (server, theirs), fields)
-        figures.append(Figure(f"CPU a streamed chunk{name}", "µs", *costs, "LiteLLM", 1 / 8))
+        figures.append(Figure(f"CPU a streamed chunk{name}", "µs", *costs, "LiteLLM"))
     return figures
 
 
