@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 import pytest
 
-from tests.bench import histories, ledger, load, peers, selection
+from tests.bench import chats, histories, ledger, load, peers, selection
 from tests.bench.contestants import ROOT, Arena
 from tests.bench.figures import Figure
 
@@ -33,7 +33,7 @@ _OURS = (
     notes,
 )
 _LEDGER = (ledger.reading, ledger.recording)
-ROWS = {row.__name__: row for row in (*NEED_THE_KIT, *_OURS, *_LEDGER)}
+ROWS = {row.__name__: row for row in (*NEED_THE_KIT, *_OURS, *_LEDGER, chats.chats)}
 
 
 def parse(words):

@@ -12,7 +12,7 @@ from trimtab.rewrite import marks
 
 # Matches get at most this share of the room. The rest shows how the text starts and ends, which a summary needs.
 MATCHES_SHARE = 0.7
-MATCHES_A_QUESTION = 12
+MATCHES_A_QUESTION = 6
 # A bound on the time of one cut: some 5 MB of a paste are searched.
 SEARCHED_PASSAGES = 20_000
 

@@ -1,74 +1,106 @@
 """Picks the passages of a history that a new question needs and the prompt no longer shows."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from heapq import nlargest
 from itertools import islice
+from typing import NamedTuple
 
 from trimtab.conversation.model import Message, Role
 from trimtab.conversation.passage_index import Passage, PassageIndex, search_terms
 from trimtab.conversation.ranking import rarity
 from trimtab.conversation.spans import is_question, sentences
 
-# A passage must hold this share of the weight of one of the question's sentences.
-LEAST_COVERAGE = 0.3
+# The share of a question's weight that a passage must hold. What the user told, and output, can be had nowhere else,
+# so they need less. Measured on the benchmark's chats and on support dialogues: see docs/chats.md.
+COVERAGE_OF_FACTS = 0.3
+COVERAGE_OF_TALK = 0.6
 # After the best passage, one that adds no new term must score this share of the best.
-RUNNER_UP_SHARE = 0.7
+RUNNER_UP_SHARE = 0.8
+RARE_HOLDERS = 3
+PASSAGES = 3
 # Bounds on the work for one question, which keep a long history linear.
-QUESTION_TERMS = 48
+QUESTION_TERMS = 32
 HOLDERS_A_TERM = 64
-CANDIDATES = 48
-PASSAGES = 4
+CANDIDATES = 16
+
+
+class Match(NamedTuple):
+    score: float
+    passage: Passage
+    terms: frozenset[str]  # the question's, that it holds
+    is_fact: bool  # the user told it, or it is output
+    wants_answer: bool  # it is the user's request, and so what was asked for is in the answer to it
 
 
 def relevant_passages(
-    index: PassageIndex, messages: Sequence[Message], question: str, is_shown: Callable[[Passage], bool]
-) -> list[Passage]:
-    """The best first. Most questions have none."""
-    asked = [terms for sentence in sentences(question) if (terms := search_terms(sentence))]
-    counts = {term: index.count(term) for terms in asked for term in terms}
-    # A word that the history lacks says less against a passage than a word that it has says for one.
-    weights = {term: rarity(count, len(index)) / (1 if count else 2) for term, count in counts.items()}
-    matches = _candidates(index, messages, weights, [term for term, count in counts.items() if count])
-    shown = {passage: terms for passage, terms in matches.items() if is_shown(passage)}
-
-    def weight(terms: Sequence[str], among: frozenset[str] | None = None) -> float:
-        return sum(weights[term] for term in terms if among is None or term in among)
-
-    scores = {
-        passage: weight(list(weights), terms) * _worth(passage, messages)
-        for passage, terms in matches.items()
-        if passage not in shown
-        and any(weight(sentence, terms) >= LEAST_COVERAGE * weight(sentence) for sentence in asked)
-        # Words that the prompt shows together in several places are the chat's subject, and point at nothing.
-        and sum(terms <= others for others in shown.values()) < 2
-    }
-    picked: list[Passage] = []
-    covered: set[str] = set()
-    for passage in sorted(scores, key=lambda passage: (scores[passage], passage), reverse=True):
-        if not (picked and matches[passage] <= covered and scores[passage] < RUNNER_UP_SHARE * scores[picked[0]]):
-            picked.append(passage)
-            covered |= matches[passage]
+    indexes: Sequence[PassageIndex], messages: Sequence[Message], question: str, is_shown: Callable[[Passage], bool]
+) -> list[Match]:
+    """The best first. Each index gives its own candidates, so that the user's words are not lost among the model's."""
+    query = _Query(question, indexes)
+    matches = [query.match(found, messages[found.message]) for index in indexes for found in query.candidates(index)]
+    shown = [match for match in matches if is_shown(match.passage)]
+    picked: list[Match] = []
+    for match in sorted(set(matches).difference(shown), key=lambda match: match[:2], reverse=True):
+        # Words that the prompt already shows together are the chat's subject, and point at nothing earlier.
+        rivals = sum(
+            match.terms <= other.terms and (other.score >= match.score or not match.is_fact) for other in shown
+        )
+        if rivals > match.is_fact or not query.is_covered(match):
+            continue
+        adds_terms = match.terms.difference(*(other.terms for other in picked))
+        if adds_terms or match.score >= RUNNER_UP_SHARE * picked[0].score:
+            picked.append(match)
     return picked[:PASSAGES]
 
 
-def _candidates(
-    index: PassageIndex, messages: Sequence[Message], weights: Mapping[str, float], known: Sequence[str]
-) -> dict[Passage, frozenset[str]]:
-    """The likeliest passages, each with the question's terms that it holds."""
-    scores: defaultdict[Passage, float] = defaultdict(float)
-    for term in nlargest(QUESTION_TERMS, known, key=weights.__getitem__):
-        for passage in islice(index.holders(term), HOLDERS_A_TERM):
-            scores[passage] += weights[term]
-    wanted = frozenset(known)
-    return {
-        passage: wanted.intersection(search_terms(passage.span.of(messages[passage.message].text)))
-        for passage in nlargest(CANDIDATES, scores, key=lambda p: (scores[p] * _worth(p, messages), p))
-    }
+class _Query:
+    def __init__(self, question: str, indexes: Sequence[PassageIndex]) -> None:
+        self._text = question.strip()
+        self._sentences = [terms for sentence in sentences(question) if (terms := search_terms(sentence))]
+        self._counts = {
+            term: sum(index.count(term) for index in indexes) for terms in self._sentences for term in terms
+        }
+        size = sum(map(len, indexes))
+        # A word that the history lacks says less against a passage than a word that it has says for one.
+        self._weights = {term: rarity(count, size) / (1 if count else 2) for term, count in self._counts.items()}
 
+    def candidates(self, index: PassageIndex) -> list[Passage]:
+        scores: defaultdict[Passage, float] = defaultdict(float)
+        for term in nlargest(QUESTION_TERMS, filter(index.count, self._weights), key=self._weights.__getitem__):
+            for passage in islice(index.holders(term), HOLDERS_A_TERM):
+                scores[passage] += self._weights[term]
+        return nlargest(CANDIDATES, scores, key=lambda passage: (scores[passage], passage))
 
-def _worth(passage: Passage, messages: Sequence[Message]) -> float:
-    """What the user told ranks above what others wrote in the same words, and above the same question asked before."""
-    message = messages[passage.message]
-    told = message.role is Role.USER and not passage.is_data and not is_question(passage.span.of(message.text))
-    return 1.25 if told else 1.0
+    def match(self, passage: Passage, message: Message) -> Match:
+        """Terms count for more where one sentence holds them together, and more again where it holds little else."""
+        said = sentences(passage.span.of(message.text))
+        held = [frozenset(search_terms(sentence)) for sentence in said]
+        best = max(range(len(said)), key=lambda place: self._weight(held[place]))
+        terms = frozenset(term for term in self._weights if any(term in others for others in held))
+        density = len(terms & held[best]) / max(len(held[best]), 1)
+        by_user = message.role is Role.USER and not passage.is_data
+        is_fact = passage.is_data or (by_user and not is_question(said[best]))
+        score = (self._weight(terms) + self._weight(held[best])) * (1 + density / 4) * (1.25 if is_fact else 1)
+        asks = is_question(said[best]) or (best == len(said) - 1 and passage.span.end == len(message.text))
+        covers = self._weight(held[best]) >= COVERAGE_OF_TALK * self._weight(self._weights)
+        # Whoever asks the very same thing again wants a new answer, not the old one.
+        refers_back = passage.span.of(message.text).strip() != self._text
+        return Match(score, passage, terms, is_fact, by_user and asks and covers and refers_back)
+
+    def is_covered(self, match: Match) -> bool:
+        """Whether the match holds enough of the question, or of one sentence of it. One common word is not enough."""
+        least = COVERAGE_OF_FACTS if match.is_fact else COVERAGE_OF_TALK
+        if self._weight(match.terms) >= least * self._weight(self._weights):
+            return True
+        return any(
+            self._weight(shared) >= least * self._weight(sentence)
+            and (len(shared) > 1 or self._counts[min(shared)] <= RARE_HOLDERS)
+            for sentence in self._sentences
+            if (shared := match.terms.intersection(sentence))
+        )
+
+    def _weight(self, terms: Iterable[str]) -> float:
+        """Summed in the question's order, so that every process rounds alike."""
+        wanted = frozenset(terms)
+        return sum(weight for term, weight in self._weights.items() if term in wanted)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec import structs
 
 from trimtab.conversation.asking import own_words
+from trimtab.conversation.spans import is_question, sentences
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.context_tools.definitions import note_cut
@@ -60,4 +61,11 @@ def cut_requests(step: Step, requests: Sequence[int], excess: int, least: int) -
 def latest_questions(state: FoldState) -> list[str]:
     """The user's own words in the last two messages, the newest first. A paste is often announced a message ahead."""
     said = [slot.original.text for slot in state.slots if slot.kind in (Kind.TASK, Kind.REQUEST)]
-    return [words for text in said[:-3:-1] for words in reversed(own_words(text))]
+    questions = []
+    for text in said[:-3:-1]:
+        ends = [sentences(words) for words in own_words(text)]
+        # A paste's first or last passage holds some of the pasted text too, so single sentences are tried first.
+        asked = [sentence for end in ends for sentence in end if is_question(sentence)][-3:]
+        outer = [sentence for end in ends[:1] for sentence in end[:1]] + [s for end in ends[-1:] for s in end[-1:]]
+        questions += [*asked, *outer, *map(" ".join, ends)]
+    return list(dict.fromkeys(questions))

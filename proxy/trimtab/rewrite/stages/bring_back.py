@@ -11,7 +11,7 @@ from trimtab.conversation.asking import own_words
 from trimtab.conversation.model import Conversation, Message, Role
 from trimtab.conversation.passage_index import Passage, PassageIndex
 from trimtab.conversation.retrieved import retrieved_spans
-from trimtab.conversation.spans import Span, is_question, passage_spans
+from trimtab.conversation.spans import Span, passage_spans
 from trimtab.conversation.steps import Kind, parts_of
 from trimtab.conversation.tokens import count_tokens, head_within
 from trimtab.rewrite import marks
@@ -23,11 +23,12 @@ from trimtab.rewrite.step import Step
 # What one question may bring back: a share of the limit, and a cap for large windows.
 ROOM_SHARE = 0.2
 MOST_TOKENS = 800
-ANSWER_TOKENS = 24  # of the answer beside a passage that is not the best match
+ANSWER_TOKENS = 16  # of an answer that is shown only so that its question does not look open
 
 
 class _Memo(NamedTuple):
-    passages: PassageIndex = PassageIndex()
+    by_user: PassageIndex = PassageIndex()
+    others: PassageIndex = PassageIndex()
     indexed: int = 0  # how many messages
 
 
@@ -61,9 +62,14 @@ def _limit(step: Step) -> int | None:
 
 
 def _index_history(step: Step) -> None:
-    """Up to the newest turn of the model's."""
-    (index, start), end = step.state.memo(_Memo), step.parts[0].index + 1
-    step.state.update_memo(_Memo, passages=index.extended(_split(step.conversation, start, end)), indexed=end)
+    """Indexes what is new, up to the model's newest turn."""
+    (by_user, others, start), end = step.state.memo(_Memo), step.parts[0].index + 1
+    sides: tuple[list[tuple[Passage, str]], ...] = ([], [])
+    for passage, text in _split(step.conversation, start, end):
+        sides[passage.is_data or step.conversation.messages[passage.message].role is not Role.USER].append(
+            (passage, text)
+        )
+    step.state.update_memo(_Memo, by_user=by_user.extended(sides[0]), others=others.extended(sides[1]), indexed=end)
 
 
 def _split(conversation: Conversation, start: int, end: int) -> Iterator[tuple[Passage, str]]:
@@ -91,25 +97,15 @@ def _passages(step: Step, question: str, room: int) -> str:
         text = passage.span.of(messages[passage.message].text).strip()
         return passage.message in whole or any(text in shown for shown in partial)
 
-    matches = relevant_passages(state.memo(_Memo).passages, messages, question, is_shown)
+    memo = state.memo(_Memo)
     chosen: list[Passage] = []
-    for match in matches:
-        choices = [_with_answer(match, messages, ANSWER_TOKENS)]
-        if match is matches[0] and _asks(match, messages):
-            choices.insert(0, _with_answer(match, messages, room // 2))
-        for choice in choices:
+    for match in relevant_passages([memo.by_user, memo.others], messages, question, is_shown):
+        for tokens in (room // 2, ANSWER_TOKENS) if match.wants_answer and not chosen else (ANSWER_TOKENS,):
+            choice = _with_answer(match.passage, messages, tokens)
             if count_tokens(_transcript([*chosen, *choice], messages)) <= room:
                 chosen += choice
                 break
     return _transcript(chosen, messages) if chosen else ""
-
-
-def _asks(passage: Passage, messages: Sequence[Message]) -> bool:
-    """Whether the answer is likely to hold more than the passage: it is a question, or a request to make something."""
-    message = messages[passage.message]
-    return message.role is Role.USER and (
-        is_question(passage.span.of(message.text)) or passage.span.end == len(message.text)
-    )
 
 
 def _with_answer(passage: Passage, messages: Sequence[Message], tokens: int) -> list[Passage]:
@@ -135,9 +131,12 @@ def _transcript(passages: Sequence[Passage], messages: Sequence[Message]) -> str
             joined[-1] = last._replace(span=Span(last.span.start, max(last.span.end, passage.span.end)))
         else:
             joined.append(passage)
-    return "\n".join(
-        [marks.BROUGHT_BACK, *(_line(passage, messages[passage.message]) for passage in joined), marks.BROUGHT_BACK_END]
-    )
+    lines = [marks.BROUGHT_BACK]
+    for place, passage in enumerate(joined):
+        if place and passage.message > joined[place - 1].message + 1:
+            lines.append("[…]")
+        lines.append(_line(passage, messages[passage.message]))
+    return "\n".join([*lines, marks.BROUGHT_BACK_END])
 
 
 def _line(passage: Passage, message: Message) -> str:
