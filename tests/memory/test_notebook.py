@@ -14,6 +14,11 @@ TEAM = Scope("team")
 
 
 @pytest.fixture
+def store(any_store):
+    return any_store
+
+
+@pytest.fixture
 def notebook(store):
     return Notebook(store)
 
@@ -132,7 +137,8 @@ async def test_state_keeps_its_order_as_steps_are_updated_along_a_history(notebo
     assert [note.status for note in await notebook.state(at(1))] == ["open", "open"]
 
 
-async def test_a_replica_follows_changes_without_reading_everything_again(notebook, store_url, connect, monkeypatch):
+async def test_a_replica_follows_changes_without_reading_everything_again(store_url, connect, monkeypatch):
+    notebook = Notebook(connect(store_url))
     old = await notebook.add(TEAM, Draft("old"))
     await notebook.add(TEAM, Draft("stays"))
     replica = Notebook(connect(store_url))
@@ -145,8 +151,8 @@ async def test_a_replica_follows_changes_without_reading_everything_again(notebo
     assert analysed == ["new"]
 
 
-async def test_a_replica_that_fell_off_the_journal_catches_up(notebook, store_url, monkeypatch):
-    entries = 3 if store_url.startswith("sqlite") else JOURNAL_ENTRIES  # Each write to SQLite waits for the disk.
+async def test_a_replica_that_fell_off_the_journal_catches_up(notebook, store, monkeypatch):
+    entries = 3 if store.address.startswith("sqlite") else JOURNAL_ENTRIES  # Each write to SQLite waits for the disk.
     monkeypatch.setattr(sqlite_notes, "JOURNAL_ENTRIES", entries)
     gone = await notebook.add(TEAM, Draft("gone"))
     await notebook.delete(TEAM, gone.note.id)

@@ -9,7 +9,13 @@ import pytest
 
 from trimtab.memory.stores import sqlite_store
 from trimtab.memory.stores.base import DRAFT_SECONDS, PIN_SECONDS, StoreError
+from trimtab.memory.stores.in_memory import InMemoryStore
 from trimtab.memory.stores.open import open_store
+
+
+@pytest.fixture
+def store(any_store):
+    return any_store
 
 
 async def test_drafts_overwrite_and_the_first_pin_wins(store):
@@ -100,6 +106,17 @@ async def test_sqlite_expires_and_sweeps(tmp_path, connect, monkeypatch):
     assert await store.write({}, {"pin": b"new"}) == {"pin": b"new"}
     with closing(sqlite3.connect(tmp_path / "s.db")) as database:
         assert database.execute("SELECT key FROM choices").fetchall() == [("pin",)]
+
+
+async def test_the_store_in_memory_goes_by_its_own_clock():
+    now = 0
+    store = InMemoryStore(lambda: now)
+    await store.write({"draft": b"d"}, {"pin": b"p"})
+    await store.add("c", {"n": 1})
+    now = DRAFT_SECONDS
+    assert (await store.read(["draft", "pin"]), await store.counters("c")) == ([None, b"p"], {"n": 1})
+    now = 4 * PIN_SECONDS
+    assert (await store.write({}, {"pin": b"new"}), await store.counters("c")) == ({"pin": b"new"}, {})
 
 
 async def test_redis_expires_drafts_pins_and_counters(shared_redis, connect):

@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.redis_server import RedisServer
 from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.memory.stores.in_memory import InMemoryStore
 from trimtab.memory.stores.open import open_store
 
 
@@ -18,6 +19,10 @@ def shared_redis(tmp_path_factory):
 
 @pytest.fixture(params=["sqlite", "redis"])
 def store_url(request, tmp_path):
+    return _fresh_url(request, tmp_path)
+
+
+def _fresh_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite://{tmp_path}/store.db"
     server = request.getfixturevalue("shared_redis")
@@ -42,6 +47,12 @@ async def connect():
 @pytest.fixture
 def store(store_url, connect):
     return connect(store_url)
+
+
+@pytest.fixture(params=["sqlite", "redis", "memory"])
+def any_store(request, tmp_path, connect):
+    """For a test that needs no second connection, which the store in memory cannot give."""
+    return InMemoryStore() if request.param == "memory" else connect(_fresh_url(request, tmp_path))
 
 
 async def recovered(call):

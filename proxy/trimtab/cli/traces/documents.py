@@ -4,6 +4,7 @@ import gzip
 import io
 import json
 import re
+import sqlite3
 import sys
 import zlib
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from trimtab.cli.options import CommandError
 from trimtab.cli.plain_text import printable
+from trimtab.cli.traces.opencode_database import SQLITE_HEADER, exported_sessions
 from trimtab.policy.problems import Mistake
 from trimtab.policy.text_files import as_western, text_lines
 
@@ -55,7 +57,13 @@ def read_documents(path: str, warn: Warn) -> Iterator[Document]:
     try:
         with ExitStack() as stack:
             source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
-            yield from _documents_in(_lines_of(source, name, warn), name)
+            stream = _Peeked(source)
+            if stream.head != SQLITE_HEADER:
+                yield from _documents_in(_lines_of(stream, name, warn), name)
+            elif path == "-":
+                raise TraceError(name, "this is a database: name its file")
+            else:
+                yield from _sessions_in(path)
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise TraceError(name, "the gzip data is damaged or cut short") from None
     except IsADirectoryError:
@@ -80,8 +88,15 @@ class _Peeked(io.RawIOBase):
         return len(data)
 
 
-def _lines_of(source: IO[bytes], name: str, warn: Warn) -> Iterator[str]:
-    stream = _Peeked(source)
+def _sessions_in(database: str) -> Iterator[Document]:
+    try:
+        for number, session in enumerate(exported_sessions(Path(database)), 1):
+            yield Document(session, Place(database, number))
+    except (sqlite3.Error, ValueError, TypeError) as error:
+        raise TraceError(database, f"this is a SQLite database, but it cannot be read as opencode's: {error}") from None
+
+
+def _lines_of(stream: _Peeked, name: str, warn: Warn) -> Iterator[str]:
     if stream.head.startswith(_GZIP):
         stream = _Peeked(gzip.GzipFile(fileobj=io.BufferedReader(stream)))
     if stream.head.startswith(_OTHER_ARCHIVES):

@@ -2,9 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from trimtab.cli.traces.documents import Document, Place, TraceError, Warn, name_of, read_documents
+from trimtab.cli.traces.formats import FORMATS
+from trimtab.cli.traces.formats.foreign import foreign_form
+from trimtab.cli.traces.logged import Format, Logged
 from trimtab.cli.traces.shapes import Found, find_requests, is_message_list, request_of
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Unreadable
@@ -24,9 +28,14 @@ _PROMPTLESS_ROUTES = ("/embeddings", "/embed", "/moderations", "/count_tokens", 
 
 class Record(NamedTuple):
     place: Place
-    name: str  # the trace's own, if it gives one
     dialect: Dialect
     request: ChatRequest
+    logged: Logged
+    format: str  # its name; empty for plain requests
+
+
+class NothingToRead(TraceError):
+    """The file is sound, and holds no request."""
 
 
 class _Omissions:
@@ -34,7 +43,11 @@ class _Omissions:
         self._lines: defaultdict[str, list[int]] = defaultdict(list)
 
     def add(self, what: str, place: Place) -> None:
-        self._lines[what].append(place.line)
+        if place.line not in self._lines[what][-1:]:
+            self._lines[what].append(place.line)
+
+    def forget(self, what: str) -> None:
+        self._lines.pop(what, None)
 
     def told(self) -> Iterator[str]:
         for what, lines in self._lines.items():
@@ -44,22 +57,23 @@ class _Omissions:
 
 def read_records(path: str, warn: Warn) -> Iterator[Record]:
     omissions, any_read = _Omissions(), False
-    for place, found in _with_messages_gathered(_found_in(read_documents(path, warn), omissions)):
-        route = found.route.partition("?")[0].rstrip("/")
+    for log_format, logged in _logged_in(path, warn, omissions):
+        place, route = logged.place, logged.route.partition("?")[0].rstrip("/")
         if route.endswith(_PROMPTLESS_ROUTES):
             omissions.add("a request to a route that runs no chat", place)
             continue
-        dialect = next((known for end, known in DIALECTS.items() if route.endswith(end)), None) or detect(found.value)
-        request = parsed(found.value, dialect, place)
+        dialect = next((known for end, known in DIALECTS.items() if route.endswith(end)), None) or detect(logged.body)
+        request = parsed(logged.body, dialect, place)
         if request.bypass:
             omissions.add(_BYPASSES[request.bypass], place)
             continue
         any_read = True
-        yield Record(place, found.name, dialect, request)
+        yield Record(place, dialect, request, logged, log_format)
     if not any_read:
         found_instead = "; ".join(omissions.told()) or "it is empty"
-        wanted = 'a trace holds requests such as {"messages": [...]}, or lists of messages'
-        raise TraceError(name_of(path), f"nothing to read ({found_instead}): {wanted}")
+        names = ", ".join(each.name for each in FORMATS)
+        wanted = f'a trace holds requests such as {{"messages": [...]}} or lists of messages, or is a log of {names}'
+        raise NothingToRead(name_of(path), f"nothing to read ({found_instead}): {wanted}")
     for omission in omissions.told():
         warn(f"{name_of(path)}: skipped on {omission}")
 
@@ -87,19 +101,58 @@ def _culprit_in(body: Json, dialect: Dialect) -> str:
     return ""
 
 
-def _found_in(documents: Iterator[Document], omissions: _Omissions) -> Iterator[tuple[Place, Found]]:
-    for document in documents:
-        for value, place in _entries_of(document):
-            findings = find_requests(value)
-            if not findings:
-                omissions.add(_NO_REQUEST, place)
-            for key in dict.fromkeys(key for found in findings for key in found.rivals):
-                omissions.add(f"further messages under the key `{key[:40]}`", place)
-            yield from ((place, found) for found in findings)
+def _logged_in(path: str, warn: Warn, omissions: _Omissions) -> Iterator[tuple[str, Logged]]:
+    entries = (entry for document in read_documents(path, warn) for entry in _entries_of(document))
+    for log_format, stretch in groupby(_with_formats(entries), key=lambda entry: entry[0]):
+        values = ((value, place) for _, value, place in stretch)
+        if log_format is None:
+            for place, found in _with_messages_gathered(_found_in(values, omissions)):
+                yield "", Logged(place, found.value, found.route, found.name)
+            continue
+        # An agent's log may open with lines of its own bookkeeping.
+        omissions.forget(_NO_REQUEST)
+        first, any_read = next(values), False
+        objects = ((codec.as_object(value), place) for value, place in chain([first], values))
+        try:
+            for logged in log_format.read(objects, omissions.add):
+                any_read = True
+                yield log_format.name, logged
+        except RecursionError:
+            raise TraceError(first[1], "the JSON is nested too deeply") from None
+        if not any_read:
+            omissions.add(f"a log of {log_format.name} with no request to replay", first[1])
+
+
+def _with_formats(entries: Iterator[tuple[object, Place]]) -> Iterator[tuple[Format | None, object, Place]]:
+    """An entry that no format recognises belongs to the log that it stands in. Joined logs may differ in format."""
+    current = None
+    for value, place in entries:
+        entry = codec.as_object(value)
+        if not (current and current.recognises(entry)):
+            known = next((each for each in FORMATS if each.recognises(entry)), None)
+            if not known and (form := foreign_form(entry)):
+                raise TraceError(place, f"this is {form}, which trimtab does not read")
+            current = known or (None if "messages" in entry else current)
+        yield current, value, place
+
+
+def _found_in(entries: Iterator[tuple[object, Place]], omissions: _Omissions) -> Iterator[tuple[Place, Found]]:
+    for value, place in entries:
+        findings = find_requests(value)
+        if not findings:
+            omissions.add(_NO_REQUEST, place)
+        for found in findings:
+            if form := foreign_form(found.value):
+                raise TraceError(place, f"this is {form}, which trimtab does not read")
+        for key in dict.fromkeys(key for found in findings for key in found.rivals):
+            omissions.add(f"further messages under the key `{key[:40]}`", place)
+        yield from ((place, found) for found in findings)
 
 
 def _entries_of(document: Document) -> Iterator[tuple[object, Place]]:
     value, place, item_lines = document
+    if isinstance(value, dict) and isinstance(value.get("data"), list) and "total" in value:
+        value = value["data"]  # a page of an API's rows, as of LiteLLM's spend logs
     if not isinstance(value, list) or not value or is_message_list(value):
         yield value, place
     else:

@@ -9,46 +9,58 @@ from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from msgspec import Raw
+
 from trimtab.cli.plain_text import excerpt
 from trimtab.cli.traces.documents import Place
+from trimtab.cli.traces.logged import Turn
 from trimtab.cli.traces.records import Record
+from trimtab.cli.traces.template import Template, turn_starts
 from trimtab.conversation.model import Conversation, Message, Role, ToolSet, digest_of
 from trimtab.conversation.steps import Kind, parts_of, step_ends
+from trimtab.dialects import codec
+from trimtab.dialects.base import ChatRequest, Dialect
+from trimtab.dialects.codec import Json, as_object, as_objects
 
 NAME_CHARS = 80
 TASK_CHARS = 160
 
 
 class Step(NamedTuple):
-    """One request: the first `end` messages of a record."""
+    """One request: the start of a record."""
 
     source: "Source"
-    end: int
-    reply: Message | None
+    turn: Turn
+
+    @property
+    def reply(self) -> Message | None:
+        return self.turn.reply
+
+    def request(self) -> ChatRequest:
+        return self.source.dialect.parse(self.source.template.body(self.turn.items, self.turn.model))
 
     @property
     def conversation(self) -> Conversation:
-        return replace(self.source.conversation, messages=self.source.conversation.messages[: self.end])
+        return self.request().conversation
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A record, less its bytes."""
+    """A record, which shares its messages with the records that repeat them."""
 
     position: int
     place: Place
     name: str
+    format: str
+    lacks: Sequence[str]
+    dialect: Dialect
+    template: Template
     conversation: Conversation
-    ends: Sequence[int]  # of its requests
-    model: str
-    reply_allowance: int | None
-    num_ctx: int | None
-    editable: bool
-    stored: bool
+    ends: Sequence[int]  # of its requests, in the conversation's messages
+    turns: Sequence[Turn]
 
     def step(self, index: int) -> Step:
-        end, messages = self.ends[index], self.conversation.messages
-        return Step(self, end, messages[end] if end < len(messages) else None)
+        return Step(self, self.turns[index])
 
 
 @dataclass(slots=True, eq=False)
@@ -75,11 +87,20 @@ def request_ends(messages: Sequence[Message]) -> list[int]:
 
 def runs_of(records: Iterable[Record]) -> list[Run]:
     shelf, threads = _Shelf(), _Threads()
-    sources = [shelf.source_of(record, position) for position, record in enumerate(records)]
+    sources, sessions, replayed = [], list[Run](), set[str]()
+    for position, record in enumerate(records):
+        source = shelf.source_of(record, position)
+        if not record.logged.is_session:
+            sources.append(source)
+            continue
+        if not (record.logged.continues and sessions):
+            sessions.append(Run(source))
+        sessions[-1].steps += [Step(source, turn) for turn in source.turns if turn.id not in replayed]
+        replayed.update(turn.id for turn in source.turns if turn.id)
     # Shortest first, so that a log may come in any order.
     for source in sorted(sources, key=lambda source: len(source.ends)):
         threads.add(source)
-    return sorted(threads.runs, key=lambda run: run.first.position)
+    return sorted((run for run in (*sessions, *threads.runs) if run.steps), key=lambda run: run.first.position)
 
 
 class _Shelf:
@@ -88,24 +109,57 @@ class _Shelf:
     def __init__(self) -> None:
         self._messages: dict[Hashable, Message] = {}
         self._toolsets: dict[bytes, ToolSet] = {}
+        self._encoded: dict[bytes, Raw] = {}
 
     def source_of(self, record: Record, position: int) -> Source:
-        request, toolset = record.request, record.request.conversation.toolset
+        request, logged, toolset = record.request, record.logged, record.request.conversation.toolset
         messages = [self._messages.setdefault(_identity(message), message) for message in request.conversation.messages]
+        toolset = self._toolsets.setdefault(toolset.digest, toolset)
+        key = next((key for key in ("messages", "input") if isinstance(logged.body.get(key), list)), "")
+        items = logged.body[key] if key else []
+        ends = request_ends(messages) if request.editable else [len(messages)]
+        turns = logged.turns if logged.is_session else _turns_of(record, messages, ends, key)
+        fields = {name: self._shared(value) for name, value in logged.body.items() if name != key}
         return Source(
             position,
             record.place,
-            record.name,
-            replace(
-                request.conversation, messages=messages, toolset=self._toolsets.setdefault(toolset.digest, toolset)
-            ),
-            request_ends(messages) if request.editable else [len(messages)],
-            request.model,
-            request.reply_allowance,
-            request.num_ctx,
-            request.editable,
-            request.stored,
+            logged.name,
+            record.format,
+            logged.lacks,
+            record.dialect,
+            Template(fields, key, list(map(self._shared, items)), logged.cache_control or _breakpoint_in(items)),
+            replace(request.conversation, messages=messages, toolset=toolset),
+            ends,
+            turns,
         )
+
+    def _shared(self, value: object) -> Raw:
+        encoded = codec.dumps(value)
+        return self._encoded.setdefault(encoded, Raw(encoded))
+
+
+def _breakpoint_in(items: Sequence[object]) -> Json | None:
+    """A run that was saved whole keeps only its last request's breakpoint. Each earlier request ended in one too."""
+    blocks = (block for item in as_objects(items)[-3:] for block in as_objects(item.get("content")))
+    return next((as_object(block["cache_control"]) for block in blocks if block.get("cache_control")), None)
+
+
+def _turns_of(record: Record, messages: Sequence[Message], ends: Sequence[int], key: str) -> list[Turn]:
+    """Each of the model's turns answered a request. Only of the last may a log know the time and the usage."""
+    items = record.logged.body[key] if key else []
+    replies = (index for index, message in enumerate(messages) if message.role is Role.ASSISTANT)
+    starts = dict(zip(replies, turn_starts(items, key), strict=False))
+    turns = [
+        Turn(
+            starts.get(end, len(items)),
+            record.request.model,
+            None,
+            None,
+            messages[end] if end < len(messages) else None,
+        )
+        for end in ends
+    ]
+    return [*turns[:-1], *record.logged.turns] if record.logged.turns else turns
 
 
 class _Threads:
@@ -121,7 +175,8 @@ class _Threads:
         if not run.records:
             self.runs.append(run)
         elif run.steps[-1].reply is None and start and run in self._waiting[marks[start - 1].asked]:
-            run.steps[-1] = run.steps[-1]._replace(reply=source.step(start - 1).reply)
+            origin, turn = run.steps[-1]
+            run.steps[-1] = Step(origin, turn._replace(reply=source.step(start - 1).reply))
         run.steps += map(source.step, range(start, last + 1))
         run.records += 1
         for mark in self._stands_at.get(run, ()):
@@ -152,8 +207,9 @@ class _Threads:
     @staticmethod
     def _likeliest(runs: Sequence[Run], source: Source) -> Run:
         """Runs of one task can differ in their results or their system prompt alone."""
-        for run in runs:
-            sent = run.steps[-1].conversation.messages
+        for run in runs if len(runs) > 1 else ():
+            last = run.steps[-1].source
+            sent = last.conversation.messages[: last.ends[-1]]
             if sent == source.conversation.messages[: len(sent)]:
                 return run
         return runs[0]
@@ -166,10 +222,10 @@ class _Marks(NamedTuple):
 
 def _marks_of(source: Source) -> list[_Marks]:
     conversation, marks, link = source.conversation, [], b""
-    for index, (start, end) in enumerate(zip([0, *source.ends], source.ends, strict=False)):
+    for start, end in zip([0, *source.ends], source.ends, strict=False):
         spoken = (part for part in parts_of(conversation, start, end) if part.kind not in (Kind.SYSTEM, Kind.RESULT))
         link = digest_of(link, *(text for part in spoken for text in _words_of(conversation.messages[part.index])))
-        reply = source.step(index).reply
+        reply = conversation.messages[end] if end < len(conversation.messages) else None
         marks.append(_Marks(link, digest_of(link, "reply", *_words_of(reply)) if reply else b""))
     return marks
 

@@ -28,7 +28,7 @@ class Found(NamedTuple):
 def find_requests(value: Any, depth: int = 0) -> list[Found]:
     if depth > MAX_WRAPPERS:
         return []
-    value = _unquoted(value)
+    value = unquoted(value)
     if is_message_list(value):
         return [Found(request_of(value), is_message=False)]
     if isinstance(value, list):
@@ -56,7 +56,7 @@ def request_of(messages: list[Any]) -> Json:
 
 
 def _within(record: Json, depth: int) -> list[Found]:
-    messages = _unquoted(record.get("messages"))
+    messages = unquoted(record.get("messages"))
     if isinstance(messages, list):
         return [_request(_relisted(record | {"messages": messages}, "messages"))]
     if is_message_list(record.get("input")):
@@ -66,7 +66,7 @@ def _within(record: Json, depth: int) -> list[Found]:
     holders = {key: found for key in _likely_first(record) if (found := find_requests(record[key], depth + 1))}
     if holders:
         key, *rivals = holders
-        if is_message_list(_unquoted(record[key])):
+        if is_message_list(unquoted(record[key])):
             beside = {name: record[name] for name in ("model", "system", "tools") if name in record}
             holders[key] = [_request(beside | found.value) for found in holders[key]]
         return [found._replace(rivals=(*found.rivals, *rivals)) for found in holders[key]]
@@ -80,7 +80,7 @@ def _relisted(record: Json, key: str) -> Json:
 
 
 def _request(body: Json) -> Found:
-    return Found(body | {"tools": _unquoted(body["tools"]) or None} if "tools" in body else body, is_message=False)
+    return Found(body | {"tools": unquoted(body["tools"]) or None} if "tools" in body else body, is_message=False)
 
 
 def _likely_first(record: Json) -> Iterator[str]:
@@ -108,7 +108,7 @@ def _list_key(messages: list[Any]) -> str:
     return "messages"
 
 
-def _unquoted(value: Any) -> Any:
+def unquoted(value: Any) -> Any:
     """Logs and data sets often keep JSON inside a string."""
     if isinstance(value, str) and value[:16].lstrip().startswith(("{", "[")):
         try:
