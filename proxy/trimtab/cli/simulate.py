@@ -1,9 +1,11 @@
 """`trimtab simulate`: replays traces with no model, and compares what each preset would send and cost."""
 
 import argparse
+import asyncio
 import json
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import cache, partial
 from pathlib import Path
 
 from msgspec import structs
@@ -14,32 +16,40 @@ from rich.table import Table
 
 from trimtab.cli.options import CommandError
 from trimtab.cli.plain_text import counted, printable, warn
-from trimtab.cli.simulation.comparison import DIRECT, Comparison, Prices, billed_columns
-from trimtab.cli.simulation.replay import Direct, Proxied, Sender
+from trimtab.cli.simulation.columns import PolicyFor, Replay
+from trimtab.cli.simulation.comparison import Comparison
 from trimtab.cli.simulation.report import report_of
-from trimtab.cli.simulation.summary import as_json, heading_of, remarks_on, rows_of
+from trimtab.cli.simulation.summary import as_json, heading_of, remarks_on, rows_of, verdict_of
 from trimtab.cli.terminal import report_console
 from trimtab.cli.trace_options import add_trace_options, chosen_team, trace_files, typed_as
-from trimtab.cli.traces.records import read_records
+from trimtab.cli.traces.finding import own_records
+from trimtab.cli.traces.records import Record, read_records
 from trimtab.cli.traces.runs import runs_of
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.schema import Policy, Price
-from trimtab.policy.teams import Team
-from trimtab.rewrite.providers.models import Route, describe
+from trimtab.policy.teams import DEFAULT, Team
+from trimtab.upstream.profile import ModelProfile
+
+OWN_REQUESTS = 1_000
+EXAMPLE_MODEL = "gpt-5.6"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("files", nargs="*", metavar="FILE", help="JSON or JSON Lines, gzipped or not; - is stdin")
+    about = "a log or a trace, gzipped or not; - is stdin (default: your newest Claude Code and Codex logs)"
+    parser.add_argument("files", nargs="*", metavar="FILE", help=about)
+    about = f"with no FILE: read logs until they hold this many requests (default: {OWN_REQUESTS})"
+    parser.add_argument("--requests", type=int, default=OWN_REQUESTS, metavar="N", help=about)
+    parser.add_argument("--model", default="", metavar="NAME", help="bill every request as one to this model")
     add_trace_options(parser)
     price = typed_as(Price)
-    parser.add_argument("--read-price", type=price, metavar="X", help="of a cached token (default: 0.1; 0 if --local)")
-    parser.add_argument("--write-price", type=price, metavar="X", help="of a fresh token (default: 1)")
+    parser.add_argument("--read-price", type=price, metavar="X", help="of a cached token (default: the model's)")
+    parser.add_argument("--write-price", type=price, metavar="X", help="of a fresh token (default: the model's)")
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a report that plots each run")
     parser.epilog = "--policies or --team adds that team's policy as a column, and takes the prices from it."
 
 
 def run(arguments: argparse.Namespace) -> int:
-    paths = trace_files(arguments.files, arguments.example, "simulate")
+    paths = trace_files(arguments.files, arguments.example, "simulate") if arguments.files or arguments.example else []
     if arguments.html:
         _check_report_path(arguments.html, paths)
     warnings: list[str] = []
@@ -71,31 +81,32 @@ def _check_report_path(report: Path, traces: list[str]) -> None:
 
 
 def _compare(arguments: argparse.Namespace, paths: list[str], note: Callable[[str], None]) -> Comparison:
-    team = chosen_team(arguments) if arguments.policies or arguments.team else None
-    stated = {"read_price": arguments.read_price, "write_price": arguments.write_price}
-    stated = {key: price for key, price in stated.items() if price is not None}
-    settings = describe("", Route(arguments.local), None, _priced(team.policy if team else Policy(), stated).cache)
-    prices = Prices(settings.read_price, settings.write_price)
-    senders: dict[str, Sender] = {DIRECT: Direct(arguments.window)}
-    for name in PRESETS:
-        policy = _priced(preset(name), {"read_price": prices.read, "write_price": prices.write})
-        senders[name] = Proxied(Team(name, policy).policy_for, arguments.window, arguments.local)
-    if team:
-        senders[f"team {team.name}"] = Proxied(
-            lambda model: _priced(team.policy_for(model), stated), arguments.window, arguments.local
-        )
+    is_bare_example = arguments.example and not arguments.files and not arguments.local
+    model = arguments.model or (EXAMPLE_MODEL if is_bare_example else "")
+    replay = Replay(_policies(arguments), ModelProfile(arguments.window, local=arguments.local), model)
+    records: Iterator[Record] = (record for path in paths for record in read_records(path, note))
     with _progress() as progress:
         reading = progress.add_task("reading", total=None)
-        records = (record for path in paths for record in read_records(path, note))
-        runs = runs_of(progress.track(records, task_id=reading))
+        runs = runs_of(progress.track(records if paths else own_records(arguments.requests, note), task_id=reading))
         progress.remove_task(reading)
-        replaying = progress.add_task("replaying", total=len(senders) * sum(len(run.steps) for run in runs))
-        columns = billed_columns(runs, senders, arguments.local, lambda: progress.advance(replaying))
-    return Comparison(runs, columns, prices, arguments.window)
+        replaying = progress.add_task("replaying", total=sum(len(run.steps) for run in runs))
+        return asyncio.run(replay.compare(runs, lambda: progress.advance(replaying)))
 
 
-def _priced(policy: Policy, prices: dict[str, float]) -> Policy:
-    return structs.replace(policy, cache=structs.replace(policy.cache, **prices))
+def _policies(arguments: argparse.Namespace) -> dict[str, PolicyFor]:
+    """By column. All describe the provider as the team's policy and the flags do, or their bills would not compare."""
+    is_named = arguments.policies or arguments.team
+    team = chosen_team(arguments) if is_named else Team(DEFAULT, Policy())
+    stated = {key: price for key in ("read_price", "write_price") if (price := getattr(arguments, key)) is not None}
+
+    def priced(policy: Policy | None, model: str) -> Policy:
+        own = team.policy_for(model)
+        terms = {key: getattr(own.cache, key) for key in ("rule", "read_price", "write_price")} | stated
+        policy = policy or own
+        return structs.replace(policy, prices=own.prices, cache=structs.replace(policy.cache, **terms))
+
+    columns = {name: preset(name) for name in PRESETS} | ({f"team {team.name}": None} if is_named else {})
+    return {name: cache(partial(priced, policy)) for name, policy in columns.items()}
 
 
 def _progress() -> Progress:
@@ -111,6 +122,7 @@ def _print_table(comparison: Comparison) -> None:
     for label, cells, is_headline in rows_of(comparison):
         table.add_row(label, *cells, style="bold" if is_headline else None)
     console = report_console()
-    console.print(heading_of(comparison), style="bold")
+    console.print(printable(verdict_of(comparison)), style="bold", end="\n\n")
+    console.print(heading_of(comparison))
     console.print(table)
     console.print("\n".join(remarks_on(comparison)), style="dim")

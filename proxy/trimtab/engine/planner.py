@@ -32,7 +32,7 @@ from trimtab.rewrite.providers.bill import Bill, Forecast, bill_of, shadow_bill_
 from trimtab.rewrite.providers.models import Route, describe
 from trimtab.rewrite.providers.provider import Provider
 from trimtab.rewrite.settings import Settings
-from trimtab.telemetry.record import RequestRecord
+from trimtab.telemetry.record import Charge, RequestRecord
 
 # A forecast that was off by less than this share of its conversation's bill is not worth another write to the store.
 MATERIAL_SHARE = 0.002
@@ -99,6 +99,14 @@ class Planner:
             # Only a retry that worked shows that the cause was ours.
             for objection in self._retried.intersection(Objection):
                 self._backend.objections.remember(self._objector, self._request.model, Objection(objection), self._now)
+
+    @property
+    def provider(self) -> Provider:
+        return self._provider
+
+    def charge_for(self, plan: Plan, usage: Usage) -> Charge:
+        """What a reply with this usage would cost. Nothing is recorded."""
+        return charge_of(self._provider, self._tariff, self._bill(plan.forecast, usage), usage.completion or 0, False)
 
     async def with_answers(self, reply: Round, last_round: bool) -> Plan:
         """The next body, after a reply that called only our tools."""

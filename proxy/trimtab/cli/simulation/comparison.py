@@ -1,22 +1,15 @@
-"""Sends the same runs direct and under each policy, and bills each way."""
+"""The bills of the same runs, direct and under each policy, and their totals."""
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimtab.cli.simulation.bill import Block, PrefixCache, blocks_of, extends, truncated
-from trimtab.cli.simulation.replay import Fit, Sender
+from trimtab.cli.simulation.replay import Fit
 from trimtab.cli.traces.runs import Run
+from trimtab.rewrite.providers.provider import Provider
 
 DIRECT = "direct"
-
-
-class Prices(NamedTuple):
-    """Of a cached token and a fresh one, where a token with no caching costs 1."""
-
-    read: float
-    write: float
 
 
 class Billed(NamedTuple):
@@ -26,12 +19,22 @@ class Billed(NamedTuple):
     broke: bool  # the prompt does not extend the one before it in its run
     fit: Fit
     window: int | None
+    cost: float  # of the prompt, in plain input tokens
+    usd: float | None  # of the prompt; None if the model's price is unknown
+
+
+class Recorded(NamedTuple):
+    """One request's dollars by the log."""
+
+    prompt_usd: float | None  # None where it has no usage
+    output_usd: float
 
 
 class Totals(NamedTuple):
     tokens: int
     cached_tokens: int
     cost: float
+    usd: float | None  # with the output, of the requests whose model has a price
     largest_prompt: int
     breaks: int
     fitted: int
@@ -45,63 +48,69 @@ class Column:
     failures: Counter[str] = field(default_factory=Counter)  # requests, by stage
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Comparison:
-    runs: Sequence[Run]
+    runs: list[Run]
     columns: Sequence[Column]  # direct comes first
-    prices: Prices
     window: int | None
+    recorded: list[list[Recorded]] = field(default_factory=list)
+    models: list[list[str]] = field(default_factory=list)
+    providers: Counter[Provider] = field(default_factory=Counter)  # requests, by provider
+
+    def begin(self, run: Run) -> None:
+        self.runs.append(run)
+        self.recorded.append([])
+        self.models.append([])
+        for column in self.columns:
+            column.runs.append([])
+
+    def note(self, model: str, provider: Provider, recorded: Recorded) -> None:
+        self.models[-1].append(model)
+        self.providers[provider] += 1
+        self.recorded[-1].append(recorded)
 
     @property
     def requests(self) -> int:
         return sum(len(run.steps) for run in self.runs)
 
+    def unpriced(self) -> Counter[str]:
+        """The requests of each model that has no price."""
+        runs = zip(self.models, self.columns[0].runs, strict=True)
+        return Counter(model for run in runs for model, step in zip(*run, strict=True) if step.usd is None)
+
     def totals(self, run: int | None = None) -> dict[str, Totals]:
         """By column: of one run, or of all."""
-        chosen = slice(None) if run is None else slice(run, run + 1)
+        chosen = range(len(self.runs)) if run is None else [run]
         return {
-            column.name: _totals_of([step for steps in column.runs[chosen] for step in steps], self.prices)
+            column.name: _totals_of(
+                [step for index in chosen for step in column.runs[index]],
+                sum(self._usd(column, index) for index in chosen),
+            )
             for column in self.columns
         }
 
+    def _usd(self, column: Column, run: int) -> float:
+        """The replay gives a column's share of the direct bill, and the log's usage gives that bill's size.
 
-def billed_columns(
-    runs: Sequence[Run], senders: Mapping[str, Sender], local: bool, advance: Callable[[], None]
-) -> list[Column]:
-    """Run by run, so that every column finds a run's results still in the rewrite's caches."""
-    columns = [Column(name) for name in senders]
-    caches: defaultdict[tuple[str, str], PrefixCache] = defaultdict(PrefixCache)
-    for run in runs:
-        for column in columns:
-            billed: list[Billed] = []
-            before: Sequence[Block] = ()
-            for step, sent in zip(run.steps, senders[column.name].replay(run), strict=True):
-                blocks = blocks_of(sent.prompt)
-                tokens, cache = sum(sent.layers.values()), caches[column.name, step.source.model]
-                if local and sent.window and tokens > sent.window:
-                    # Only what the server reads afresh costs anything, and its cut moves the prompt's start.
-                    blocks = truncated(blocks, sent.window)
-                    cached = tokens - (sum(block.tokens for block in blocks) - cache.read(blocks))
-                else:
-                    cached = cache.read(blocks)
-                broke, before = not extends(blocks, before), blocks
-                billed.append(Billed(sent.layers, tokens, cached, broke, sent.fit, sent.window))
-                column.failures.update(set(sent.failed_stages))
-                advance()
-            column.runs.append(billed)
-    return columns
+        A model counts more tokens than a log shows, since it has its own tokenizer and reads its own hidden thinking.
+        """
+        recorded = self.recorded[run]
+        pairs = zip(recorded, self.columns[0].runs[run], strict=True)
+        known = [(real.prompt_usd, step.usd) for real, step in pairs if real.prompt_usd and step.usd]
+        scale = ratio(sum(real for real, _ in known), sum(modelled for _, modelled in known))
+        return scale * sum(step.usd or 0 for step in column.runs[run]) + sum(real.output_usd for real in recorded)
 
 
 def ratio(part: float, direct: float) -> float:
     return part / direct if direct else 1.0
 
 
-def _totals_of(steps: Sequence[Billed], prices: Prices) -> Totals:
-    tokens, cached = sum(step.tokens for step in steps), sum(step.cached for step in steps)
+def _totals_of(steps: Sequence[Billed], usd: float) -> Totals:
     return Totals(
-        tokens=tokens,
-        cached_tokens=cached,
-        cost=round(cached * prices.read + (tokens - cached) * prices.write, 2),
+        tokens=sum(step.tokens for step in steps),
+        cached_tokens=sum(step.cached for step in steps),
+        cost=round(sum(step.cost for step in steps), 2),
+        usd=round(usd, 6) if any(step.usd is not None for step in steps) else None,
         largest_prompt=max(step.tokens for step in steps),
         breaks=sum(step.broke for step in steps),
         fitted=sum(step.fit is Fit.FITTED for step in steps),

@@ -7,7 +7,7 @@ from importlib.resources import files
 from trimtab.cli.plain_text import counted, printable
 from trimtab.cli.simulation.comparison import DIRECT, Billed, Comparison, Totals
 from trimtab.cli.simulation.replay import Fit
-from trimtab.cli.simulation.summary import change, heading_of, remarks_on, rows_of
+from trimtab.cli.simulation.summary import change, heading_of, remarks_on, rows_of, verdict_of
 from trimtab.page.axes import CHART_STYLE
 from trimtab.page.context_chart import Point, ceiling_of, context_chart, context_legend
 
@@ -28,6 +28,7 @@ def report_of(comparison: Comparison, warnings: Sequence[str]) -> str:
         _HEAD,
         f"<style>\n{style}</style>",
         "<h1>trimtab simulate</h1>",
+        f"<p><b>{_text(verdict_of(comparison))}</b></p>",
         f"<p>{heading_of(comparison)}</p>",
         *_table(comparison),
         *(f"<p>{_text(remark)}</p>" for remark in remarks_on(comparison)),

@@ -1,16 +1,45 @@
 """A comparison's figures and words, the same on the terminal, in JSON and in the report."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from trimtab.cli.plain_text import counted
+from trimtab.cli.plain_text import counted, excerpt
 from trimtab.cli.simulation.comparison import DIRECT, Comparison, Totals, ratio
+from trimtab.policy.presets import PRESETS
+
+DEFAULT_PRESET = "balanced"
+MODELS_NAMED, MODEL_CHARS = 3, 60
 
 
 class Row(NamedTuple):
     label: str
     cells: list[str]
     is_headline: bool = False
+
+
+def verdict_of(comparison: Comparison) -> str:
+    """One sentence on the team's policy if one was named, and otherwise on the default preset."""
+    totals, last = comparison.totals(), comparison.columns[-1].name
+    name = DEFAULT_PRESET if last in PRESETS else last
+    direct, ours = totals[DIRECT], totals[name]
+    through = f"Through trimtab ({name})"
+    if direct.usd is None or ours.usd is None:
+        return f"{through}, these prompts would have cost {_difference(ours.cost, direct.cost)}."
+    priced = counted(comparison.requests - comparison.unpriced().total(), "request")
+    gap = "" if _dollars(ours.usd) == _dollars(direct.usd) else f"{_dollars(abs(ours.usd - direct.usd))} or "
+    return (
+        f"At list prices, {priced} cost {_dollars(direct.usd)}. "
+        f"{through} that would have been about {_dollars(ours.usd)}: {gap}{_difference(ours.usd, direct.usd)}."
+    )
+
+
+def _difference(figure: float, direct: float) -> str:
+    share = ratio(figure, direct) - 1
+    return f"{abs(share):.1%} {'more' if share > 0 else 'less'}"
+
+
+def _dollars(amount: float) -> str:
+    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
 
 
 def heading_of(comparison: Comparison) -> str:
@@ -27,7 +56,9 @@ def rows_of(comparison: Comparison) -> list[Row]:
     def changes(figure: Callable[[Totals], float]) -> list[str]:
         return ["", *(change(figure(column), figure(direct)) for column in others)]
 
+    dollars = Row("dollars", [_dollars(column.usd or 0) for column in totals], is_headline=True)
     return [
+        *([] if direct.usd is None else [dollars]),
         row("tokens", lambda column: column.tokens),
         Row("  against direct", changes(lambda column: column.tokens)),
         row("cost with caching", lambda column: column.cost),
@@ -50,8 +81,10 @@ def change(figure: float, direct: float) -> str:
 
 
 def remarks_on(comparison: Comparison) -> list[str]:
-    read, write = comparison.prices
-    remarks = [f"Cost is in prompt tokens: a cached one counts {read:g}, a fresh one {write:g}."]
+    prices = {(provider.read_price, provider.write_price) for provider in comparison.providers}
+    (read, write), *others = prices
+    rule = "each at its model's price" if others else f"a cached one counts {read:g}, a fresh one {write:g}"
+    remarks = [f"Cost is in prompt tokens: {rule}.", *_on_dollars(comparison), *lacks_of(comparison)]
     if any(totals.overflows for totals in comparison.totals().values()):
         remarks.append("Direct, an overflow is a prompt over the window, which the server cuts or rejects.")
         remarks.append("trimtab also keeps room for the reply, and refuses what it cannot fit.")
@@ -62,28 +95,55 @@ def remarks_on(comparison: Comparison) -> list[str]:
     return remarks
 
 
+def _on_dollars(comparison: Comparison) -> Iterator[str]:
+    unpriced = comparison.unpriced()
+    if unpriced.total() < comparison.requests:
+        is_recorded = any(step.prompt_usd for run in comparison.recorded for step in run)
+        source = "the usage that the logs recorded" if is_recorded else "our own count of tokens"
+        yield f"Dollars include the output, and go by {source}. A subscription is not billed by the token."
+    if unpriced and any(provider.read_price for provider in comparison.providers):
+        names = ", ".join(excerpt(model, MODEL_CHARS) or "no model" for model, _ in unpriced.most_common(MODELS_NAMED))
+        advice = "name a model with --model, or set `prices` in a policy"
+        yield f"No price is known for {counted(unpriced.total(), 'request')} ({names}): {advice}."
+
+
+def lacks_of(comparison: Comparison) -> list[str]:
+    """What the logs leave out, and what the replay does about it."""
+    sources = {id(step.source): step.source for run in comparison.runs for step in run.steps}.values()
+    lacks = [f"Not in {source.format} logs: {lack}." for source in sources for lack in source.lacks]
+    if untimed := sum(step.turn.at is None for run in comparison.runs for step in run.steps):
+        lacks.append(f"No time is logged for {counted(untimed, 'request')}, so the cache never expires there.")
+    return list(dict.fromkeys(lacks))
+
+
 def as_json(comparison: Comparison, warnings: list[str]) -> dict[str, Any]:
+    [(provider, _)] = comparison.providers.most_common(1)
     return {
+        "summary": verdict_of(comparison),
         "requests": comparison.requests,
         "window": comparison.window,
-        "read_price": comparison.prices.read,
-        "write_price": comparison.prices.write,
+        "read_price": provider.read_price,
+        "write_price": provider.write_price,
         "totals": _with_ratios(comparison.totals()),
         "runs": [
             {
                 "name": run.name,
                 "file": run.first.place.file,
                 "line": run.first.place.line,
+                "format": run.first.format,
+                "models": sorted(set(comparison.models[index])),
                 "requests": len(run.steps),
                 "totals": _with_ratios(comparison.totals(index)),
             }
             for index, run in enumerate(comparison.runs)
         ],
+        "lacks": lacks_of(comparison),
+        "unpriced": comparison.unpriced(),
         "warnings": warnings,
     }
 
 
-def _with_ratios(totals: Mapping[str, Totals]) -> dict[str, dict[str, float]]:
+def _with_ratios(totals: Mapping[str, Totals]) -> dict[str, dict[str, float | None]]:
     direct = totals[DIRECT]
     return {
         name: column._asdict()

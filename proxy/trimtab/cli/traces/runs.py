@@ -36,8 +36,8 @@ class Step(NamedTuple):
     def reply(self) -> Message | None:
         return self.turn.reply
 
-    def request(self) -> ChatRequest:
-        return self.source.dialect.parse(self.source.template.body(self.turn.items, self.turn.model))
+    def request(self, model: str = "") -> ChatRequest:
+        return self.source.dialect.parse(self.source.template.body(self.turn.items, model or self.turn.model))
 
     @property
     def conversation(self) -> Conversation:
