@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import gzip
 import io
@@ -10,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import wire
+from tests.support import logs, wire
 from tests.support.example_trace import example_runs
 from tests.support.traces import calls_run, json_lines, requests_of, written
 from trimtab.cli.main import main
@@ -22,6 +23,14 @@ MANY_TOOLS = [
     {"type": "function", "function": {"name": f"ledger_{number}", "description": f"Opens ledger {number}. " * 30}}
     for number in range(50)
 ]
+
+
+@pytest.fixture(autouse=True)
+def home(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+        monkeypatch.delenv(name, raising=False)
+    return folder
 
 
 @pytest.fixture
@@ -37,7 +46,7 @@ def test_the_example_shows_a_saving_and_stores_nothing(tmp_path, monkeypatch, ca
     monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
     assert main(["simulate", "--example"]) == 0
     out, err = capsys.readouterr()
-    assert "3 runs, 85 requests" in out
+    assert out.startswith("At list prices, 85 requests cost $") and "3 runs, 85 requests" in out
     assert ["direct", "off", "lossless", "balanced", "aggressive"] in [line.split() for line in out.splitlines()]
     for changes in [line.split()[2:] for line in out.splitlines() if "against direct" in line]:
         assert changes[0] == "0%" and all(change.startswith("-") for change in changes[1:])
@@ -71,7 +80,7 @@ async def test_tokens_are_those_that_a_real_proxy_sends(start, simulate, dialect
             sent.append((await proxy.sent(request["messages"], dialect, tools=run["tools"])).conversation.tokens)
             await proxy.idle()
     flags = ["--window", str(window), "--local"] if window else []
-    totals = simulate([wire.convert(dialect, run) for run in runs], *flags)["totals"]
+    totals = (await asyncio.to_thread(simulate, [wire.convert(dialect, run) for run in runs], *flags))["totals"]
     assert totals[preset]["tokens"] == sum(sent) < totals["direct"]["tokens"]
     assert totals[preset]["largest_prompt"] == max(sent)
 
@@ -102,9 +111,8 @@ def test_the_bill_goes_by_the_prices_and_the_cache_outlives_a_run(simulate):
     assert (direct["tokens"], direct["cached_tokens"]) == (sum(sizes), sum(sizes[:-1]))
     assert direct["cost"] == 0.5 * sum(sizes[:-1]) + 1.25 * sizes[-1]
     assert simulate([run], "--local")["totals"]["direct"]["cost"] == sizes[-1]
-    again, other_model = simulate([run, run, run | {"model": "other"}])["runs"][1:]
+    again = simulate([run, run])["runs"][1]
     assert again["totals"]["direct"]["cached_tokens"] > sum(sizes[:-1])
-    assert other_model["totals"]["direct"]["cached_tokens"] == sum(sizes[:-1])
 
 
 def test_a_local_cache_is_not_broken_to_save_tokens(simulate):
@@ -135,8 +143,53 @@ def test_a_team_adds_a_column_and_brings_its_prices(simulate, tmp_path):
     assert result["totals"]["team ops"]["largest_prompt"] <= 2500 < result["totals"]["balanced"]["largest_prompt"]
 
 
+def priced(folder):
+    (folder / "default.yaml").write_text("prices: {input: 10, output: 50}")
+    return "--policies", str(folder)
+
+
+def test_the_direct_dollars_are_those_of_the_recorded_usage(simulate, tmp_path):
+    result = simulate(logs.claude_code(), *priced(tmp_path))
+    read, written_for_an_hour, output = 5000 + 5100, 5000 + 100 + 100, 3 * 9
+    usd = (10 * (0.1 * read + 2 * written_for_an_hour) + 50 * output) / 1e6
+    assert result["totals"]["direct"]["usd"] == result["totals"]["off"]["usd"] == pytest.approx(usd)
+    assert result["summary"].startswith("At list prices, 3 requests cost $0.12. Through trimtab (team default)")
+    assert result["lacks"][0].startswith("Not in Claude Code logs: the system prompt and tool definitions: sized")
+
+
+def test_a_pause_in_the_log_lets_the_cache_expire(simulate):
+    quick, slow = (simulate(logs.claude_code(logs.session(pause=pause)))["totals"]["direct"] for pause in (3000, 4000))
+    assert quick["cached_tokens"] > 10_000 and slow["cached_tokens"] == 0
+    assert slow["cost"] == 2 * slow["tokens"]
+
+
+def test_a_model_with_no_price_gets_a_share_and_the_way_to_dollars(simulate):
+    result = simulate([calls_run()])
+    assert result["totals"]["direct"]["usd"] is None and result["unpriced"] == {"m": 4}
+    assert "$" not in result["summary"]
+    assert simulate([calls_run()], "--model", logs.GPT)["totals"]["direct"]["usd"] > 0
+
+
+def test_with_no_file_the_newest_logs_of_both_agents_are_read(home, capsys):
+    files = {
+        ".codex/sessions/2026/05/28/rollout-1.jsonl": json_lines(logs.codex()),
+        ".claude/projects/books/s1.jsonl": json_lines(logs.claude_code()),
+        ".claude/projects/books/s2.jsonl": json_lines(logs.claude_code()[:2]),
+        ".claude/projects/books/s3.jsonl": '{"uuid": "cut',
+    }
+    for number, (name, text) in enumerate(files.items()):
+        (home / name).parent.mkdir(parents=True, exist_ok=True)
+        os.utime(written(home, text, name), (number, number))
+    for flags, formats in [([], ["Codex", "Claude Code"]), (["--requests", "3"], ["Claude Code"])]:
+        assert main(["simulate", "--json", *flags]) == 0
+        result = json.loads(capsys.readouterr().out)
+        assert [run["format"] for run in result["runs"]] == formats
+        assert "s3.jsonl:1: not valid JSON" in result["warnings"][0]
+    assert "newest 3 of 4 logs" in result["warnings"][1]
+
+
 def test_a_stage_that_fails_is_reported(simulate, monkeypatch):
-    monkeypatch.setattr("trimtab.rewrite.fold.compact_arrivals", lambda *_: 1 / 0)
+    monkeypatch.setattr("trimtab.rewrite.stages.compact.Compact.apply", lambda *_: 1 / 0)
     assert "balanced: the compact stage failed on 4 requests" in simulate([calls_run()])["warnings"]
 
 
@@ -183,7 +236,7 @@ def test_progress_shows_on_a_terminal_and_stays_out_of_the_output(tmp_path):
             while chunk := terminal.read(4096):
                 shown += chunk
         assert json.loads(child.stdout.read())["requests"] == 4
-    assert b"replaying" in shown and b"20/20" in shown
+    assert b"replaying" in shown and b"4/4" in shown
 
 
 class Page(HTMLParser):

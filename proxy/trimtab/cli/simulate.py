@@ -83,7 +83,8 @@ def _check_report_path(report: Path, traces: list[str]) -> None:
 def _compare(arguments: argparse.Namespace, paths: list[str], note: Callable[[str], None]) -> Comparison:
     is_bare_example = arguments.example and not arguments.files and not arguments.local
     model = arguments.model or (EXAMPLE_MODEL if is_bare_example else "")
-    replay = Replay(_policies(arguments), ModelProfile(arguments.window, local=arguments.local), model)
+    server = ModelProfile(arguments.window, local=arguments.local, truncates=arguments.local)
+    replay = Replay(_policies(arguments), server, model)
     records: Iterator[Record] = (record for path in paths for record in read_records(path, note))
     with _progress() as progress:
         reading = progress.add_task("reading", total=None)

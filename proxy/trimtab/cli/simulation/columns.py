@@ -8,7 +8,6 @@ from msgspec import structs
 
 from trimtab.cli.simulation.comparison import DIRECT, Billed, Column, Comparison, Recorded
 from trimtab.cli.simulation.replay import Fit, Proxy, Sent
-from trimtab.cli.simulation.truncation import Truncation
 from trimtab.cli.traces.logged import Turn
 from trimtab.cli.traces.runs import Run
 from trimtab.conversation.model import Conversation
@@ -32,9 +31,11 @@ class _Clock:
 
 class Replay:
     def __init__(self, policies: Mapping[str, PolicyFor], server: ModelProfile, model: str) -> None:
-        """`policies` has one for `off`, whose prices are also direct's. `model`, if any, replaces the logs' own."""
+        """`policies` has the presets, whose prices are also direct's. `model`, if any, replaces the logs' own."""
         self._server, self._model, self._clock = server, model, _Clock(time.time())
-        self._direct = Proxy(lambda name: _unguarded(policies["off"](name)), replace(server, window=None), self._clock)
+        self._direct = Proxy(
+            lambda name: _unguarded(policies["off"](name)), ModelProfile(local=server.local), self._clock
+        )
         self._proxies = {name: Proxy(policy_for, server, self._clock) for name, policy_for in policies.items()}
         self._comparison = Comparison([], [Column(name) for name in (DIRECT, *policies)], server.window)
 
@@ -49,7 +50,7 @@ class Replay:
 
     async def _replay(self, run: Run, advance: Callable[[], None]) -> None:
         """Each request goes through every column in turn, so that it is parsed and counted once."""
-        comparison, truncation, before = self._comparison, Truncation(), list[bytes]()
+        comparison, before = self._comparison, list[bytes]()
         direct_column, *columns = comparison.columns
         comparison.begin(run)
         self._clock.now = next((step.turn.at for step in run.steps if step.turn.at), self._clock.now) - STEP_SECONDS
@@ -59,17 +60,14 @@ class Replay:
             digests = _digests_of(request.conversation)
             edited, before = digests[: len(before)] != before, digests
             sent = await self._direct.send(dialect, request, step.reply)
-            provider, direct = sent.planner.provider, _billed(sent, edited)
-            comparison.note(request.model, provider, self._recorded(sent, step.turn))
-            window = self._server.window or request.num_ctx
-            direct = direct._replace(window=window)
-            if window and direct.tokens > window:
+            comparison.note(request.model, sent.planner.provider, self._recorded(sent, step.turn))
+            through = {name: await proxy.send(dialect, request, step.reply) for name, proxy in self._proxies.items()}
+            direct = _billed(sent, edited)._replace(window=self._server.window or request.num_ctx)
+            if direct.window and direct.tokens > direct.window:
                 direct = direct._replace(fit=Fit.OVERFLOWS)
-                if self._server.local:
-                    direct = truncation.billed(direct, request.conversation, provider)
+                direct = _truncated(direct, through["lossless"]) if self._server.truncates else direct
             direct_column.runs[-1].append(direct)
-            for column in columns:
-                sent = await self._proxies[column.name].send(dialect, request, step.reply)
+            for column, sent in zip(columns, through.values(), strict=True):
                 # A refusal saves nothing: the work is still to be done.
                 refused = direct._replace(fit=Fit.OVERFLOWS, window=sent.record.window)
                 column.runs[-1].append(refused if sent.plan.refusal else _billed(sent, edited))
@@ -94,6 +92,13 @@ def _unguarded(policy: Policy) -> Policy:
 
 def _digests_of(conversation: Conversation) -> list[bytes]:
     return [conversation.toolset.digest, *(message.digest for message in conversation.messages)]
+
+
+def _truncated(direct: Billed, guarded: Sent) -> Billed:
+    """What a server that cuts the prompt reads afresh. Only a proxy that knows the window has that figure."""
+    forecast, record = guarded.plan.forecast, guarded.record
+    cached = direct.tokens - round(forecast.direct_tokens - forecast.direct_cached)
+    return direct._replace(cached=max(cached, 0), broke=True, cost=record.cost_direct, usd=record.usd_direct)
 
 
 def _billed(sent: Sent, edited: bool) -> Billed:

@@ -26,16 +26,15 @@ def verdict_of(comparison: Comparison) -> str:
     if direct.usd is None or ours.usd is None:
         return f"{through}, these prompts would have cost {_difference(ours.cost, direct.cost)}."
     priced = counted(comparison.requests - comparison.unpriced().total(), "request")
-    gap = "" if _dollars(ours.usd) == _dollars(direct.usd) else f"{_dollars(abs(ours.usd - direct.usd))} or "
     return (
         f"At list prices, {priced} cost {_dollars(direct.usd)}. "
-        f"{through} that would have been about {_dollars(ours.usd)}: {gap}{_difference(ours.usd, direct.usd)}."
+        f"{through} that would have been {_dollars(ours.usd)}, or {_difference(ours.usd, direct.usd)}."
     )
 
 
 def _difference(figure: float, direct: float) -> str:
     share = ratio(figure, direct) - 1
-    return f"{abs(share):.1%} {'more' if share > 0 else 'less'}"
+    return f"{abs(share):.1%} {'more' if share > 0 else 'less'}" if round(share, 3) else "the same"
 
 
 def _dollars(amount: float) -> str:
@@ -112,7 +111,7 @@ def lacks_of(comparison: Comparison) -> list[str]:
     sources = {id(step.source): step.source for run in comparison.runs for step in run.steps}.values()
     lacks = [f"Not in {source.format} logs: {lack}." for source in sources for lack in source.lacks]
     if untimed := sum(step.turn.at is None for run in comparison.runs for step in run.steps):
-        lacks.append(f"No time is logged for {counted(untimed, 'request')}, so the cache never expires there.")
+        lacks.append(f"No time is logged for {counted(untimed, 'request')}, so no pause lets the cache expire there.")
     return list(dict.fromkeys(lacks))
 
 
