@@ -33,7 +33,8 @@ async def survives(proxy, outage, log):
         assert (refused.status_code, "store" in refused.json()["error"]) == (503, True)
         assert [(await proxy.client.get(path)).status_code for path in ("/healthz", "/readyz")] == [200, 200]
         metrics = await proxy.metrics()
-        assert metrics.by("stage", "fail_opens_total") == {"store": 2 * len(CHAT_DIALECTS) + 2}
+        # The two flat prompts only read the store, and a full or locked one can still be read.
+        assert metrics.by("stage", "fail_opens_total") in [{"store": 2 * len(CHAT_DIALECTS) + flat} for flat in (0, 2)]
         assert metrics.total("store_errors_total") > len(PATHS)
         await proxy.idle()
 
