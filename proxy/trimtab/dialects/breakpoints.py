@@ -23,6 +23,14 @@ def without_breakpoints(holder: Json) -> Json:
     return {key: value for key, value in holder.items() if key not in KEYS}
 
 
+def message_without_breakpoints(message: Json) -> Json:
+    lists = {key: message[key] for key in ("content", "output", "tool_calls") if isinstance(message.get(key), list)}
+    return without_breakpoints(message) | {
+        key: [without_breakpoints(part) if isinstance(part, dict) else part for part in parts]
+        for key, parts in lists.items()
+    }
+
+
 def breakpoints_on(holder: Json, on_part: bool = False) -> list[Breakpoint]:
     return [Breakpoint(key, holder[key], on_part) for key in KEYS if holder.get(key)]
 

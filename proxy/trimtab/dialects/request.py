@@ -25,6 +25,7 @@ from trimtab.dialects.breakpoints import (
     Breakpoint,
     breakpoints_in,
     last_lifetime,
+    message_without_breakpoints,
     own_breakpoint,
 )
 from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
@@ -209,6 +210,7 @@ class WireRequest(ChatRequest):
         fields = Fields(dict(self.fields.encoded))
         written = self._write_entries(prompt.entries)
         self._move_breakpoints(written)
+        self._cache_hidden_rounds(written)
         written = self.arrange(fields, written, prompt.offers)
         if overrides.breakpoint_key in self.breakpoint_keys:
             self._place_breakpoints(fields, written, prompt, overrides.breakpoint_key)
@@ -377,6 +379,17 @@ class WireRequest(ChatRequest):
                 if target.encoded and (target.breakpoints or self._put_breakpoint(target, point)):
                     break
             floor = gap
+
+    def _cache_hidden_rounds(self, written: list[Written]) -> None:
+        """Moves the client's closing `cache_control` past our results, or the next request pays for them again."""
+        if not written or written[-1].source is not None or written[-1].role is not Role.RESULT:
+            return
+        theirs = next((each for each in reversed(written) if each.source is not None and each.encoded), None)
+        if not theirs or [point.key for point in theirs.breakpoints] != [ANTHROPIC_KEY]:
+            return
+        wire = codec.object_in(theirs.encoded)
+        if wire and self._put_breakpoint(written[-1], theirs.breakpoints[0]):
+            theirs.encoded, theirs.breakpoints = codec.dumps(message_without_breakpoints(wire)), ()
 
     def _place_breakpoints(self, fields: Fields, written: list[Written], prompt: Prompt, key: str) -> None:
         """Adds ours, the most valuable first, while the provider's count has room beside the client's."""

@@ -47,7 +47,7 @@ def log_other(
     status: int, method: str, route: str, team: str, error: str, seconds: float, request_id: str = ""
 ) -> None:
     """A request that is no prompt, or that was turned away before its team was known."""
-    level = logging.WARNING if error else logging.INFO
+    level = logging.WARNING if error and status != 426 else logging.INFO  # Codex offers a WebSocket at each start
     if logger.isEnabledFor(level):
         labels = (("team", team), ("route", route), ("id", request_id))
         named = "".join(f" {name}={_quoted(text)}" for name, text in labels if text)
