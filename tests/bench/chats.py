@@ -1,6 +1,7 @@
 """The row on plain chats: what the model gets to read, and must read again, beside Ollama's own truncation."""
 
-from collections import Counter
+from collections import Counter, defaultdict
+from functools import lru_cache
 from itertools import takewhile
 
 from tests.bench.figures import Figure
@@ -17,19 +18,21 @@ FITTING_SHARE = 0.75
 
 async def chats(arena):
     """plain chats of 60 to 200 turns in three languages, beside Ollama's own truncation"""
-    figures = []
+    ours, direct = defaultdict(Counter), defaultdict(Counter)
     async with Proxies(arena.folder) as start:
-        for window in WINDOWS:
+        for row, window in enumerate(WINDOWS):
             proxy = await start(window=window)
-            for language in LANGUAGES:
-                ours, direct = Counter(), Counter()
-                for turns in TURNS[: arena.scaled(len(TURNS))]:
-                    talk = chat(turns, language, seed=window)
-                    ours += tally(talk, [(await proxy.sent(talk.at(n), "ollama")).texts for n in range(turns)], window)
-                    direct += tally(talk, [truncated(talk.at(n), window) for n in range(turns)], window)
-                    proxy.upstream.prompts.clear()
-                figures += _figures(f"{language}, {window:,}", ours, direct)
-    return figures
+            for column, language in enumerate(LANGUAGES):
+                # A Latin square: each window and each language meets each length once.
+                turns = max(arena.scaled(TURNS[(row + column) % len(TURNS)]), min(TURNS))
+                talk = chat(turns, language, seed=window)
+                sent = tally(talk, [(await proxy.sent(talk.at(n), "ollama")).texts for n in range(turns)], window)
+                cut = tally(talk, [truncated(talk.at(n), window) for n in range(turns)], window)
+                proxy.upstream.prompts.clear()
+                for group in (f"{window:,}", language):
+                    ours[group] += sent
+                    direct[group] += cut
+    return [figure for group in sorted(ours) for figure in _figures(group, ours[group], direct[group])]
 
 
 def truncated(messages, window):
@@ -55,23 +58,29 @@ def tally(talk, prompts, window):
             counts.update({kind: 1, f"{kind} lost": asked.key not in prompt})
         if _size(said[-5:]) <= FITTING_SHARE * window:
             counts["cut"] += not all(text in prompt for text in said[-5:])
+        if _size(said) > window:
+            counts["answers"] += len(set(said[1::2]).intersection(texts))
         counts["rule lost"] += talk.rule in said and talk.rule not in prompt
     return counts
 
 
 def _figures(name, ours, direct):
-    def lost(kind, counts):
-        return 100 * counts[f"{kind} lost"] / max(counts[kind], 1)
+    def lost(kind, target=None):
+        label = f"{name}: lost of {ours[kind]} facts, {kind} (direct {direct[f'{kind} lost']})"
+        return Figure(label, "%", 100 * ours[f"{kind} lost"] / max(ours[kind], 1), target=target)
 
-    shared, paraphrased = (f"{lost(kind, direct):.0f}%" for kind in ("shared", "paraphrased"))
     return [
-        Figure(f"{name}: facts lost (direct {shared})", "%", lost("shared", ours), target=10),
-        Figure(f"{name}: paraphrased (direct {paraphrased})", "%", lost("paraphrased", ours)),
+        lost("shared", 10),
+        lost("paraphrased"),
         Figure(f"{name}: last two exchanges cut", "", ours["cut"], target=0),
-        Figure(f"{name}: rule lost (direct {direct['rule lost']})", "", ours["rule lost"], target=0),
+        Figure(f"{name}: prompts without the rule (direct {direct['rule lost']})", "", ours["rule lost"], target=0),
+        Figure(f"{name}: whole answers shown", "", ours["answers"], direct["answers"], "direct"),
         Figure(f"{name}: prefill, tokens", "", ours["prefill"], direct["prefill"], "direct", 0.5),
     ]
 
 
 def _size(texts):
-    return sum(MESSAGE_FRAME_TOKENS + count_tokens(text) for text in texts)
+    return sum(MESSAGE_FRAME_TOKENS + _tokens(text) for text in texts)
+
+
+_tokens = lru_cache(maxsize=4096)(count_tokens)

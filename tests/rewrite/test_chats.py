@@ -1,5 +1,6 @@
 """Plain chats: what stays, what is brought back, and how a paste is cut."""
 
+import random
 from itertools import pairwise
 
 import pytest
@@ -11,6 +12,7 @@ from trimtab.conversation import passage_index
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Role
+from trimtab.conversation.steps import Kind
 from trimtab.rewrite.marks import BROUGHT_BACK
 from trimtab.rewrite.stages import bring_back
 
@@ -209,3 +211,19 @@ def test_a_policy_that_keeps_few_steps_collapses_a_chat_by_exchanges():
 def test_an_answer_that_is_too_large_goes_whole_and_can_be_asked_about():
     state = shown([user("Draft a lease."), assistant(contract()), user("Are parrots welcome?")])
     assert len(state.slots) == 1 and PETS in texts(state)[0]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_chat_of_any_shape_fits_and_changes_its_past_only_at_a_reported_break(seed):
+    dice, messages = random.Random(seed), [*opening("Hello.")[seed % 2 :]]
+    for number in range(14):
+        size = dice.choice([1, 1, 1, 6, 6, 40, 150])
+        said = prose(100 + number, size)
+        said = dice.choice([said, said, f"<context>\n{said}\n</context>\nWhy?", f"What was item_{number // 2}_0?"])
+        messages += [assistant(prose(number, dice.choice([1, 6, 6, 30, 120]))), user(said)]
+    states = turn_by_turn(messages, dice.choice([500, 1200]))
+    for state in states:
+        assert alternates(state) and state.tokens == state.prompt().tokens
+        assert state.opening_tokens == sum(s.own_tokens for s in state.slots if s.kind in (Kind.SYSTEM, Kind.TASK))
+    for before, after in pairwise(states):
+        assert after.report.breaks or texts(after)[: len(before.slots)] == texts(before)

@@ -18,6 +18,7 @@ from trimtab.rewrite import marks
 from trimtab.rewrite.chat import chat_limit, is_chat
 from trimtab.rewrite.relevance import relevant_passages
 from trimtab.rewrite.stages.fit import make_room
+from trimtab.rewrite.state import Form
 from trimtab.rewrite.step import Step
 
 # What one question may bring back: a share of the limit, and a cap for large windows.
@@ -90,7 +91,7 @@ def _split(conversation: Conversation, start: int, end: int) -> Iterator[tuple[P
 def _passages(step: Step, question: str, room: int) -> str:
     """The best matches that fit in `room`, as a transcript in the history's order."""
     state, messages = step.state, step.conversation.messages
-    whole = {slot.entry.source for slot in state.slots if slot.body == slot.original.text}
+    whole = {slot.entry.source for slot in state.slots if slot.form is Form.WHOLE and not slot.members}
     partial = [slot.entry.message.text for slot in state.slots if slot.entry.edited]
 
     def is_shown(passage: Passage) -> bool:
