@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from trimtab.conversation.model import Call, Conversation, Message, Role
 
-ACTION_CHARS = 2000
+ACTION_CHARS = 2000  # a bound on the text that is kept of an action
 # Agents without native calls join a follow-up onto the last observation.
 FOLLOW_UP = "\nNew task:"
 
@@ -33,7 +33,7 @@ _OUTPUT_COMES_BACK = re.compile(
     r"|you can (?:interact|execute|run)|wait for (?:an?|the) (?:response|output|result)|observations?)\b",
     re.IGNORECASE,
 )
-BRIEFING_CHARS = 20_000
+BRIEFING_CHARS = 20_000  # a bound on the text that is searched
 
 
 class Kind(StrEnum):
@@ -130,7 +130,7 @@ def is_briefed_action(conversation: Conversation, turn: Message) -> bool:
 
 
 def _is_observation(conversation: Conversation, turn: Message, answer: Message) -> bool:
-    """Taking a person's words for output costs far more than the reverse, so two signs must agree."""
+    """Whether a user message is an action's output. Two signs must agree, since a person's words must not be lost."""
     if turn.calls:
         return False
     labelled = _OUTPUT_LABEL.match(answer.text) is not None

@@ -1,4 +1,4 @@
-"""The one recap that stands for all folded steps: what it remembers, and how it reads."""
+"""The one recap that stands for all collapsed steps of a run: what it remembers, and how it reads."""
 
 import re
 from collections.abc import Sequence
@@ -10,7 +10,7 @@ from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.choices import Attachment
 from trimtab.rewrite.marks import citing, middle_cut
 
-SHORTEST_QUOTE_TOKENS = 96
+SHORTEST_QUOTE_TOKENS = 96  # a floor, not measured: two sentences on each side of a mark
 _RULE = re.compile(
     r"\b(?:must|never|always|only|don't|do not|avoid|alone|instead|from now|не|нельзя|всегда|только)\b|不要|必须|禁止",
     re.IGNORECASE,
@@ -36,12 +36,12 @@ class Recap:
     todo: Quote | None = None
     episode: Episode = field(default_factory=Episode)
     findings: tuple[Quote, ...] = ()
-    remark: Quote | None = None  # the model's last words in the folded steps
+    remark: Quote | None = None  # the model's last words in the collapsed steps
     summary: str = ""
     summarised_until: int = 0
 
     def render(self, room: int | None, extractive: bool, refs: bool) -> str:
-        """The layers keep one order. When `room` binds, the user's words have it first and the extracts last."""
+        """The recap's text, its layers in one order. If `room` is short, the user's words have it first."""
         left = Room(room)
         said = fit_quotes(self.instructions, left.tokens, refs)
         dropped = self.instructions_dropped + len(self.instructions) - len(said)
@@ -65,7 +65,7 @@ class Recap:
 
 
 def fit_quotes(quotes: Sequence[Quote], room: int, refs: bool) -> list[Quote]:
-    """Long quotes lose their middles first. Then the oldest go, those that read like a rule last."""
+    """The quotes that fit in `room`. Long ones lose their middles; then the oldest go, and rules last."""
     if sum(quote.tokens + 2 for quote in quotes) <= room:
         return list(quotes)
     kept = dict(enumerate(quotes))
@@ -94,11 +94,13 @@ def fair_share(sizes: Sequence[int], room: int) -> int:
 
 
 class Room:
+    """The tokens that are left for a recap's layers."""
+
     def __init__(self, tokens: int | None) -> None:
         self.tokens = 10**9 if tokens is None else tokens
 
     def keep_for_extracts(self, steps: int) -> None:
-        """Extracts grow with what they stand for, and stop at a size that leaves most of the room to new steps."""
+        """Limits the extracts to a line for each collapsed step, which leaves most of the room to new steps."""
         self.tokens = min(self.tokens // 2, 60 + 20 * steps, 1200)
 
     def take(self, heading: str, lines: Sequence[str], always: bool = False) -> str:

@@ -12,14 +12,16 @@ from trimtab.conversation.ranking import rarity
 from trimtab.conversation.spans import is_question, sentences
 
 # The share of a question's weight that a passage must hold. What the user told, and output, can be had nowhere else,
-# so they need less. Measured on the benchmark's chats and on support dialogues: see docs/chats.md.
+# so they need less. On 200 turns each of English and Chinese chat, 0.45 for facts lost 2 of 17. On support
+# dialogues, 0.3 for talk found no more facts and attached 70% more tokens.
 COVERAGE_OF_FACTS = 0.3
 COVERAGE_OF_TALK = 0.6
-# After the best passage, one that adds no new term must score this share of the best.
+# Not measured: a later passage that adds no new term must score this share of the best, and a lone word must be as
+# rare as this to match one sentence of a question.
 RUNNER_UP_SHARE = 0.8
 RARE_HOLDERS = 3
-PASSAGES = 3
 # Bounds on the work for one question, which keep a long history linear.
+PASSAGES = 3
 QUESTION_TERMS = 32
 HOLDERS_A_TERM = 64
 CANDIDATES = 16

@@ -21,7 +21,7 @@ from trimtab.rewrite.stages.fit import make_room
 from trimtab.rewrite.state import Form
 from trimtab.rewrite.step import Step
 
-# What one question may bring back: a share of the limit, and a cap for large windows.
+# Allowances, not measured. What one question may bring back: a share of the limit, and a cap for large windows.
 ROOM_SHARE = 0.2
 MOST_TOKENS = 800
 ANSWER_TOKENS = 16  # of an answer that is shown only so that its question does not look open

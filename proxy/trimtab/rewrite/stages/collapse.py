@@ -1,4 +1,4 @@
-"""The oldest whole steps fold into one recap, which hangs on the task."""
+"""Collapses the oldest whole steps of a run into one recap, which is attached to the task."""
 
 import re
 from collections.abc import Sequence
@@ -19,10 +19,12 @@ from trimtab.rewrite.stages.clear import mend_pointers
 from trimtab.rewrite.state import FoldState, Slot
 from trimtab.rewrite.step import Step
 
+# Caps on the recap's extracts. On 321 steps of coding runs in 7,000 tokens, the findings and the remark each took 1.5%
+# of the prefill. The remark kept what one more step quoted; the findings, none, and are there for their references.
 FINDINGS = 12
 FINDING_TOKENS = 48
 REMARK_TOKENS = 80
-RECAP_GUESS_TOKENS = 200
+RECAP_GUESS_TOKENS = 200  # an allowance for a recap that is not yet written
 _TODO_TOOL = re.compile(r"to_?do|(?:update|write|set)_?plan|task_?(?:list|tracker)|checklist", re.IGNORECASE)
 
 
@@ -57,7 +59,7 @@ def _collapse_by_policy(step: Step) -> None:
 
 
 def recap_room(state: FoldState, recap: Recap, limit: int | None) -> int | None:
-    """A third of the room, or up to two for what must stay whole: protected results, and a request with no message."""
+    """The tokens that the recap may take: a third of the room, or up to two for quotes that must stay whole."""
     if limit is None:
         return None
     free = max(limit - state.fixed_tokens, 0)
@@ -68,7 +70,7 @@ def recap_room(state: FoldState, recap: Recap, limit: int | None) -> int | None:
 
 def last_step_to_collapse(state: FoldState, target: int) -> int:
     """The fewest old steps whose going brings the prompt down to `target`. Never the newest."""
-    excess = state.tokens - target + (0 if state.recap.steps else RECAP_GUESS_TOKENS)
+    excess = state.tokens - target
     for slot in state.slots:
         if slot.step and slot.kind in (Kind.TURN, Kind.RESULT):
             excess -= slot.tokens
@@ -87,6 +89,7 @@ def collapse_steps(
     reason: str,
     keep_answer: bool = True,
 ) -> None:
+    """Collapses the steps up to `last`. `keep_answer` leaves the task's answer in its place."""
     staying, leaving = _sort_out(state, last, keep_answer, limit)
     if not leaving:
         return
@@ -107,7 +110,7 @@ def restate_recap(state: FoldState, recap: Recap, room: int | None, settings: Se
     for index, slot in enumerate(state.slots):
         if slot.recap and slot.recap != (text := _text_of(recap, room, settings, refs)):
             state.put(index, slot.attaching(slot.notes, text), cause)
-            state.record("window", recap.ref, "the block was written anew", before - state.tokens)
+            state.record("window", recap.ref, "the recap was written anew", before - state.tokens)
 
 
 def has_reader(state: FoldState) -> bool:
@@ -120,7 +123,7 @@ def _text_of(recap: Recap, room: int | None, settings: Settings, refs: bool) -> 
 
 
 def _sort_out(state: FoldState, last: int, keep_answer: bool, limit: int | None) -> tuple[list[Slot], list[Slot]]:
-    """The slots up to step `last`: those that stay in their places, and those that fold."""
+    """The slots up to step `last`: those that stay in their places, and those that are collapsed."""
     slots = state.slots
     count = next((index for index, slot in enumerate(slots) if slot.step > last), len(slots))
     requests = [index for index, slot in enumerate(slots) if slot.kind is Kind.REQUEST]
@@ -160,9 +163,9 @@ def _last_before(indices: Sequence[int], end: int) -> int:
 
 
 def _hosted(staying: list[Slot], text: str) -> list[Slot]:
-    """A second user message in a row, or a second system message, is refused by some chat templates."""
+    """Attaches the recap to the task. Some chat templates refuse a second user or system message in a row."""
     slots = [slot.attaching(slot.notes, "") if slot.recap else slot for slot in staying]
-    # On the task, so that what the user said in the folded steps never reads as newer than the latest request.
+    # On the task, so that what the user said in collapsed steps never reads as newer than the latest request.
     tasks = [index for index, slot in enumerate(slots) if slot.kind is Kind.TASK]
     if not tasks:
         own, place = Message(Role.USER), sum(not slot.step for slot in slots)

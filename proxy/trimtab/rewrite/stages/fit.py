@@ -1,4 +1,4 @@
-"""The guard's own stage: one bounded pass that gives up the least valuable text first, until the prompt fits."""
+"""Fits the prompt to its limit, in one bounded pass that gives up the least valuable text first."""
 
 import sys
 from collections.abc import Callable
@@ -20,6 +20,7 @@ from trimtab.rewrite.stages.prune import prune_to_fit
 from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.step import Step
 
+# Allowances, not measured: the most of the room that the tools, and a request that has to be cut, may take.
 TOOLS_SHARE = 0.7
 REQUEST_SHARE = 0.8
 # Under this, our tools would take the room of the result that the model has just asked for.
@@ -91,7 +92,7 @@ class _Fitting:
             attempt("window", lambda: self._collapse(_last_to_collapse(state, self._mark(TARGET_SHARE), self.limit)))
 
     def mild_resorts(self) -> list[Resort]:
-        """These leave the newest step and all that the user said last."""
+        """The ways to reach the limit, in order. They leave the newest step and all that the user said last."""
         state, conversation, settings = self._state, self._conversation, self._settings
         return [
             ("window", lambda: self._collapse(state.step - 1)),
@@ -137,7 +138,7 @@ class _Fitting:
         _cut_middles(self._state, limit, least, self._conversation, self._settings)
 
     def _cut_requests(self) -> None:
-        """A message that must be cut anyway is cut far enough to leave room for the reply, and for work on it."""
+        """Cuts the user's later messages, far enough to leave room for the reply and for work on them."""
         state = self._state
         first = next((slot for slot in state.slots if slot.kind is Kind.TASK), None)
 
@@ -158,7 +159,7 @@ def _is_result(slot: Slot) -> bool:
 
 
 def _last_to_collapse(state: FoldState, target: int, limit: int) -> int:
-    """A result that was fetched again holds the window open for as long as the prompt fits with it."""
+    """The last step to collapse. A result that was fetched again stays for as long as the prompt fits with it."""
     last = last_step_to_collapse(state, target)
     refetched = [slot.step for slot in state.slots if slot.refetched and slot.form is Form.WHOLE and slot.step <= last]
     if refetched and last_step_to_collapse(state, (target + limit) // 2) < refetched[-1]:
@@ -167,7 +168,7 @@ def _last_to_collapse(state: FoldState, target: int, limit: int) -> int:
 
 
 def _clear_refetched(state: FoldState, limit: int, conversation: Conversation, settings: Settings) -> None:
-    """Of several fetches of one thing, only the newest has a claim to stay."""
+    """Clears all but the newest of several fetches of one thing."""
     fetches = [(i, slot) for i, slot in enumerate(state.slots) if slot.refetched and slot.form is not Form.CLEARED]
     newest = {slot.call[:2]: index for index, slot in fetches if slot.call}
     older = [i for i, slot in fetches if i not in newest.values() and slot.step < state.step and not slot.never_clear]
@@ -176,7 +177,7 @@ def _clear_refetched(state: FoldState, limit: int, conversation: Conversation, s
 
 
 def _clear_all_read(state: FoldState, conversation: Conversation, settings: Settings) -> None:
-    """After a hidden turn the step's own results have been read, and must not crowd out the answer to a recall."""
+    """Clears every result that the model has read, so that none crowds out the answer to a recall."""
     gone = set()
     for index, slot in enumerate(state.slots[: len(state.slots) - state.report.unread]):
         if slot.kind is Kind.RESULT and slot.ref and not slot.never_clear:
@@ -224,7 +225,7 @@ def _cut_middles(
 
 
 def _turn_is_too_large(state: FoldState, limit: int) -> bool:
-    """The model's text takes no mark, so a turn that crowds out its results or the user's words can only go whole."""
+    """Whether the model's turn crowds out its results or the user's words. It takes no mark, so it goes whole."""
     turns = sum(slot.tokens for slot in state.slots if slot.kind is Kind.TURN)
     marks = CUT_MARK_TOKENS * (1 + sum(slot.kind is Kind.RESULT for slot in state.slots))
     room = limit - state.fixed_tokens - marks
@@ -232,7 +233,7 @@ def _turn_is_too_large(state: FoldState, limit: int) -> bool:
 
 
 def _step_is_large(state: FoldState) -> bool:
-    """Where even a small step has no room the agent could never see a result, and a refusal says why."""
+    """Whether the newest step is worth collapsing. Where even a small one has no room, a refusal helps more."""
     sizes = [
         min(s.tokens, CUT_MARK_TOKENS) if _is_result(s) else s.tokens
         for s in state.slots
