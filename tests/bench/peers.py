@@ -43,7 +43,14 @@ async def _cpu_a_step(arena, command):
     printed, _ = await referee.communicate()
     if referee.returncode:
         raise RuntimeError(f"the referee failed on {command[:2]}")
-    return json.loads(printed)["cpu_ms"]
+    return cpu_in(json.loads(printed), command)
+
+
+def cpu_in(figures, command):
+    """A proxy that failed has skipped steps, so its figure is no yardstick."""
+    if not figures["steps"] or figures["faults"].get("run died"):
+        raise RuntimeError(f"{command[:2]} did not serve every step: {figures}")
+    return figures["cpu_ms"]
 
 
 async def forwarding(arena):

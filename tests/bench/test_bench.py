@@ -51,3 +51,9 @@ def test_a_run_has_its_size_and_grows_at_its_end():
 
 def test_the_install_size_covers_the_requirements():
     assert peers.installed_megabytes() > 20
+
+
+@pytest.mark.parametrize("figures", [{"steps": 0, "faults": {}}, {"steps": 5, "faults": {"run died": 1}}])
+def test_a_proxy_that_served_no_whole_run_gives_no_figure(figures):
+    with pytest.raises(RuntimeError, match="did not serve every step"):
+        peers.cpu_in(figures | {"cpu_ms": 70}, ["peer"])
