@@ -90,7 +90,8 @@ async def test_hostile_text_in_every_field_stays_text(start, page):
         assert set(tags) <= set(OUR_TAGS.split())
         assert await page.locator("[onerror], [style], [href]:not([href^='?'], [href^='#'], link)").count() == 0
         if view in views:
-            assert HOSTILE in await page.text_content("main") and await fits_a_phone(page)
+            assert HOSTILE in await page.text_content("main"), view
+            assert await fits_a_phone(page), view
     assert HOSTILE + r"\u202e\x00" in await page.text_content("main")
 
 

@@ -103,7 +103,7 @@ def _table(report: Report, by: str) -> Table:
 
 
 def _compared(comparison: Comparison) -> Table:
-    table = Table("a conversation", box=None, pad_edge=False)
+    table = Table("per conversation", box=None, pad_edge=False)
     for heading in ("enforced", "shadow", "difference, 95% interval"):
         table.add_column(heading, justify="right")
     table.add_column("")

@@ -17,6 +17,16 @@ _DEEDS = {
     "notes": "Changed the notes",
     "own_tools": "trimtab's own tools",
 }
+_DONE = {"compact": "compacted", "clear": "cleared", "window": "recapped", "prune": "pruned", "cut": "shortened"}
+_BREAKS = {
+    "clear": "to clear results",
+    "window": "to replace old steps by a recap",
+    "tools": "the tools changed",
+    "overflow": "to fit the window",
+    "notes": "a note was deleted",
+    "thinking": "signed thinking was left out",
+    "drift": "a new policy, an upgrade, or a lost pin",
+}
 _OUTCOMES = {
     "unchanged": "sent as it came",
     "rewritten": "rewritten",
@@ -33,6 +43,10 @@ _REF = re.compile(r"r(\d+)(?:-(\d+))?[a-z]{2}")
 
 def deed_of(stage: str) -> str:
     return _DEEDS.get(stage, stage.replace("_", " ").capitalize())
+
+
+def done_by(stage: str) -> str:
+    return _DONE.get(stage, "left out")
 
 
 def subject_of(cut: Cut) -> str:
@@ -58,7 +72,8 @@ def headline_of(entry: Entry) -> str:
     if not entry.tokens_received:
         return f"This request was not measured: {outcome_of(entry)}."
     sent = "In shadow mode, trimtab would have sent" if entry.mode == "shadow" else "trimtab sent"
-    return f"{sent} {entry.tokens_sent:,} tokens of the {entry.tokens_received:,} that it received."
+    part = "of" if entry.tokens_sent <= entry.tokens_received else "for"
+    return f"{sent} {entry.tokens_sent:,} tokens {part} the {entry.tokens_received:,} that it received."
 
 
 def facts_of(entry: Entry) -> dict[str, str]:
@@ -67,8 +82,9 @@ def facts_of(entry: Entry) -> dict[str, str]:
     paid = {}
     if bill:
         name = {"usd": "Bill", "cost": "Prompt bill", "prefill": "Prefill"}[bill.unit]
-        paid[name] = f"{amount(bill.direct, bill.unit)} direct, {amount(bill.sent, bill.unit)} through trimtab"
-        paid[name] += f" ({percent(abs(bill.share))} {'more' if bill.saved < 0 else 'less'})"
+        change = f"{percent(abs(bill.share))} {'more' if bill.saved < 0 else 'less'}"
+        paid[f"{name}, direct"] = amount(bill.direct, bill.unit)
+        paid[f"{name}, through trimtab"] = f"{'would be ' * bill.shadow}{amount(bill.sent, bill.unit)}, {change}"
     facts = {
         "Model": entry.model,
         "Team": entry.team,
@@ -79,8 +95,8 @@ def facts_of(entry: Entry) -> dict[str, str]:
         **paid,
         "Reported usage": ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in entry.usage.items()),
         "Window": f"{entry.window:,} tokens" if entry.window else "",
-        "Left out so far": ", ".join(f"{n:,} {deed_of(stage).lower()}" for stage, n in entry.removed.items()),
-        "Cache break": ", ".join(entry.breaks),
+        "Tokens left out so far": ", ".join(f"{n:,} {done_by(stage)}" for stage, n in entry.removed.items()),
+        "Cache break": "; ".join(_BREAKS.get(reason, reason) for reason in entry.breaks),
         "Pause before it": duration(entry.idle_seconds or 0) if (entry.idle_seconds or 0) >= PAUSE_SECONDS else "",
         "trimtab's own calls": ", ".join(entry.own_calls),
         "Repeated": plural(entry.repeats, "cleared call") if entry.repeats else "",

@@ -133,13 +133,15 @@ def _about(names: Sequence[str]) -> Html:
 
 def _comparison(comparison: Comparison, several_teams: bool) -> Html:
     rows = [[MEASURES[one.measure].capitalize(), *one.cells(), _verdict(one)] for one in comparison.differences]
-    columns = ["A conversation", "Enforced.number", "Shadow.number", "Difference, 95% interval.number.wide"]
+    columns = ["Per conversation", "Enforced.number", "Shadow.number", "Difference, 95% interval.number.wide"]
     advice = "What each side really paid, by reported usage. It includes any steps that a cut made the agent repeat."
     if comparison.differences[0].interval is None:
         advice = f"There are {TOO_FEW}: each side needs {LEAST_CONVERSATIONS} conversations."
-    heading = [comparison.heading(), [", in ", named(comparison.team)] if several_teams else None]
+    heading = [comparison.heading(), [", in team ", named(comparison.team)] if several_teams else None]
     return card(heading, note(advice), table("Rollout", [*columns, "With trimtab.number"], rows))
 
 
-def _verdict(difference: Difference) -> Html:
-    return badge(difference.verdict, {"lower": "good", "higher": "bad"}.get(difference.verdict, ""))
+def _verdict(difference: Difference) -> Content:
+    tone = {"lower": "good", "higher": "bad"}.get(difference.verdict, "muted")
+    interval = tag("div.about.narrow", difference.cells()[2]) if difference.interval else None
+    return [tag(f"span.{tone}", difference.verdict), interval]

@@ -1,11 +1,12 @@
 """The pieces that the page's views are made of."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from trimtab.ledger.entry import Entry, iso_time
-from trimtab.ledger.totals import Bill, Totals, amount, percent, plural
-from trimtab.ledger.wording import PAUSE_SECONDS, duration, outcome_of
+from trimtab.ledger.totals import Bill, Totals, amount, percent
+from trimtab.ledger.wording import PAUSE_SECONDS, done_by, duration, outcome_of
 from trimtab.page.markup import Content, Html, query, tag
 
 _UNIT_NOTES = {"usd": "", "cost": "no price", "prefill": "prefill"}
@@ -42,7 +43,7 @@ def when(time: int, seconds: bool = False) -> Html:
 
 
 def table(label: str, columns: Sequence[str], rows: Iterable[Sequence[Content]]) -> Html:
-    """A column is a heading, then any classes after a dot: `number`, and `wide` for one that a phone leaves out."""
+    """A column is a heading, then any classes after a dot: `number`, or `wide` for one that a phone leaves out."""
     parts = [column.partition(".") for column in columns]
     head = tag("tr", [tag(f"th.{kinds}", heading, scope="col") for heading, _, kinds in parts])
     body = [tag("tr", [tag(f"td.{part[2]}", cell) for part, cell in zip(parts, row, strict=True)]) for row in rows]
@@ -65,7 +66,7 @@ def headline(totals: Totals) -> list[Html]:
         figure = amount(abs(bill.saved), "usd") if bill.unit == "usd" else percent(abs(bill.share))
         before, found, after = first.partition(figure)
         parts = [before, tag(f"strong.{_tone(bill)}", found), after]
-    return [tag("h1", parts), *([tag("p.lead", " ".join(others))] if others else [])]
+    return [tag("h1", parts), *(tag("p.lead", sentence) for sentence in others)]
 
 
 def bill_tiles(totals: Totals) -> Html:
@@ -73,18 +74,23 @@ def bill_tiles(totals: Totals) -> Html:
     shadowed = round(totals.counts.get("shadow_requests", 0))
     remarks = [f"{shadowed:,} in shadow"] * bool(shadowed) + [f"{errors:,} failed" if errors else "none failed"]
     figures: list[tuple[str, Content, str]] = []
-    for bill in totals.bills()[:1]:
-        scope = "an estimate" if bill.shadow else "enforced requests" if shadowed else ""
+    bill = next(iter(totals.bills()), None)
+    shadow = bool(bill and bill.shadow)
+    if bill:
         name = {"usd": "bill", "cost": "prompt bill", "prefill": "prefill"}[bill.unit]
-        figures.append((f"Direct {name}", amount(bill.direct, bill.unit), "had the same requests gone straight on"))
-        figures.append(
-            ("Through trimtab", amount(bill.sent, bill.unit), scope or "with cache breaks and its own calls")
+        real = "enforced requests only" if shadowed else "as the upstream reported it"
+        direct, sent = (
+            ("as the upstream reported it", "an estimate") if shadow else ("estimated, without trimtab", real)
         )
+        figures.append((f"Direct {name}", amount(bill.direct, bill.unit), direct))
+        figures.append(("Through trimtab", amount(bill.sent, bill.unit), sent))
     figures.append(("Requests", f"{requests:,}", ", ".join(remarks)))
-    if totals.rescued() or totals.bill("prefill"):
-        figures.append(("Prompts rescued", f"{totals.rescued():,}", "too large for the window, and made to fit"))
+    if totals.rescued(shadow) or totals.bill("prefill", shadow):
+        remark = "would be made to fit" if shadow else "made to fit the window"
+        figures.append(("Prompts rescued", f"{totals.rescued(shadow):,}", remark))
     else:
-        figures.append(("Cache breaks", f"{totals.counts.get('breaks', 0):,.0f}", "edits of a prompt's cached part"))
+        breaks = totals.counts.get("shadow_breaks" if shadow else "breaks", 0)
+        figures.append(("Cache breaks", f"{breaks:,.0f}", "counted in the saving"))
     return tiles(*figures)
 
 
@@ -126,13 +132,15 @@ def request_table(entries: Sequence[Entry], numbers: Sequence[int] = ()) -> Html
         ]
         for place, entry in enumerate(entries)
     ]
-    return table("Requests", [*columns, "What happened", "Saved.number"], rows)
+    return table("Requests", [*columns, "What happened.events", "Saved.number"], rows)
 
 
 def _events(entry: Entry) -> list[Html]:
-    cuts, idle = sum(cut.tokens > 0 for cut in entry.decisions), entry.idle_seconds or 0
+    cuts, idle = Counter(cut.stage for cut in entry.decisions if cut.tokens > 0), entry.idle_seconds or 0
     events = [badge(f"after {duration(idle)}")] * (idle >= PAUSE_SECONDS)
-    events += [badge(plural(cuts, "cut"), "accent")] * bool(cuts)
+    events += [
+        badge(f"{count:,} {done_by(stage)}", "" if stage == "compact" else "accent") for stage, count in cuts.items()
+    ]
     events += [badge("cache break", "warn")] * bool(entry.breaks)
     events += [badge("fitted to the window")] * entry.rescued
     return events + [badge(outcome_of(entry), "bad")] * (entry.failed or entry.outcome == "bypassed")

@@ -6,6 +6,7 @@ from trimtab.ledger.entry import iso_time
 from trimtab.ledger.labels import label, user_label
 from trimtab.ledger.reader import THREAD_REQUESTS, LedgerReader, Viewer
 from trimtab.ledger.times import BadTime, parse_time
+from trimtab.ledger.totals import plural
 from trimtab.memory.stores.ledger_rows import END_OF_TIME
 from trimtab.page.conversation_view import conversation_view
 from trimtab.page.frame import key_view, problem_view
@@ -67,9 +68,7 @@ class Visit:
 
     def _toolbar(self, period: str) -> Content:
         teams, user = self._viewer.teams, self._viewer.user
-        scope: list[Content] = (
-            ["Team ", named(teams[0])] if len(teams) == 1 else ["All teams that need no key" if teams else "No team"]
-        )
+        scope: list[Content] = ["Team ", named(teams[0])] if len(teams) == 1 else [plural(len(teams), "team")]
         scope += [", user ", named(user)] if user else []
         if self._viewer != self._allowed:
             scope += [" ", tag("a", "Show all", href=query(since=period))]
