@@ -72,7 +72,7 @@ async def test_by_default_no_text_of_a_prompt_is_stored(start, tmp_path):
 
 
 def test_a_subject_that_is_not_in_our_words_is_dropped():
-    subjects = ["r3ab", "r1-9cd", "12 tools pruned", "context_recall, context_ask", "read_file secrets.txt"]
+    subjects = ["r3ab", "r1-9cd r12-20ef", "12 tools pruned", "context_recall, context_ask", "read_file secrets.txt"]
     record = RequestRecord("openai", "t", decisions=[Decision(1, "clear", subject, "why", 5) for subject in subjects])
     assert [cut.subject for cut in entry_of(record, 0, Labels(), None).decisions] == [*subjects[:4], ""]
 
@@ -90,6 +90,15 @@ async def test_recorded_prompts_are_whole_but_for_their_secrets(start, dialect):
     assert "item_0_59" in json.dumps(found["received"]) and "tokens cleared" in json.dumps(found["sent"])
     (change,) = [change for change in found["changes"] if change["source"].startswith("read_file")]
     assert change["before"] == first.replace(SECRET, "[masked key]") and "tokens cleared" in change["after"]
+
+
+async def test_steps_that_were_replaced_show_what_stands_for_them(start):
+    proxy = await start("history: {keep_last: 2}\ncache: {breaks: always}\nrecord: prompts")
+    for messages in requests_of(run(5)):
+        reply = await proxy.chat(messages, tools=TOOLS)
+    change = next(change for change in (await shown(proxy, reply))["changes"] if "-" in change["subject"])
+    assert change["source"] == "messages 3 to 8" and prose(2, 60) in change["before"]
+    assert change["after"] and change["after"] in proxy.upstream.last.text
 
 
 async def test_record_off_keeps_nothing(start):

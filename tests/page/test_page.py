@@ -14,7 +14,7 @@ from tests.support.ledger import entry, file
 from trimtab.ledger.entry import Cut
 from trimtab.ledger.totals import dollars
 
-PRICED = "prices: {input: 5, output: 25}\ncache: {read_price: 0.5}\nrecord: prompts\n"
+PRICED = "prices: {input: 5, output: 25}\ncache: {read_price: 0.5, breaks: always}\nrecord: prompts\n"
 HOSTILE = "\"'></bdi></pre></title></svg><img src=x onerror=alert(1)><script>alert(1)</script>&lt;"
 OUR_TAGS = """a b bdi br button code dd del details div dl dt form h1 h2 h3 header input ins label li line main nav
 noscript ol p path pre rect section span strong summary svg table tbody td text th thead time title tr ul"""
@@ -71,7 +71,7 @@ async def test_a_real_run_from_the_saving_to_the_text_of_a_cut(start, page):
 
 
 async def test_hostile_text_in_every_field_stays_text(start, page):
-    proxy = await start(PRICED + "results: {keep_last: 0}\nrollout: 0.999")
+    proxy = await start(PRICED + "results: {keep_last: 1}\nrollout: 0.999")
     labels = {"x-trimtab-user": HOSTILE, "x-trimtab-conversation": HOSTILE}
     result = f"{HOSTILE}\u202e\x00\ud800\n{prose(0, 200)}"
     messages = [user(HOSTILE), *step(0, result, name=HOSTILE, arguments={HOSTILE: HOSTILE}), *step(1, "ok")]
@@ -92,7 +92,7 @@ async def test_hostile_text_in_every_field_stays_text(start, page):
         if view in views:
             assert HOSTILE in await page.text_content("main"), view
             assert await fits_a_phone(page), view
-    assert HOSTILE + r"\u202e\x00" in await page.text_content("main")
+    assert HOSTILE + r"\u202e\x00" in await page.get_by_role("region", name="Before").first.text_content()
 
 
 async def test_a_team_with_keys_asks_for_one(start, page):

@@ -16,7 +16,10 @@ MAX_DECISIONS = 200
 FAILED = frozenset({"refused", "rejected", "upstream_error", "broken"})
 
 # A decision's subject is kept only in these shapes, which are ours. Any other might quote the prompt.
-_OUR_SUBJECT = re.compile(r"r\d+(?:-\d+)?[a-z]{2}|tools|all|thinking|\d+ [a-z ]{1,30}|(?:context_[a-z_]{1,20}(?:, )?)+")
+_OUR_SUBJECT = re.compile(
+    r"(?:r\d+(?:-\d+)?[a-z]{2} ?)+|tools|results|all"
+    r"|\d+ (?:turns|tools (?:added|pruned))|(?:context_[a-z_]{1,20}(?:, )?)+"
+)
 
 
 class Cut(Struct, gc=False):

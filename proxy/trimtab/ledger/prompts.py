@@ -13,7 +13,7 @@ from trimtab.conversation.model import Conversation, Message, digest_of
 from trimtab.dialects import codec
 from trimtab.memory.sensitive import mask
 from trimtab.rewrite.marks import resolve
-from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.state import FoldState, Form
 
 MAX_BODY_BYTES = 16 << 20
 MASKED_CACHE_BYTES = 16 << 20
@@ -100,12 +100,19 @@ def _change(subject: str, conversation: Conversation, state: FoldState) -> Chang
     if subject.endswith(("tools pruned", "tools added")):
         before = "\n".join(tool.name for tool in conversation.toolset.tools)
         return Change(subject, "the tools", before, "\n".join(offer.tool.name for offer in state.offers))
-    if (span := resolve(subject, conversation.messages)) is None:
+    if subject == "results":
+        cleared = [slot for slot in state.slots if slot.form is Form.CLEARED]
+        before, after = "\n\n".join(one.original.text for one in cleared), "\n\n".join(one.body for one in cleared)
+        return Change(subject, "all results cleared so far", before, after)
+    refs = subject.split()
+    if not (spans := [span for ref in refs if (span := resolve(ref, conversation.messages))]):
         return None
+    span = spans[0]
     if "-" in subject:
-        before = "\n\n".join(_spoken(conversation.messages[index]) for index in span)
-        recap = next((slot.recap for slot in state.slots if slot.recap), "")
-        return Change(subject, f"messages {span.start + 1} to {span.stop}", before, recap)
+        before = "\n\n".join(_spoken(conversation.messages[index]) for span in spans for index in span)
+        standing = [slot.body for slot in state.slots if slot.ref in refs] or [slot.recap for slot in state.slots]
+        after = "\n\n".join(filter(None, standing))
+        return Change(subject, f"messages {span.start + 1} to {spans[-1].stop}", before, after)
     original = conversation.messages[span.start]
     slot = next((slot for slot in state.slots if slot.entry.source == span.start), None)
     source = f"{slot.call.name} {slot.call.arguments}" if slot and slot.call else original.role.value

@@ -15,6 +15,7 @@ _DEEDS = {
     "prune": "Changed the tool list",
     "cut": "Shortened",
     "notes": "Changed the notes",
+    "thinking": "Left out signed thinking",
     "own_tools": "trimtab's own tools",
 }
 _DONE = {"compact": "compacted", "clear": "cleared", "window": "recapped", "prune": "pruned", "cut": "shortened"}
@@ -38,7 +39,7 @@ _OUTCOMES = {
     "broken": "the reply broke off",
     "disconnected": "the client hung up",
 }
-_REF = re.compile(r"r(\d+)(?:-(\d+))?[a-z]{2}")
+_REF = re.compile(r"\br(\d+)(?:-(\d+))?[a-z]{2}")
 
 
 def deed_of(stage: str) -> str:
@@ -50,10 +51,10 @@ def done_by(stage: str) -> str:
 
 
 def subject_of(cut: Cut) -> str:
-    if ref := _REF.fullmatch(cut.subject):
-        first = int(ref[1]) + 1
-        return f"messages {first} to {int(ref[2]) + 1}" if ref[2] else f"message {first}"
-    return cut.subject
+    """A reference holds the places of its messages in the request, from 0."""
+    spans = [" to ".join(str(int(end) + 1) for end in ends if end) for ends in _REF.findall(cut.subject)]
+    places = ", ".join(spans)
+    return f"message {places}" if places.isdecimal() else f"messages {places}" if places else cut.subject
 
 
 def outcome_of(entry: Entry) -> str:
