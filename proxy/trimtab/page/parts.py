@@ -78,10 +78,9 @@ def bill_tiles(totals: Totals) -> Html:
     shadow = bool(bill and bill.shadow)
     if bill:
         name = {"usd": "bill", "cost": "prompt bill", "prefill": "prefill"}[bill.unit]
-        real = "enforced requests only" if shadowed else "as the upstream reported it"
-        direct, sent = (
-            ("as the upstream reported it", "an estimate") if shadow else ("estimated, without trimtab", real)
-        )
+        real = "read afresh" if bill.unit == "prefill" else "as the upstream reported it"
+        enforced = "enforced requests only" if shadowed else real
+        direct, sent = (real, "an estimate") if shadow else ("estimated, without trimtab", enforced)
         figures.append((f"Direct {name}", amount(bill.direct, bill.unit), direct))
         figures.append(("Through trimtab", amount(bill.sent, bill.unit), sent))
     figures.append(("Requests", f"{requests:,}", ", ".join(remarks)))
