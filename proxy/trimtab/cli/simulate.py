@@ -91,7 +91,8 @@ def _compare(arguments: argparse.Namespace, paths: list[str], note: Callable[[st
         runs = runs_of(progress.track(records if paths else own_records(arguments.requests, note), task_id=reading))
         progress.remove_task(reading)
         replaying = progress.add_task("replaying", total=sum(len(run.steps) for run in runs))
-        return asyncio.run(replay.compare(runs, lambda: progress.advance(replaying)))
+        asyncio.run(replay.compare(runs, lambda: progress.advance(replaying)))
+    return replay.comparison
 
 
 def _policies(arguments: argparse.Namespace) -> dict[str, PolicyFor]:

@@ -37,20 +37,20 @@ class Replay:
             lambda name: _unguarded(policies["off"](name)), ModelProfile(local=server.local), self._clock
         )
         self._proxies = {name: Proxy(policy_for, server, self._clock) for name, policy_for in policies.items()}
-        self._comparison = Comparison([], [Column(name) for name in (DIRECT, *policies)], server.window)
+        self.comparison = Comparison([], [Column(name) for name in (DIRECT, *policies)], server.window)
 
-    async def compare(self, runs: Sequence[Run], advance: Callable[[], None]) -> Comparison:
+    async def compare(self, runs: Sequence[Run], advance: Callable[[], None]) -> None:
+        """Fills `comparison`. It is not returned, since `asyncio.run` takes the `repr` of a result, which is slow."""
         try:
             for run in runs:
                 await self._replay(run, advance)
         finally:
             for proxy in (self._direct, *self._proxies.values()):
                 await proxy.close()
-        return self._comparison
 
     async def _replay(self, run: Run, advance: Callable[[], None]) -> None:
         """Each request goes through every column in turn, so that it is parsed and counted once."""
-        comparison, before = self._comparison, list[bytes]()
+        comparison, before = self.comparison, list[bytes]()
         direct_column, *columns = comparison.columns
         comparison.begin(run)
         self._clock.now = next((step.turn.at for step in run.steps if step.turn.at), self._clock.now) - STEP_SECONDS
@@ -61,7 +61,12 @@ class Replay:
             edited, before = digests[: len(before)] != before, digests
             sent = await self._direct.send(dialect, request, step.reply)
             comparison.note(request.model, sent.planner.provider, self._recorded(sent, step.turn))
-            through = {name: await proxy.send(dialect, request, step.reply) for name, proxy in self._proxies.items()}
+            # With no window to guard, `off` is direct.
+            same = {} if self._server.window or request.num_ctx else {"off": sent}
+            through = {
+                name: same.get(name) or await proxy.send(dialect, request, step.reply)
+                for name, proxy in self._proxies.items()
+            }
             direct = _billed(sent, edited)._replace(window=self._server.window or request.num_ctx)
             if direct.window and direct.tokens > direct.window:
                 direct = direct._replace(fit=Fit.OVERFLOWS)
