@@ -2,8 +2,10 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
+from functools import lru_cache
 from heapq import nlargest
 from itertools import islice
+from math import fsum
 from typing import NamedTuple
 
 from trimtab.conversation.model import Message, Role
@@ -76,10 +78,9 @@ class _Query:
 
     def match(self, passage: Passage, message: Message) -> Match:
         """Terms count for more where one sentence holds them together, and more again where it holds little else."""
-        said = sentences(passage.span.of(message.text))
-        held = [frozenset(search_terms(sentence)) for sentence in said]
+        said, held = _read(passage.span.of(message.text))
         best = max(range(len(said)), key=lambda place: self._weight(held[place]))
-        terms = frozenset(term for term in self._weights if any(term in others for others in held))
+        terms = frozenset().union(*(others.intersection(self._weights) for others in held))
         density = len(terms & held[best]) / max(len(held[best]), 1)
         by_user = message.role is Role.USER and not passage.is_data
         is_fact = passage.is_data or (by_user and not is_question(said[best]))
@@ -103,6 +104,12 @@ class _Query:
         )
 
     def _weight(self, terms: Iterable[str]) -> float:
-        """Summed in the question's order, so that every process rounds alike."""
-        wanted = frozenset(terms)
-        return sum(weight for term, weight in self._weights.items() if term in wanted)
+        """The weight of those terms that the question has. `fsum` rounds alike in any order."""
+        return fsum(self._weights[term] for term in self._weights.keys() & terms)
+
+
+@lru_cache(maxsize=2048)  # Passages are small, so this bounds its bytes too.
+def _read(passage: str) -> tuple[Sequence[str], Sequence[frozenset[str]]]:
+    """A passage's sentences, and the terms of each."""
+    said = sentences(passage)
+    return said, [frozenset(search_terms(sentence)) for sentence in said]

@@ -92,11 +92,10 @@ def _passages(step: Step, question: str, room: int) -> str:
     """The best matches that fit in `room`, as a transcript in the history's order."""
     state, messages = step.state, step.conversation.messages
     whole = {slot.entry.source for slot in state.slots if slot.form is Form.WHOLE and not slot.members}
-    partial = [slot.entry.message.text for slot in state.slots if slot.entry.edited]
+    partial = "\n".join(slot.entry.message.text for slot in state.slots if slot.entry.edited)
 
     def is_shown(passage: Passage) -> bool:
-        text = passage.span.of(messages[passage.message].text).strip()
-        return passage.message in whole or any(text in shown for shown in partial)
+        return passage.message in whole or passage.span.of(messages[passage.message].text).strip() in partial
 
     memo = state.memo(_Memo)
     chosen: list[Passage] = []
