@@ -8,8 +8,10 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.ledger import entry, file
 from trimtab.conversation.model import Call, Message, Role
 from trimtab.conversation.steps import lineage_of, step_ends
+from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.memory.notebook import Notebook
 from trimtab.memory.notes import Draft, Note, Scope
 
@@ -58,6 +60,12 @@ async def test_version_1_is_read(version_1):
     )
     assert (step.kind, step.status, step.evidence, step.automatic) == ("plan", "done", "12 rows", True)
     assert (step.user, step.conversation, step.first_created) == ("ann", "c1", march(3))
+
+
+async def test_version_1_takes_a_ledger_and_stays_whole(version_1):
+    await file(version_1, [entry(team="acme")])
+    assert (await LedgerReader(version_1.ledger).summary(Viewer(["acme"]), 0)).totals.count("requests") == 1
+    await test_version_1_is_read(version_1)
 
 
 async def test_version_1_is_written_on(version_1):

@@ -66,6 +66,8 @@ class Model(BaseHTTPRequestHandler):
             call = {"name": "context_recall", "arguments": json.dumps({"ref": ref})}
             message = {**message, "content": None, "tool_calls": [{"id": "r", "type": "function", "function": call}]}
         usage = {"prompt_tokens": tokens, "completion_tokens": 2, "prompt_tokens_details": {"cached_tokens": 10}}
+        if self.server.local:  # this Ollama says nothing of its cache
+            del usage["prompt_tokens_details"]
         choice = {"index": 0, "message": message, "finish_reason": "tool_calls" if "tool_calls" in message else "stop"}
         return self.answer(200, {"object": "chat.completion", "choices": [choice], "usage": usage})
 
@@ -284,7 +286,8 @@ def test_the_dashboard_shows_the_true_figures_and_filters_them(replayed):
     for title in ("Net saving, dollars", "Net saving"):
         assert replayed.panel(queries[title], team="coding|trial") == replayed.panel(queries[title], team="coding")
     [(_, prefill)] = replayed.panel(queries["Prefill saved, local models"])
-    assert prefill > 0.3
+    costs = [replayed.one(f'trimtab_prompt_cost_total{{model="local",side="{side}"}}') for side in ("sent", "direct")]
+    assert 0 < prefill == pytest.approx(1 - costs[0] / costs[1])
     reported = replayed.panel(queries["Tokens as the upstream reports them"], team="coding|strict|trial")
     assert ({"kind": "prompt"}, sum(replayed.prompts)) in reported
     oversized = sum(

@@ -21,7 +21,7 @@ from trimtab.telemetry.record import RequestRecord
 
 FLUSH_SECONDS = 0.5
 CLOSE_SECONDS = 5
-# A batch holds the event loop, and Redis, for a few milliseconds.
+# A batch is built on the event loop, and written by one script in Redis, so it is kept small.
 BATCH_REQUESTS = 200
 BATCH_PROMPT_BYTES = 4 << 20
 # What waits out an outage of the store. Beyond it, new requests go unrecorded, or without their prompts.
