@@ -50,18 +50,27 @@ class Excerpt(NamedTuple):
     doubt: float  # the mean squared rating of what was left out, from 0 (nothing will be missed) to 1
 
 
-def excerpt(text: str, chars: int, call: Call | None, visible: Set[str], spoken: Set[str]) -> Excerpt:
+def excerpt(
+    text: str, chars: int, call: Call | None, visible: Set[str], spoken: Set[str], lenience: float = 1
+) -> Excerpt:
     """Counts, then errors and the closing line, then the lines that rate 1 or more, as far as `chars` allows.
 
     Each line comes under its own headings, and a line of `…` stands for each gap. Only counts may exceed `chars`.
     `visible` holds the lines and terms that the prompt shows anyway; `spoken`, the words of the user and the model.
+    `lenience` multiplies every rating.
     """
     features = features_of(text, from_file=call is not None and reads_a_file(call))
     stripped, is_source = features.lines.stripped, features.is_source
     if not is_source:
         chars = min(chars, max(int(len(text) * LIST_SHARE), LIST_CHARS))
     draft = Draft(features.lines, features.parents, chars)
-    rater = _Rater(features, len(text), call is not None and runs_a_command(call), visible, spoken)
+    rater = _Rater(
+        features,
+        lenience * SCALE / sqrt(max(len(text), SMALL_CHARS)),
+        call is not None and runs_a_command(call),
+        visible,
+        spoken,
+    )
     for index in features.counts:
         # A zero that the prompt already shows is an exit code, or the like. Other counts can agree by chance.
         if stripped[index] not in visible or set(_DIGIT.findall(stripped[index])) != {"0"}:
@@ -90,12 +99,14 @@ def key_line(text: str) -> str:
 class _Rater:
     """Rates the lines of one result, given what the prompt and the excerpt already show."""
 
-    def __init__(self, features: Features, size: int, from_command: bool, visible: Set[str], spoken: Set[str]) -> None:
+    def __init__(
+        self, features: Features, base: float, from_command: bool, visible: Set[str], spoken: Set[str]
+    ) -> None:
         self._features, self._visible = features, visible
         self._shown: set[str] = set()
         self._number = NUMBER if from_command or features.is_source else LISTED_ID if self._is_long_list() else 1.0
         self._weights: list[float] = []
-        weight = base = SCALE / sqrt(max(size, SMALL_CHARS))
+        weight = base
         for index, name in features.definitions.items():
             self._weights += [weight] * (index - len(self._weights))
             weight = base * UNDER_DISCUSSION if name in spoken else base

@@ -21,11 +21,13 @@ from trimtab.rewrite.step import Step
 
 # The tokens that a break must save: after the cache has expired, at a new request, and in mid-task, where the work is
 # likeliest to be needed again. These and the sizes below were measured on 26 recorded runs of Claude Code and Codex.
-EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 10_000, 30_000
+EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 6000, 40_000
+# In mid-task a smaller saving will do, once this many steps have gathered.
+MID_TASK_STEPS, GATHERED_TOKENS = 20, 4000
 GUESSED_SAVING = 0.7
-# Of the policy's `digest_share`, what a block keeps; and what it keeps when it is written again after a long pause.
-SHARE, AGED_SHARE = 0.5, 0.15
-LEAST_CHARS, MOST_CHARS, ARGUMENT_CHARS = 100, 6000, 320
+# What a block keeps, and what it keeps when it is written again after a long pause. Shares are of `digest_share`.
+FRESH = Thrift(share=0.5, least_chars=100, most_chars=10_000, argument_chars=1000, lenience=1.5)
+AGED = Thrift(share=0.08, least_chars=100, most_chars=6000, argument_chars=240, lenience=1.0)
 # A bound: how much of the earlier prompt is searched for lines that need no repeating.
 LOOK_BACK_CHARS = 400_000
 
@@ -49,6 +51,8 @@ class FoldBlocks:
         newest = state.step - (1 if step.request or expired else max(policy.results.min_age, 1))
         start, end = opening if expired else state.anchor, _end_of_step(state.slots, newest)
         least = EXPIRED_TOKENS if expired else REQUEST_TOKENS if step.request else MID_TASK_TOKENS
+        if least == MID_TASK_TOKENS and newest - state.slots[start - 1].step >= MID_TASK_STEPS:
+            least = GATHERED_TOKENS
         before = sum(slot.tokens for slot in state.slots[start:end])
         if before * GUESSED_SAVING < least:
             return
@@ -79,7 +83,7 @@ def _folded(step: Step, start: int, end: int) -> list[Slot]:
     pairs = zip(slots, foldable, strict=True)
     runs = groupby(pairs, lambda pair: (pair[1], pair[0].step < state.slots[state.anchor - 1].step + 1))
     for (folds, aged), run in reversed([(kind, [slot for slot, _ in run]) for kind, run in runs]):
-        thrift = Thrift(share * (AGED_SHARE if aged else SHARE), LEAST_CHARS, MOST_CHARS, ARGUMENT_CHARS)
+        thrift = (AGED if aged else FRESH)._replace(share=share * (AGED if aged else FRESH).share)
         written.append(_as_block(step, run, thrift, shown) if folds else _in_place(step, run, thrift, shown))
     return [slot for run in reversed(written) for slot in run]
 

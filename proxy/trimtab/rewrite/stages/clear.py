@@ -24,6 +24,7 @@ from trimtab.rewrite.step import Step
 # With less history than this there is no pressure, and clearing only makes a model run its commands again.
 PRESSURE_TOKENS = 3500
 MARK_TOKENS = 12
+LENIENCE = 1.0
 # How many steps longer a result stays once the model has fetched it again.
 REFETCHED_STEPS = 8
 EXCERPT_CHARS = (100, 8000)
@@ -162,7 +163,9 @@ def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: 
     for index in reversed(batch):
         slot = state.slots[index]
         chars = _excerpt_chars(slot, settings, forced)
-        lines, doubt = excerpt(_output_of(slot), chars, slot.call, visible, memo.spoken) if chars else Excerpt("", 0.0)
+        lines, doubt = (
+            excerpt(_output_of(slot), chars, slot.call, visible, memo.spoken, LENIENCE) if chars else Excerpt("", 0.0)
+        )
         stub, shows = _stub(state, slot, lines), shown_by(lines)
         drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
         if stub.tokens < slot.tokens or not forced:
