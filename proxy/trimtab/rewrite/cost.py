@@ -13,7 +13,7 @@ from trimtab.rewrite.state import FoldState
 # About what the recall tool adds to every prompt.
 OWN_TOOLS_TOKENS = 100
 # A break is due once keeping the stale text has cost this share of what the break reads again for nothing...
-WAIT_SHARE = 0.2
+WAIT_SHARE = 0.5
 # ...and this many fresh tokens more, since real caches come in blocks and take time to fill.
 BREAK_TOKENS = 20
 # Breaks stay rare: each one beyond this pace multiplies what the next must be worth.
@@ -23,8 +23,8 @@ HASTE_FACTOR = 2.5
 LOSS_SHARE = 0.08
 # The share of what a block leaves out that the agent reads again.
 REREAD_SHARE = 0.05
-# The history at which a run counts as long, or the steps at which a quarter of that will do.
-LONG_RUN_TOKENS, LONG_RUN_STEPS = 20_000, 10
+# The history at which a run counts as long: with one request from the user, and with several.
+LONG_RUN_TOKENS, LONG_CONVERSATION_TOKENS = 50_000, 6000
 
 
 def may_break(state: FoldState, choice: Choice, settings: Settings) -> bool:
@@ -45,7 +45,7 @@ def is_long_run(state: FoldState, settings: Settings) -> bool:
     """Whether blocks take over from clearing in place. They need a tool that can fetch their steps back."""
     policy, work = settings.policy, state.received - state.opening_received
     allowed = policy.history.blocks == "auto" and policy.results.keep_last == "auto" and not settings.breaks_always
-    is_long = work >= LONG_RUN_TOKENS or (state.step >= LONG_RUN_STEPS and work >= LONG_RUN_TOKENS // 4)
+    is_long = work >= LONG_RUN_TOKENS or (state.request_step > 0 and work >= LONG_CONVERSATION_TOKENS)
     return allowed and is_long and state.can_fetch and bool(state.provider.read_price)
 
 

@@ -15,6 +15,8 @@ from trimtab.rewrite.stages.prune import find_tools
 from trimtab.rewrite.state import FoldState, Slot
 
 RECALL_TOKENS_WITHOUT_WINDOW = 60_000
+# Folded steps come back in pages: all of a block at once can cost more than folding it saved.
+STEPS_TOKENS = 8000
 RECALL_SHARE = 0.6
 
 
@@ -55,4 +57,5 @@ def _answer(state: FoldState, call: OwnCall, room: int, conversation: Conversati
     arguments = arguments_of(call.arguments)
     if job_of(call.name) == "find_tools":
         return find_tools(state, str(arguments.get("query", "")), conversation, settings)
-    return recall(arguments, conversation.messages[: state.end], room)
+    is_many_steps = "-" in ref_in(arguments)
+    return recall(arguments, conversation.messages[: state.end], min(room, STEPS_TOKENS) if is_many_steps else room)

@@ -23,7 +23,7 @@ from trimtab.rewrite.step import Step
 # likeliest to be needed again. These and the sizes below were measured on 26 recorded runs of Claude Code and Codex.
 EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 6000, 40_000
 # In mid-task a smaller saving will do, once this many steps have gathered.
-MID_TASK_STEPS, GATHERED_TOKENS = 20, 4000
+MID_TASK_STEPS, GATHERED_TOKENS = 30, 4000
 GUESSED_SAVING = 0.7
 # What a block keeps, and what it keeps when it is written again after a long pause. Shares are of `digest_share`.
 FRESH = Thrift(share=0.5, least_chars=100, most_chars=10_000, argument_chars=1000, lenience=1.5)

@@ -12,6 +12,7 @@ from trimtab.conversation.ranking import terms
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite import marks
 from trimtab.rewrite.arrive import fetch_key
+from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command
 from trimtab.rewrite.context_tools.definitions import cut_adds_tools, note_cut
 from trimtab.rewrite.cost import best_break, is_long_run
 from trimtab.rewrite.excerpt.lines import shown_by, words_in
@@ -24,7 +25,11 @@ from trimtab.rewrite.step import Step
 # With less history than this there is no pressure, and clearing only makes a model run its commands again.
 PRESSURE_TOKENS = 3500
 MARK_TOKENS = 12
-LENIENCE = 1.0
+# Of a file or a command's output: the part of `digest_share` that stays, its most characters, and the excerpt's
+# lenience. These and the next two were measured on 31 recorded coding runs, billed by GPT-5.6's rules.
+AT_HAND_SHARE, AT_HAND_CHARS, AT_HAND_LENIENCE = 0.17, 2400, 0.6
+# A file of this size stays this many times `min_age`.
+LARGE_FILE_TOKENS, FILE_AGE = 1500, 3
 # How many steps longer a result stays once the model has fetched it again.
 REFETCHED_STEPS = 8
 EXCERPT_CHARS = (100, 8000)
@@ -78,7 +83,7 @@ def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: 
         return
     if not pressure:
         return
-    slots, stale = state.slots, _stale(state, settings)
+    slots, stale = state.slots, [i for i in _stale(state, settings) if not _is_in_use(state, state.slots[i], settings)]
     if not stale:
         return
     borrowed, breaks_all = _borrowed(state, stale), cut_adds_tools(state, conversation, settings)
@@ -108,6 +113,18 @@ def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: 
         state.chosen_breaks += 1
         chosen = {index: drafts[index] for index in sorted(set(batch))}
         _apply(state, chosen, conversation, settings, "clear", "keeping it would cost more than the break")
+        if waiting := [i for i in range(min(chosen), state.anchor) if _is_in_use(state, slots[i], settings)]:
+            state.anchor = state.start_of_step(waiting[0])
+
+
+def _is_in_use(state: FoldState, slot: Slot, settings: Settings) -> bool:
+    """Whether it is a large file that was read lately. The work on it has barely begun, and fetching it back is dear."""
+    is_recent = (
+        settings.policy.results.keep_last == "auto"
+        and state.step - slot.step < FILE_AGE * settings.policy.results.min_age
+    )
+    is_large = slot.form is Form.WHOLE and slot.tokens >= LARGE_FILE_TOKENS
+    return is_recent and is_large and slot.call is not None and reads_a_file(slot.call)
 
 
 def cleared_slot(state: FoldState, slot: Slot, chars: int, visible: set[str], spoken: Set[str]) -> Slot:
@@ -162,12 +179,15 @@ def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: 
     # Newest first: of two views of one thing, the later keeps the lines that they share.
     for index in reversed(batch):
         slot = state.slots[index]
-        chars = _excerpt_chars(slot, settings, forced)
+        at_hand = state.can_fetch and not forced and _is_at_hand(slot)
+        chars, lenience = _excerpt_chars(slot, settings, forced, at_hand), AT_HAND_LENIENCE if at_hand else 1
         lines, doubt = (
-            excerpt(_output_of(slot), chars, slot.call, visible, memo.spoken, LENIENCE) if chars else Excerpt("", 0.0)
+            excerpt(_output_of(slot), chars, slot.call, visible, memo.spoken, lenience) if chars else Excerpt("", 0.0)
         )
         stub, shows = _stub(state, slot, lines), shown_by(lines)
-        drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
+        drafts[index] = _Draft(
+            stub, shows, int((slot.tokens - stub.tokens) * (1 - (0 if at_hand else caution * doubt)))
+        )
         if stub.tokens < slot.tokens or not forced:
             visible |= shows
     return dict(reversed(drafts.items()))
@@ -259,10 +279,17 @@ def _text_tokens(slot: Slot) -> int:
     return slot.tokens
 
 
-def _excerpt_chars(slot: Slot, settings: Settings, forced: bool) -> int:
+def _is_at_hand(slot: Slot) -> bool:
+    """Whether it is a file or a command's output. The agent is after a few of its lines; a tool's data is all ids."""
+    return slot.call is not None and (runs_a_command(slot.call) or reads_a_file(slot.call))
+
+
+def _excerpt_chars(slot: Slot, settings: Settings, forced: bool, at_hand: bool) -> int:
     share, (least, most) = settings.policy.results.digest_share, EXCERPT_CHARS
     if forced:
         share, most = min(share, FORCED_SHARE), FORCED_CHARS
+    elif at_hand:
+        share, most = share * AT_HAND_SHARE, AT_HAND_CHARS
     return min(max(int(len(slot.compacted) * share), least), most) if share else 0
 
 
