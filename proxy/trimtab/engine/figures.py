@@ -65,6 +65,7 @@ def _forecast(
         received,
         received - (state.received - direct_cached) * ratio if direct_cached else 0,
         pruned * ratio,
+        own_list=state.memo(Pruning).active,
         broke=not unseen and (lost_cache or bool(state.report.breaks)),
         expired=state.report.expired,
         opens=unseen,

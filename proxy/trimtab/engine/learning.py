@@ -7,7 +7,7 @@ import asyncio
 import secrets
 
 from trimtab.conversation.episodes import Episode
-from trimtab.conversation.model import Conversation, digest_of
+from trimtab.conversation.model import Conversation, Role, digest_of
 from trimtab.conversation.stretches import stretch_before
 from trimtab.dialects.base import Round
 from trimtab.engine.engine import Engine
@@ -37,12 +37,12 @@ class Learning:
     async def ran_lately(self, conversation: Conversation, lifetime: int) -> bool:
         """Whether the cache is likely to hold this agent's tools and system prompt from another run."""
         with self._record.failing_open("habits"):
-            (seen,) = await self._engine.store.read([f"seen:{self._agent_key(conversation)}"])
+            (seen,) = await self._engine.store.read([self._seen_key(conversation)])
             return seen is not None and self._engine.clock() - int(seen) <= (lifetime or UNKNOWN_LIFETIME_SECONDS)
         return False
 
     def seen_draft(self, conversation: Conversation) -> dict[str, bytes]:
-        return {f"seen:{self._agent_key(conversation)}": b"%d" % self._engine.clock()}
+        return {self._seen_key(conversation): b"%d" % self._engine.clock()}
 
     def learn(self, history: History, state: FoldState, reply: Round) -> None:
         later, conversation, called = (
@@ -58,6 +58,10 @@ class Learning:
             later("episodes", self._save_episode(history, history.end_of(history.newest) - 1))
         elif all(map(is_finishing, called)):
             later("episodes", self._save_episode(history, history.end_of(history.newest)))
+
+    def _seen_key(self, conversation: Conversation) -> str:
+        opening = [message.digest for message in conversation.messages[:1] if message.role is Role.SYSTEM]
+        return f"seen:{digest_of(self._team, self._record.model, conversation.toolset.digest, *opening).hex()}"
 
     def _agent_key(self, conversation: Conversation) -> str:
         return f"agent:{digest_of(self._team, agent_of(conversation)).hex()}"

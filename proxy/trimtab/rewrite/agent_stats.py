@@ -3,6 +3,7 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 
 from trimtab.conversation.model import Conversation, Role, digest_of
 from trimtab.rewrite.choices import AgentStats
@@ -13,6 +14,8 @@ MILESTONES = (0, 2, 4, 6, 9, 12, 16, 20, 25, 30, 40, 50, 65, 80, 100, 130, 170, 
 BRIEFING_CHARS = 400
 # AgentStats are pinned with every conversation, so they name only the most called tools.
 LEARNED_TOOLS = 96
+# A length counts as sure once this share of more than a few runs has reached it.
+FEW_RUNS, SURE_SHARE = 2, 0.9
 _NUMBER = re.compile(r"\d+")
 
 
@@ -67,6 +70,16 @@ def steps_left(stats: AgentStats, step: int) -> float:
         total += (end - start) * (alive + reached[index + 1]) / 2
     imagined = min(step, 4 + step / 2, 60)
     return (min(total, runs * MILESTONES[-1]) + 2 * imagined) / (runs + 2)
+
+
+def sure_steps_left(stats: AgentStats, step: int) -> int:
+    """How many more steps nearly all of this agent's runs took from here; 0 until a few runs are known."""
+    place = bisect_right(MILESTONES, step) - 1
+    reached = stats.reached[place:]
+    if not reached or reached[0] <= FEW_RUNS:
+        return 0
+    passed = len(list(takewhile(lambda runs: runs >= SURE_SHARE * reached[0], reached)))
+    return max(MILESTONES[place + passed - 1] - step, 0)
 
 
 def usually_cut(stats: AgentStats) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from itertools import accumulate
 
 from trimtab.conversation.steps import Kind
-from trimtab.rewrite.agent_stats import steps_left
+from trimtab.rewrite.agent_stats import steps_left, sure_steps_left
 from trimtab.rewrite.choices import Choice
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
@@ -21,6 +21,7 @@ STEPS_PER_BREAK = 7
 HASTE_FACTOR = 2.5
 # The most that a run may be behind after a break, as a share of its direct bill.
 LOSS_SHARE = 0.08
+SURE_STEPS = 12
 # The share of what a block leaves out that the agent reads again.
 REREAD_SHARE = 0.05
 # The history at which a run counts as long: with one request from the user, and with several.
@@ -84,9 +85,17 @@ def best_break(state: FoldState, savings: Mapping[int, int], settings: Settings,
 
 
 def _is_affordable(state: FoldState, saved: int, resent: int) -> bool:
-    """The run may end on this step, so a break may cost only what was saved and a little of what was spent."""
-    loss = state.provider.surcharge(resent) - state.provider.rent(saved)
-    return loss <= state.direct_bill * (1 + LOSS_SHARE) - state.sent_bill
+    """Whether the run would be only a little behind if it ended now, or as early as this agent's runs ever do.
+
+    Where cuts can be recalled, they are made deeper, and the steps to come are left as the margin for those recalls.
+    """
+    provider, steps = (
+        state.provider,
+        0 if state.can_fetch else min(sure_steps_left(state.stats, state.step), SURE_STEPS),
+    )
+    loss = provider.surcharge(resent) - provider.rent(saved, 1 + steps)
+    to_come = provider.rent(state.received, steps)
+    return loss <= state.direct_bill - state.sent_bill + LOSS_SHARE * (state.direct_bill + to_come)
 
 
 def _is_due(state: FoldState, savings: Mapping[int, int], settings: Settings) -> bool:

@@ -21,6 +21,7 @@ class Forecast(NamedTuple):
     direct_tokens: float
     direct_cached: float
     pruned: float = 0  # how much shorter our list of tools is
+    own_list: bool = False  # we chose which tools to offer
     broke: bool = False  # our prompt does not extend the one before it
     expired: bool = False
     opens: bool = False  # a conversation's first request, where the cache holds only what other runs left
@@ -83,7 +84,7 @@ def dollars(prices: PriceList, prompt_bill: float, output_tokens: int) -> float:
 def _direct_fresh(forecast: Forecast, tokens: float, read: float, expected: float, rounding: float) -> float:
     """How much of the client's own prompt the cache would have lacked, given that it served `read` of ours."""
     modelled = forecast.direct_tokens - forecast.direct_cached
-    if forecast.opens and forecast.pruned > 0 and not read:
+    if forecast.opens and forecast.own_list and not read:
         return modelled  # our list of tools may be new to the cache where the client's is not
     if forecast.broke and not forecast.expired:
         return modelled + rounding

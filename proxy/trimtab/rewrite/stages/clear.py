@@ -25,19 +25,12 @@ from trimtab.rewrite.step import Step
 # With less history than this there is no pressure, and clearing only makes a model run its commands again.
 PRESSURE_TOKENS = 3500
 MARK_TOKENS = 12
-# Of a file or a command's output: the part of `digest_share` that stays, its most characters, and the excerpt's
-# lenience. These and the next two were measured on 31 recorded coding runs, billed by GPT-5.6's rules.
-AT_HAND_SHARE, AT_HAND_CHARS, AT_HAND_LENIENCE = 0.17, 2400, 0.6
-# A file of this size stays this many times `min_age`.
-LARGE_FILE_TOKENS, FILE_AGE = 1500, 3
+# A file or record of this size stays this many times `min_age`. On 31 recorded coding runs, recalls of such results
+# within six steps were the cause of every run that cost over 1.1 of direct.
+LARGE_TOKENS, LARGE_AGE = 1500, 3
 # How many steps longer a result stays once the model has fetched it again.
 REFETCHED_STEPS = 8
-EXCERPT_CHARS = (100, 8000)
-# Where a window or a policy's limit forces the clearing, room counts for more.
-FORCED_SHARE = 0.25
-FORCED_CHARS = 2800
-# How much of a saving is written off when all that goes may be missed. A policy of small excerpts accepts the loss.
-DOUBT_SHARE = 0.5
+LEAST_CHARS = 100
 # These two keep a long history linear: older results are not weighed again, and older text is forgotten.
 REACH_SLOTS = 240
 MAX_REMEMBERED = 30_000
@@ -45,6 +38,25 @@ MAX_REMEMBERED = 30_000
 # Each step reads these for every slot in reach, and an enum's attributes are slow to look up.
 _RESULT, _CLEARED = Kind.RESULT, Form.CLEARED
 _STRING_END = re.compile(r'\\n|":"|","|"}')
+
+
+class _Keeping(NamedTuple):
+    """How much of a cleared result stays."""
+
+    share: float  # at most; the policy's `digest_share` may be less
+    most_chars: int
+    lenience: float  # of the excerpt's ratings
+    caution: float  # how much of the saving is written off when all that goes may be missed
+
+
+# Measured on 66 recorded runs of coding and MCP agents, billed by GPT-5.6's rules. A tool's data is mostly ids that
+# later calls need. Of a command's output or a file, an agent is after a few lines.
+DATA = _Keeping(1.0, 8000, 1.0, 0.6)
+OUTPUT = _Keeping(0.1, 2400, 0.6, 0.0)
+FILE = _Keeping(0.1, 2400, 0.6, 0.0)
+UNFETCHABLE_FILE = _Keeping(1.0, 8000, 1.3, 0.1)
+# Where a window or a policy's limit forces the clearing, room counts for more.
+FORCED = _Keeping(0.25, 2800, 1.0, 0.5)
 
 
 class _Memo(NamedTuple):
@@ -118,13 +130,11 @@ def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: 
 
 
 def _is_in_use(state: FoldState, slot: Slot, settings: Settings) -> bool:
-    """Whether it is a large file that was read lately. The work on it has barely begun, and fetching it back is dear."""
-    is_recent = (
-        settings.policy.results.keep_last == "auto"
-        and state.step - slot.step < FILE_AGE * settings.policy.results.min_age
-    )
-    is_large = slot.form is Form.WHOLE and slot.tokens >= LARGE_FILE_TOKENS
-    return is_recent and is_large and slot.call is not None and reads_a_file(slot.call)
+    """Whether it is a large file or record that arrived lately. Work on it has barely begun, and a recall is dear."""
+    policy = settings.policy.results
+    is_recent = policy.keep_last == "auto" and state.step - slot.step < LARGE_AGE * policy.min_age
+    is_large = slot.kind is _RESULT and slot.form is Form.WHOLE and slot.tokens >= LARGE_TOKENS
+    return is_recent and is_large and state.can_fetch and _keeping(state, slot, forced=False) is not OUTPUT
 
 
 def cleared_slot(state: FoldState, slot: Slot, chars: int, visible: set[str], spoken: Set[str]) -> Slot:
@@ -175,19 +185,20 @@ def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: 
     _read_lasting_text(state)
     memo = state.memo(_Memo)
     visible, drafts = set(memo.names), {}
-    caution = min(settings.policy.results.digest_share, DOUBT_SHARE)
     # Newest first: of two views of one thing, the later keeps the lines that they share.
     for index in reversed(batch):
         slot = state.slots[index]
-        at_hand = state.can_fetch and not forced and _is_at_hand(slot)
-        chars, lenience = _excerpt_chars(slot, settings, forced, at_hand), AT_HAND_LENIENCE if at_hand else 1
+        keeping = _keeping(state, slot, forced)
+        chars, caution = (
+            _excerpt_chars(slot, settings, keeping),
+            min(settings.policy.results.digest_share, keeping.caution),
+        )
+        text = _output_of(slot)
         lines, doubt = (
-            excerpt(_output_of(slot), chars, slot.call, visible, memo.spoken, lenience) if chars else Excerpt("", 0.0)
+            excerpt(text, chars, slot.call, visible, memo.spoken, keeping.lenience) if chars else Excerpt("", 0.0)
         )
         stub, shows = _stub(state, slot, lines), shown_by(lines)
-        drafts[index] = _Draft(
-            stub, shows, int((slot.tokens - stub.tokens) * (1 - (0 if at_hand else caution * doubt)))
-        )
+        drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
         if stub.tokens < slot.tokens or not forced:
             visible |= shows
     return dict(reversed(drafts.items()))
@@ -279,22 +290,21 @@ def _text_tokens(slot: Slot) -> int:
     return slot.tokens
 
 
-def _is_at_hand(slot: Slot) -> bool:
-    """Whether it is a file or a command's output. The agent is after a few of its lines; a tool's data is all ids."""
-    return slot.call is not None and (runs_a_command(slot.call) or reads_a_file(slot.call))
-
-
-def _excerpt_chars(slot: Slot, settings: Settings, forced: bool, at_hand: bool) -> int:
-    share, (least, most) = settings.policy.results.digest_share, EXCERPT_CHARS
+def _keeping(state: FoldState, slot: Slot, forced: bool) -> _Keeping:
     if forced:
-        share, most = min(share, FORCED_SHARE), FORCED_CHARS
-    elif at_hand:
-        share, most = share * AT_HAND_SHARE, AT_HAND_CHARS
-    return min(max(int(len(slot.compacted) * share), least), most) if share else 0
+        return FORCED
+    if slot.call and reads_a_file(slot.call):
+        return FILE if state.can_fetch else UNFETCHABLE_FILE
+    return OUTPUT if slot.call and runs_a_command(slot.call) else DATA
+
+
+def _excerpt_chars(slot: Slot, settings: Settings, keeping: _Keeping) -> int:
+    share = min(settings.policy.results.digest_share, keeping.share)
+    return min(max(int(len(slot.compacted) * share), LEAST_CHARS), keeping.most_chars) if share else 0
 
 
 def _share_saved(settings: Settings) -> float:
-    return 1 - min(settings.policy.results.digest_share, FORCED_SHARE)
+    return 1 - min(settings.policy.results.digest_share, FORCED.share)
 
 
 def _guessed_saving(slot: Slot, share: float) -> int:
