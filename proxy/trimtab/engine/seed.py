@@ -77,6 +77,8 @@ def _first_release_spelling(policy: Policy) -> str:
     """That release used the `repr` of the policy's sections."""
     if policy.cache.write_price == "auto":
         policy = structs.replace(policy, cache=structs.replace(policy.cache, write_price=1.0))
+    if (policy.results.digest_share, policy.results.min_age) == (0.3, 1):  # `aggressive` was 0.05 then
+        policy = structs.replace(policy, results=structs.replace(policy.results, digest_share=0.05))
     sections = [
         f"{name.title()}Policy({', '.join(f'''{key.partition('.')[2]}={_value(policy, key)!r}''' for key in keys)})"
         for name, keys in groupby(_FIRST_RELEASE_KEYS.split(), lambda key: key.partition(".")[0])

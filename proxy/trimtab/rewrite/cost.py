@@ -10,6 +10,7 @@ from trimtab.rewrite.choices import Choice
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState
 
+# The numbers here were measured on 92 recorded runs of coding and MCP agents, billed by each provider's own rules.
 # About what the recall tool adds to every prompt.
 OWN_TOOLS_TOKENS = 100
 # A break is due once keeping the stale text has cost this share of what the break reads again for nothing...
@@ -17,15 +18,16 @@ WAIT_SHARE = 0.5
 # ...and this many fresh tokens more, since real caches come in blocks and take time to fill.
 BREAK_TOKENS = 20
 # Breaks stay rare: each one beyond this pace multiplies what the next must be worth.
-STEPS_PER_BREAK = 7
+STEPS_PER_BREAK = 10
 HASTE_FACTOR = 2.5
 # The most that a run may be behind after a break, as a share of its direct bill.
 LOSS_SHARE = 0.08
 SURE_STEPS = 12
 # The share of what a block leaves out that the agent reads again.
 REREAD_SHARE = 0.05
-# The history at which a run counts as long: with one request from the user, and with several.
-LONG_RUN_TOKENS, LONG_CONVERSATION_TOKENS = 50_000, 6000
+# The history at which a run counts as long; and the same for a session, which has had several requests or opens
+# with as many tools and instructions as only interactive agents have.
+LONG_RUN_TOKENS, LONG_SESSION_TOKENS, LARGE_OPENING_TOKENS = 40_000, 6000, 10_000
 
 
 def may_break(state: FoldState, choice: Choice, settings: Settings) -> bool:
@@ -46,7 +48,8 @@ def is_long_run(state: FoldState, settings: Settings) -> bool:
     """Whether blocks take over from clearing in place. They need a tool that can fetch their steps back."""
     policy, work = settings.policy, state.received - state.opening_received
     allowed = policy.history.blocks == "auto" and policy.results.keep_last == "auto" and not settings.breaks_always
-    is_long = work >= LONG_RUN_TOKENS or (state.request_step > 0 and work >= LONG_CONVERSATION_TOKENS)
+    is_session = state.request_step > 0 or state.opening_received >= LARGE_OPENING_TOKENS
+    is_long = work >= (LONG_SESSION_TOKENS if is_session else LONG_RUN_TOKENS)
     return allowed and is_long and state.can_fetch and bool(state.provider.read_price)
 
 

@@ -22,8 +22,8 @@ from trimtab.rewrite.step import Step
 # The tokens that a break must save: after the cache has expired, at a new request, and in mid-task, where the work is
 # likeliest to be needed again. These and the sizes below were measured on 26 recorded runs of Claude Code and Codex.
 EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 6000, 40_000
-# In mid-task a smaller saving will do, once this many steps have gathered.
-MID_TASK_STEPS, GATHERED_TOKENS = 30, 4000
+# In mid-task a smaller saving will do, once this many times `min_age` steps have gathered.
+MID_TASK_AGE, GATHERED_TOKENS = 15, 4000
 GUESSED_SAVING = 0.7
 # What a block keeps, and what it keeps when it is written again after a long pause. Shares are of `digest_share`.
 FRESH = Thrift(share=0.5, least_chars=100, most_chars=10_000, argument_chars=1000, lenience=1.5)
@@ -48,10 +48,11 @@ class FoldBlocks:
         expired, report = state.report.expired, state.report
         if not report.may_break or (state.tokens < state.memo(_Memo).wait_for and not (expired or step.request)):
             return
-        newest = state.step - (1 if step.request or expired else max(policy.results.min_age, 1))
+        age = max(policy.results.min_age, 1)
+        newest = state.step - (1 if step.request or expired else age)
         start, end = opening if expired else state.anchor, _end_of_step(state.slots, newest)
         least = EXPIRED_TOKENS if expired else REQUEST_TOKENS if step.request else MID_TASK_TOKENS
-        if least == MID_TASK_TOKENS and newest - state.slots[start - 1].step >= MID_TASK_STEPS:
+        if least == MID_TASK_TOKENS and newest - state.slots[start - 1].step >= MID_TASK_AGE * age:
             least = GATHERED_TOKENS
         before = sum(slot.tokens for slot in state.slots[start:end])
         if before * GUESSED_SAVING < least:

@@ -189,16 +189,13 @@ def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: 
     for index in reversed(batch):
         slot = state.slots[index]
         keeping = _keeping(state, slot, forced)
-        chars, caution = (
-            _excerpt_chars(slot, settings, keeping),
-            min(settings.policy.results.digest_share, keeping.caution),
-        )
+        chars = _excerpt_chars(slot, settings, keeping)
         text = _output_of(slot)
         lines, doubt = (
             excerpt(text, chars, slot.call, visible, memo.spoken, keeping.lenience) if chars else Excerpt("", 0.0)
         )
         stub, shows = _stub(state, slot, lines), shown_by(lines)
-        drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - caution * doubt)))
+        drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - keeping.caution * doubt)))
         if stub.tokens < slot.tokens or not forced:
             visible |= shows
     return dict(reversed(drafts.items()))
