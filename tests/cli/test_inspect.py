@@ -37,7 +37,7 @@ def test_layers_are_bars_and_each_decision_has_its_reason(shown, inspect):
     assert len(bar_after) == round(len(bar_before) * after / before) < len(bar_before)
     for decision in figures["decisions"]:
         assert any(decision["subject"] in line and decision["reason"] in line for line in lines)
-    assert any("clear" in line and "read_logs" in line for line in lines)
+    assert any("compact" in line and "query_metric" in line for line in lines)
 
 
 @pytest.mark.parametrize("dialect", wire.CHAT_DIALECTS)
@@ -93,7 +93,7 @@ def test_a_named_store_gives_its_notes(inspect, tmp_path, capsys):
 @pytest.mark.parametrize("flags", [[], ["--json"]])
 def test_text_from_a_trace_cannot_drive_the_terminal(shown, flags):
     hostile = "[/b]:x:\x1b[2J\x9b\u202e\ud800"
-    run = json.loads(json.dumps(RUN).replace("read_logs", json.dumps(hostile)[1:-1])) | {"model": hostile}
+    run = json.loads(json.dumps(RUN).replace("query_metric", json.dumps(hostile)[1:-1])) | {"model": hostile}
     out = shown([run], *flags)
     assert out.replace("\n", "").isprintable()
     assert out.count("[/b]:x:") > 1

@@ -16,6 +16,8 @@ from trimtab.rewrite.state import Form
 
 KEEP_ONE = "cache: {breaks: always}\nresults: {keep_last: 1}\n"
 
+IN_PLACE = "history: {blocks: off}\n"
+
 
 def log(number, lines=60):
     return re.sub(r"item_\S+", "waits", prose(number, lines))
@@ -51,9 +53,9 @@ def test_a_long_run_breaks_rarely_and_costs_far_less():
 
 
 def test_a_run_that_ends_soon_after_its_first_break_loses_little():
-    states = replayed(opening() + commands(14))
+    states = replayed(opening() + commands(22))
     ratios = [cost_ratio(states[:end]) for end in range(2, len(states) + 1)]
-    assert max(ratios) < 1.15 and ratios[-1] < 1
+    assert max(ratios) < 1.1 and ratios[-1] < 1
 
 
 def test_small_reads_are_not_cleared_for_their_count():
@@ -67,7 +69,7 @@ def test_a_local_servers_cache_is_left_alone():
 
 @pytest.mark.parametrize(("policy", "age"), [("", 2), ("extends: aggressive", 1), ("results: {min_age: 0}", 1)])
 def test_the_newest_results_stay(policy, age):
-    states = replayed(opening() + commands(20, lines=200), policy)
+    states = replayed(opening() + commands(20, lines=200), policy + "\n" + IN_PLACE)
     assert min(state.step - slot.step for state in states for slot in cleared(state)) == age
 
 
@@ -88,7 +90,7 @@ def test_a_mark_names_the_tool_the_size_and_a_ref_that_gives_the_text_back():
 def test_rules_from_the_user_and_from_a_named_tool_outlast_clearing():
     rule, skill = "Leave billing/ alone. " + log(98), log(99)
     history = [*opening(), *step(99, skill, name="load_skill"), user(rule), *commands(40)]
-    state = folded(history, "results: {never_clear: [load_*]}", tools=TOOLS)
+    state = folded(history, IN_PLACE + "results: {never_clear: [load_*]}", tools=TOOLS)
     assert len(cleared(state)) > 20 and {rule, skill} <= set(texts(state))
 
 
@@ -127,10 +129,10 @@ def test_code_that_the_model_wrote_is_not_kept_again_in_a_digest():
     assert line not in cleared(folded(opening() + written + shown, KEEP_ONE))[0].body
 
 
-def test_aggressive_keeps_about_a_twentieth_and_the_total():
+def test_a_small_share_keeps_about_that_and_the_total():
     rows = [f"{prose(n, 100)}\nTotal: {4000 + n} orders\n{prose(100 + n, 100)}" for n in range(8)]
     history = opening() + [m for n, text in enumerate(rows) for m in step(n, text, name="list_orders")]
-    slots = cleared(folded(history, "extends: aggressive", tools=TOOLS))
+    slots = cleared(folded(history, "cache: {breaks: always}\nresults: {digest_share: 0.05}", tools=TOOLS))
     assert len(slots) >= 4
     for slot in slots:
         assert f"Total: {3999 + slot.step} orders" in slot.body and slot.tokens < 0.07 * slot.original.tokens
@@ -159,9 +161,9 @@ def test_what_is_remembered_of_an_endless_run_is_bounded(monkeypatch):
 def test_a_resumed_fold_and_another_process_give_the_same_bytes():
     script = (
         "from tests.support.folding import *; from tests.support.histories import *;"
-        "print(texts(folded(run(30), tools=TOOLS)))"
+        "print(texts(folded(run(80), tools=TOOLS)))"
     )
     env = {**os.environ, "PYTHONHASHSEED": "7"}
     there = subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2], env=env, text=True)
-    here = replayed(run(30))[-1]
-    assert cleared(here) and there.strip() == str(texts(here))
+    here = replayed(run(80))[-1]
+    assert any(slot.members for slot in here.slots) and there.strip() == str(texts(here))

@@ -16,7 +16,7 @@ def runs_of(steps, count=20):
 def state_after(steps, stats):
     """Every result is whole, about 900 tokens, and cached but for the newest."""
     state = folded(run(steps), "extends: lossless", tools=TOOLS)
-    state.stats = stats
+    state.stats, state.sent_bill = stats, 0  # with savings in hand, so that any break is affordable
     return state
 
 
@@ -34,18 +34,26 @@ def test_a_gain_is_the_rent_saved_less_the_cache_lost():
 
 
 def test_a_break_pays_only_where_enough_steps_remain():
-    savings = {result_of(step): 850 for step in (7, 8, 9)}
-    assert best_break(state_after(12, runs_of(50)), savings, HOSTED, False) == result_of(7)
-    assert best_break(state_after(12, runs_of(12, 200)), savings, HOSTED, False) is None
+    savings = {result_of(step): 850 for step in (5, 6, 7, 8, 9)}
+    assert best_break(state_after(11, runs_of(50)), savings, HOSTED, False) == result_of(5)
+    assert best_break(state_after(11, runs_of(9, 200)), savings, HOSTED, False) is None
+
+
+def test_a_break_may_cost_only_the_savings_so_far_and_a_little_of_the_bill():
+    state, savings = state_after(11, runs_of(50)), {result_of(step): 850 for step in (5, 6, 7, 8, 9)}
+    state.sent_bill = state.direct_bill
+    assert best_break(state, savings, HOSTED, False) is None
+    state.sent_bill -= 2000
+    assert best_break(state, savings, HOSTED, False) == result_of(5)
 
 
 def test_a_small_saving_far_back_is_left_out_of_the_batch():
-    savings = {result_of(1): 50, **{result_of(step): 850 for step in (17, 18)}}
-    assert best_break(state_after(20, runs_of(50)), savings, HOSTED, False) == result_of(17)
+    savings = {result_of(1): 50, **{result_of(step): 850 for step in (15, 16, 17, 18)}}
+    assert best_break(state_after(20, runs_of(50)), savings, HOSTED, False) == result_of(15)
 
 
 def test_adding_our_tools_is_charged_the_whole_prompt():
-    state, savings = state_after(20, runs_of(50)), {result_of(step): 850 for step in (17, 18)}
+    state, savings = state_after(20, runs_of(50)), {result_of(step): 850 for step in (15, 16, 17, 18)}
     assert best_break(state, savings, HOSTED, False) is not None
     assert best_break(state, savings, HOSTED, True) is None
     assert best_break(state, {result_of(step): 850 for step in range(1, 19)}, HOSTED, True) == result_of(1)
@@ -55,11 +63,11 @@ def test_a_break_that_would_pay_waits_for_a_larger_batch():
     state = state_after(10, runs_of(100))
     assert gain_of_break(state, 850, 1100) > 0
     assert best_break(state, {result_of(8): 850}, HOSTED, False) is None
-    assert best_break(state, {result_of(7): 850, result_of(8): 850}, HOSTED, False) == result_of(7)
+    assert best_break(state, {result_of(step): 850 for step in (5, 6, 7, 8)}, HOSTED, False) == result_of(5)
 
 
 def test_frequent_breaks_raise_what_the_next_must_be_worth():
-    state, savings = state_after(10, runs_of(100)), {result_of(7): 850, result_of(8): 850}
+    state, savings = state_after(10, runs_of(100)), {result_of(step): 850 for step in (5, 6, 7, 8)}
     state.chosen_breaks = 4
     assert best_break(state, savings, HOSTED, False) is None
 

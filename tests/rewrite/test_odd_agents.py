@@ -15,9 +15,9 @@ ROWS = [f"{n},cust_{n},Oslo" for n in range(300)]
 
 @pytest.mark.parametrize("policy", ["", KEEP_TWO])
 def test_a_call_that_gives_something_new_each_time_is_no_second_fetch(policy):
-    steps = [m for n in range(25) for m in step(n, prose(n, 60), name="snapshot", arguments={"tab": 1})]
+    steps = [m for n in range(60) for m in step(n, prose(n, 60), name="snapshot", arguments={"tab": 1})]
     shown = texts(folded(opening() + steps, policy, tools=[tool("snapshot")]))
-    assert sum(prose(n, 60) in shown for n in range(25)) <= 6
+    assert sum(prose(n, 60) in shown for n in range(60)) <= 30
 
 
 @pytest.mark.parametrize(

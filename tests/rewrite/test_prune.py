@@ -101,7 +101,7 @@ class TestWhetherToPrune:
     )
     def test_the_list_stays_whole_where_pruning_cannot_pay_or_be_undone(self, count, policy, options):
         (state,) = walk([user("Look at subject7.")], catalogue(count), policy, **options)
-        assert names(state) == [f"sync_item{n}" for n in range(count)]
+        assert [name for name in names(state) if name != "context_recall"] == [f"sync_item{n}" for n in range(count)]
 
     def test_with_no_clue_at_all_nothing_is_pruned(self):
         assert len(offered([user("Hello!")], catalogue())) == 80

@@ -91,8 +91,10 @@ async def test_a_run_saves_alike_in_every_dialect(start):
         history += [user("Keep going.")] * (n == 7)
     ratios = []
     for dialect in CHAT_DIALECTS:
-        proxy = await start(store=f"sqlite:///{start.folder / dialect}.db")
+        policy = "cache: {rule: prefix, write_price: 1}"
+        proxy = await start(policy, store=f"sqlite:///{start.folder / dialect}.db")
         for messages in requests_of(history):
+            proxy.upstream.script.append({"text": "ok", "usage": None})
             await proxy.sent(messages, dialect, tools=TOOLS)
         metrics = await proxy.metrics()
         tokens, costs = metrics.by("side", "prompt_tokens_total"), metrics.by("side", "prompt_cost_total")

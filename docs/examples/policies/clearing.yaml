@@ -1,3 +1,2 @@
-extends: aggressive
 cache: {breaks: always}
-results: {keep_last: 2}
+results: {keep_last: 2, digest_share: 0.05}

@@ -14,7 +14,7 @@ from trimtab.rewrite.state import FoldState
 # About what the recall tool adds to every prompt.
 OWN_TOOLS_TOKENS = 100
 # A break is due once keeping the stale text has cost this share of what the break reads again for nothing...
-WAIT_SHARE = 0.5
+WAIT_SHARE = 1.0
 # ...and this many fresh tokens more, since real caches come in blocks and take time to fill.
 BREAK_TOKENS = 20
 # Breaks stay rare: each one beyond this pace multiplies what the next must be worth.

@@ -26,7 +26,7 @@ EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 6000, 40_000
 MID_TASK_AGE, GATHERED_TOKENS = 15, 4000
 GUESSED_SAVING = 0.7
 # What a block keeps, and what it keeps when it is written again after a long pause. Shares are of `digest_share`.
-FRESH = Thrift(share=0.5, least_chars=100, most_chars=10_000, argument_chars=1000, lenience=1.5)
+FRESH = Thrift(share=0.5, least_chars=100, most_chars=14_000, argument_chars=1000, lenience=1.5)
 AGED = Thrift(share=0.08, least_chars=100, most_chars=6000, argument_chars=240, lenience=1.0)
 # A bound: how much of the earlier prompt is searched for lines that need no repeating.
 LOOK_BACK_CHARS = 400_000

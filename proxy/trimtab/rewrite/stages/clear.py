@@ -99,16 +99,27 @@ def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: 
     if not stale:
         return
     borrowed, breaks_all = _borrowed(state, stale), cut_adds_tools(state, conversation, settings)
-    share = _share_saved(settings)
 
     def paying(candidates: Iterable[int]) -> list[int]:
         savings = {}
         for index in candidates:
             slot = slots[index]
             worth = state.memo(_Memo).worth.get(slot.ref)
-            if (saving := (_guessed_saving(slot, share) if worth is None else worth) - borrowed.get(slot.ref, 0)) > 0:
+            if (
+                saving := (_guessed_saving(slot, settings, _keeping(state, slot, False)) if worth is None else worth)
+                - borrowed.get(slot.ref, 0)
+            ) > 0:
                 savings[index] = saving
         start = best_break(state, savings, settings, breaks_all) if savings else None
+        if (
+            start is None
+            and savings
+            and breaks_all
+            and not state.has_cut
+            and best_break(state, savings, settings, False)
+        ):
+            # Only the want of our tools held it back. This counts as a cut, so the agent's later runs open with them.
+            state.has_cut = state.report.first_cut = True
         return [] if start is None else [index for index in savings if index >= start]
 
     # Excerpts take time, so they are written once a guess at their sizes pays. Their real sizes then decide.
@@ -167,7 +178,7 @@ def clear_to_fit(state: FoldState, target: int, conversation: Conversation, sett
         if excess <= 0 or refetched:
             break
         batch.append(index)
-        excess -= _guessed_saving(state.slots[index], _share_saved(settings))
+        excess -= _guessed_saving(state.slots[index], settings, FORCED)
     if batch:
         clear(state, sorted(batch), conversation, settings, "overflow", "the prompt would not fit")
 
@@ -300,12 +311,10 @@ def _excerpt_chars(slot: Slot, settings: Settings, keeping: _Keeping) -> int:
     return min(max(int(len(slot.compacted) * share), LEAST_CHARS), keeping.most_chars) if share else 0
 
 
-def _share_saved(settings: Settings) -> float:
-    return 1 - min(settings.policy.results.digest_share, FORCED.share)
-
-
-def _guessed_saving(slot: Slot, share: float) -> int:
-    return int(_text_tokens(slot) * share) - MARK_TOKENS
+def _guessed_saving(slot: Slot, settings: Settings, keeping: _Keeping) -> int:
+    """The guess for a file or a record is low, which stands for the chance that it is fetched again."""
+    kept = min(settings.policy.results.digest_share, OUTPUT.share if keeping is OUTPUT else FORCED.share)
+    return int(_text_tokens(slot) * (1 - kept)) - MARK_TOKENS
 
 
 def _borrowed(state: FoldState, stale: Sequence[int]) -> dict[str, int]:
