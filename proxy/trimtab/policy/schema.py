@@ -89,20 +89,20 @@ class ResultsPolicy(Struct, frozen=True):
         Literal["off", "lossless", "all"],
         _doc("How a result is compacted when first seen. `lossless` uses only forms that keep all of its content."),
     ] = "all"
-    digest_share: Annotated[Share, _doc("The largest share of a cleared result that may stay, as a digest.")] = 0.6
+    digest_share: Annotated[Share, _doc("The largest share of a cleared result that may stay, as an excerpt.")] = 0.6
     min_tokens: Annotated[Count, _doc("A result smaller than this is not worth clearing.")] = 40
     min_age: Annotated[Count, _doc("How many steps a result stays whole when `keep_last` is `auto`.")] = 2
 
 
 class HistoryPolicy(Struct, frozen=True):
-    """How the oldest steps fold into one block."""
+    """How old steps are shortened: into blocks to save money, and into one recap to fit."""
 
     keep_last: Annotated[
         Literal["auto"] | Count, _doc("How many of the newest steps stay. `auto` folds only to fit.")
     ] = "auto"
     summary: Annotated[
         Literal["off", "extractive", "model"],
-        _doc("What stands for folded steps. `model` adds a model's summary to the extractive one."),
+        _doc("What the recap says of folded steps. `model` adds a model's summary to the extractive one."),
     ] = "extractive"
     blocks: Annotated[
         Literal["auto", "off"],
