@@ -339,7 +339,7 @@ async def test_the_window_that_a_refusal_names_serves_the_request(start, message
         ("guard: {window: 2048}", {}, "tokens: raise guard.window"),
         ("guard: {window: 2048}", {"window": 32768}, "tokens: raise guard.window"),
         ("guard: {window: 2048}", {"window": 2048, "maximum": 32768}, "Modelfile, and raise guard.window"),
-        ("", {"window": 2048, "maximum": 3000}, "use another model, since this one takes at most 3000"),
+        ("", {"window": 2048, "maximum": 3000}, "use another model, since this one takes at most 3000, and set `"),
         ("budget: {max_tokens: 500}\nguard: {on_overflow: refuse}", {}, "raise budget.max_tokens"),
     ],
 )

@@ -245,7 +245,7 @@ async def test_advice_names_the_setting_that_decides_the_window(routes, fields, 
         assert words in (await Models(server.upstream).profile(request_for("m", **fields), True)).advice(20000)
 
 
-@pytest.mark.parametrize("routes", [HOSTED, ollama_routes(maximum=8192), ollama_routes(remote_host="far")])
+@pytest.mark.parametrize("routes", [HOSTED, ollama_routes(remote_host="far")])
 async def test_there_is_no_advice_where_nothing_would_help(routes):
     async with ScriptedServer(routes) as server:
         assert (await Models(server.upstream).profile(request_for("m"), True)).advice(20000) == ""

@@ -30,6 +30,7 @@ def window_remedy(needed: int, guard: GuardPolicy, profile: ModelProfile, offere
     steps = []
     if profile.maximum and needed > profile.maximum:
         steps.append(f"use another model, since this one takes at most {profile.maximum}")
+        steps += filter(None, [profile.advice(needed)])
     elif offered and needed > offered:
         steps.append(profile.advice(needed) or "use a model or a server that has one")
     if isinstance(guard.window, int) and needed > guard.window:

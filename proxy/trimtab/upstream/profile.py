@@ -29,9 +29,9 @@ class ModelProfile:
     def advice(self, window: int) -> str:
         """How to get a window of this size on this server, as a clause: "start Ollama with ...".
 
-        Empty if the server is not recognised, or the model cannot have that much.
+        Empty if the server is not recognised.
         """
-        return self.adviser(self.source, window) if self.adviser and window <= (self.maximum or window) else ""
+        return self.adviser(self.source, window) if self.adviser else ""
 
 
 class Count(NamedTuple):
