@@ -5,6 +5,7 @@ import re
 import sys
 from itertools import pairwise
 from pathlib import Path
+from zlib import crc32
 
 import pytest
 
@@ -26,7 +27,8 @@ streamed_or_not = pytest.mark.parametrize("stream", [False, True], ids=["whole",
 
 
 def reading(path):
-    return {"calls": [("read_file", {"path": path})]}
+    """The id is as long as Ollama's. smolagents resends its calls as text, where only the id reads the same."""
+    return {"calls": [("read_file", {"path": path}, f"call_{crc32(path.encode()):08x}")]}
 
 
 def recalling(seen):

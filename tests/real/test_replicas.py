@@ -59,7 +59,7 @@ async def test_replicas_keep_one_prefix_across_a_restart(start, tmp_path):
         await chat((one, other)[steps % 2], run(steps))
 
     history = run(9)
-    upstream.script.append(recalling)
+    upstream.script += [recalling, {"calls": [("read_file", {"path": "src/part_9_0.py"})]}]
     prompts = [await chat(other, history)]
     for number, replica in enumerate((one, other, one, other), start=9):
         if number == 11:

@@ -31,7 +31,7 @@ _MODULES = {"openai-agents": "agents", "pydantic-ai": "pydantic_ai", "mini-swe-a
 
 def recipes():
     """The code blocks of the page's part on libraries, as `(language, code)`, by client."""
-    libraries = PAGE.read_text().partition("\n## Libraries\n")[2]
+    libraries = PAGE.read_text().partition("\n## Libraries\n")[2].partition("\n## ")[0]
     sections = (section.partition("\n") for section in libraries.split("\n### ")[1:])
     blocks = {title: re.findall(r"^```(\w+)\n(.*?)^```", text, re.M | re.S) for title, _, text in sections}
     return {title: found for title, found in blocks.items() if any(ADDRESS in code for _, code in found)}

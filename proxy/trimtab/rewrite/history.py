@@ -1,5 +1,6 @@
 """One request's way through the fold, resumed from the state that an earlier request left in the cache."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -19,6 +20,8 @@ REPLY_CHARS = 64
 # A shorter id, such as call_0, may be a server's counter, which every conversation shares.
 UNIQUE_ID_CHARS = 12
 NONCE_TOKENS = 32
+# A call that the client wrote out as text, as smolagents does.
+_SPELLED_CALL = re.compile(rf"""["']id["']: ?["']([\w-]{{{UNIQUE_ID_CHARS},}})["'], ?["']type["']: ?["']function""")
 
 
 class Checkpoint(NamedTuple):
@@ -70,7 +73,8 @@ class History:
     def reply_ids(self, step: int) -> tuple[str, ...]:
         """Of the reply that the client says it got to this step."""
         turn = self.conversation.messages[self._ends[step]]
-        return reply_ids(turn.text, turn.calls)
+        spelled = None if turn.calls else _SPELLED_CALL.search(turn.text)
+        return (*reply_ids(turn.text, turn.calls), *([digest_of(spelled[1]).hex()] if spelled else []))
 
     def request_at(self, step: int) -> str:
         start = self._ends[step - 1] if step else 0
