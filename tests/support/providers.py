@@ -135,6 +135,10 @@ class Prompt(Seen):
     def tools(self):
         return self.reading.tools
 
+    def extends(self, earlier):
+        """Whether the provider reads all of the earlier prompt at the start of this one."""
+        return any(block.key == earlier.reading.blocks[-1].key for block in self.reading.blocks)
+
 
 class Provider(FakeUpstream):
     """Scripted like `FakeUpstream`, with `text`, `calls` and `reasoning`. A refused request takes no turn of it.

@@ -19,6 +19,8 @@ def figures_of(written: Written, pinning: Pinning | None, window: Window, now: f
     first_round, report = not pinning.choice.hidden, state.report
     lost = ["notes"] if pinning.lost_notes else ["drift"] if pinning.drifted else []
     lost = lost if first_round else []
+    if report.dropped_thinking and not report.breaks:
+        lost = ["thinking"]  # only the newest turn had any, and the upstream found what came before it changed
     forecast = _forecast(
         state, tokens, sizing.ratio, pinning.is_new and first_round, pinning.opening_is_cached, bool(lost)
     )
@@ -34,7 +36,7 @@ def figures_of(written: Written, pinning: Pinning | None, window: Window, now: f
         written.layers,
         action,
         state.removed,
-        report.breaks if pinning.choice.drop_thinking else lost or report.breaks,
+        (report.breaks or lost) if pinning.choice.drop_thinking else (lost or report.breaks),
         report.repeats,
         local=sizing.profile.local,
         step=state.step,

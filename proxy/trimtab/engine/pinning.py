@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 
 from msgspec import structs
@@ -28,6 +28,8 @@ from trimtab.telemetry.record import RequestRecord
 
 # What a message and a tool cost to fold beside their text, in characters that take as long.
 MESSAGE_CHARS, TOOL_CHARS = 200, 500
+# How many steps back a conversation is still known after an outage. A bound, not measured.
+GAP_STEPS = 8
 # Signatures and encrypted reasoning look like secrets, and hold none that we could read.
 _SEALED = re.compile(r'"(?:\w*signature|data|encrypted_content)":"[^"]*"')
 _MASK = re.compile(r"\[masked [^\]]{1,40}\]")
@@ -53,17 +55,23 @@ class Pinning:
         self.fitted_unseen_steps = False  # the guard acted on a step that no earlier request brought
         self.is_new = False  # no step of this history was seen before, so no cache is taken to hold it
         self.opening_is_cached = False  # of a new history: another run has sent its tools and system prompt lately
-        self._adopted: dict[int, Choice] = {}
+        self.is_repeat = False  # this very step came before: in an earlier try, or in a run that reads alike
+        self._overruled = False  # the store holds other choices than this request's checkpoint was folded by
         self._first_sight = False  # no earlier request of this history is known
 
     async def settle(self, limit: int | None, slack: int, now: float) -> None:
         """Brings the fold to where the previous request left it, and makes this request's own choice."""
-        history = self.history
-        resumed = await self._settle(limit, slack, use_checkpoint=True)
+        history, overruled = self.history, self.history.settled if self._overruled else None
+        resumed = await self._settle(limit, slack, use_checkpoint=not self._overruled)
         if resumed and self._differs_from_sent():
             # The checkpoint may come from a time when the store was out of reach. The store's word is final.
             await self._settle(limit, slack, use_checkpoint=False)
-        self.drifted |= self._differs_from_sent()
+        if self.previous:
+            self.drifted |= self._differs_from_sent()
+        elif overruled:
+            self.drifted |= overruled.digest() != history.settled.digest()
+        elif self._first_sight and not self.drifted:
+            self.drifted = await self._may_have_drifted()
         settled, request, provider = history.settled, history.request_at(history.newest), history.settings.provider
         if self.is_new:
             self.opening_is_cached = await self._learning.ran_lately(history.conversation, provider.lifetime)
@@ -82,6 +90,17 @@ class Pinning:
     def _differs_from_sent(self) -> bool:
         return self.previous is not None and self.previous.digest != self.history.settled.digest()
 
+    async def _may_have_drifted(self) -> bool:
+        """Nothing says what was sent for the last step. Where an outage may be the cause, a break is counted."""
+        history, settled = self.history, self.history.settled
+        if "store" in self._record.failed_stages or (not self.is_new and _has_pins(settled)):
+            return True
+        # A history that is new to this policy may be known under the last one, whose cuts we cannot tell.
+        if earlier := range(history.newest - 1)[-GAP_STEPS:] if self.is_new or settled.decisions else ():
+            with self._record.failing_open("pins"):
+                return any(await self._store.read([self._receipt_key(step) for step in earlier]))
+        return "store" in self._record.failed_stages
+
     async def _settle(self, limit: int | None, slack: int, use_checkpoint: bool) -> bool:
         """Folds every step but the newest, by its pinned choice. Says whether it began from a checkpoint."""
         history = self.history
@@ -89,6 +108,7 @@ class Pinning:
         choices = {step: known.choice for step, known in found.items()}
         unknown = [step for step in range(start + 1, history.newest) if step not in found]
         self._first_sight = history.newest - 1 in unknown
+        self.drifted |= self._first_sight and bool(checkpoint and checkpoint.unpinned)  # an outage hid the last step
         self.is_new |= len(unknown) == history.newest
         choices |= dict.fromkeys(unknown, Choice(limit, slack=slack))
         self.lost_notes |= history.newest - 1 in found and found[history.newest - 1].overruled
@@ -100,14 +120,11 @@ class Pinning:
         if (asked := await computed(lambda: next(asking, None))) is not None:
             notes = await self._notes.select(history, history.request_at(asked), FoldState(), [], limit)
             choices[asked] = structs.replace(choices[asked], notes=notes)
-        self._adopted = {step: choice for step, choice in choices.items() if not (step in found and found[step].pinned)}
+        history.unpinned = dict(checkpoint.unpinned if checkpoint else ()) | {
+            step: choice for step, choice in choices.items() if not (step in found and found[step].pinned)
+        }
         await computed(lambda: history.settle(checkpoint, choices), self._new_chars(start, history.newest - 1))
         self.fitted_unseen_steps = history.last_overflow in unknown
-        # A replica with no store served the last step, or is serving this one, so it went without the pinned choices.
-        blind = "store" in self._record.failed_stages
-        self.drifted |= self._first_sight and (
-            not checkpoint if blind else not self.is_new and _has_pins(history.settled)
-        )
         return checkpoint is not None
 
     async def decide(self, limit: int | None, slack: int) -> FoldState:
@@ -148,37 +165,35 @@ class Pinning:
         """Stores this request's choice as a draft. False if another request had settled an earlier step otherwise."""
         history = self.history
         if self.choice.hidden:
-            return True  # `keep_hidden` stores these, once their reply is known
-        history.keep(self.choice, state)
+            return True  # `keep_for_reply` stores these, once their reply is known
         also = {**also, **self._learning.seen_draft(history.conversation)}
         with self._record.failing_open("pins"):
-            won = await write_choices(self._store, history.key, history.newest, self.choice, self._adopted, also)
-            self._adopted = {}
-            return won
-        return True
+            adopted = {step: self._storable(choice) for step, choice in history.unpinned.items()}
+            self._overruled = not await write_choices(
+                self._store, history.key, history.newest, self.choice, adopted, also
+            )
+            history.unpinned = {}
+        history.keep(self.choice, state)
+        return not self._overruled
 
-    async def keep_hidden(self, state: FoldState, reply: Round, receipt: Receipt) -> None:
-        """Stores a choice with hidden turns, for the history that goes on from this reply."""
+    async def keep_for_reply(self, state: FoldState, reply: Round, receipt: Receipt) -> None:
+        """Stores the choice for the history that goes on from this reply, in place of an earlier try's hidden turns."""
         history, hidden = self.history, self.choice.hidden
         said = "".join(turn.text for turn in hidden) + reply.text
         replies = reply_ids(said, reply.client_calls)
         history.keep(self.choice, state, replies)
         with self._record.failing_open("pins"):
-            draft = encoded_choice(
-                structs.replace(self.choice, hidden=tuple(filter(None, map(self._storable, hidden))))
-            )
-            await self._store.write(
-                {reply_key(history.key, history.newest, each): draft for each in replies}
-                | self.receipt_draft(state, receipt),
-                {},
-            )
+            draft = encoded_choice(self._storable(self.choice))
+            drafts = {reply_key(history.key, history.newest, each): draft for each in replies}
+            await self._store.write(drafts | self.receipt_draft(state, receipt, replies), {})
 
-    def receipt_draft(self, state: FoldState, receipt: Receipt) -> dict[str, bytes]:
-        return {self._receipt_key(self.history.newest): structs.replace(receipt, digest=state.digest()).encoded()}
+    def receipt_draft(self, state: FoldState, receipt: Receipt, replies: Sequence[str] = ("",)) -> dict[str, bytes]:
+        encoded = structs.replace(receipt, digest=state.digest()).encoded()
+        return {self._receipt_key(self.history.newest, reply): encoded for reply in replies}
 
-    def _receipt_key(self, step: int) -> str:
+    def _receipt_key(self, step: int, reply: str = "") -> str:
         """Free of the policy, so that a new policy finds what was sent under the old one."""
-        return f"sent:{self._seeds.owner}{self.history.link(step)}"
+        return f"sent:{self._seeds.owner}{self.history.link(step)}{reply}"
 
     async def _first_release_choices(self) -> dict[int, Found]:
         history = self.history
@@ -193,11 +208,15 @@ class Pinning:
     async def _read_choices(self, steps: range) -> dict[int, Found]:
         history = self.history
         with self._record.failing_open("pins"):
-            if not steps or steps.stop < history.newest:
+            if steps.stop < history.newest:
                 return (await read_choices(self._store, history.key, steps))[0]
-            replies, receipt = history.reply_ids(steps[-1]), self._receipt_key(steps[-1])
-            found, (previous,) = await read_choices(self._store, history.key, steps, replies, [receipt])
-            self.previous = receipt_in(previous)
+            replies = history.reply_ids(steps[-1]) if steps else ()
+            receipts = [self._receipt_key(last, reply) for last in steps[-1:] for reply in (*replies, "")]
+            found, (own, *previous) = await read_choices(
+                self._store, history.key, steps, replies, [self._receipt_key(history.newest), *receipts]
+            )
+            self.previous = receipt_in(next(filter(None, previous), None))
+            self.is_repeat |= own is not None
             return found
         return {}
 
@@ -254,7 +273,10 @@ class Pinning:
         )
         return chars + (0 if after >= 0 else TOOL_CHARS * len(conversation.toolset.tools))
 
-    def _storable(self, turn: HiddenTurn) -> HiddenTurn | None:
+    def _storable(self, choice: Choice) -> Choice:
+        return structs.replace(choice, hidden=tuple(filter(None, map(self._storable_turn, choice.hidden))))
+
+    def _storable_turn(self, turn: HiddenTurn) -> HiddenTurn | None:
         """A hidden turn ends the prompt, so leaving one out of later requests costs no cache. Losing tools would."""
         contacts = self.history.settings.policy.notes.allow_contacts
         said = [

@@ -34,6 +34,8 @@ async def read_choices(
     store: Store, key: StepKey, steps: range, replies: Sequence[str] = (), also: Sequence[str] = ()
 ) -> tuple[dict[int, Found], list[bytes | None]]:
     """`replies`: the ids of the reply to the last step. `also`: other keys, which share the round trip."""
+    if not steps:
+        return {}, await store.read(also) if also else []
     found, others = {}, list[bytes | None]()
     for batch in _batches(steps):
         names = [name for step in batch for name in (_pin_key(key, step), _draft_key(key, step))]

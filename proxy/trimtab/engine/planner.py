@@ -126,8 +126,8 @@ class Planner:
                 await self._hide(reply)
                 limit = self._window.sizing.limit()
                 state = await pinning.decide(limit, self._window.sizing.slack(limit))
-            if pinning.choice.hidden:
-                await pinning.keep_hidden(state, reply, self._receipt)
+            if pinning.choice.hidden or pinning.is_repeat:
+                await pinning.keep_for_reply(state, reply, self._receipt)
             elif self._receipt.differs_from(self._stored_receipt, MATERIAL_SHARE):
                 self._engine.chores.later(
                     "pins", self._engine.store.write(pinning.receipt_draft(state, self._receipt), {})

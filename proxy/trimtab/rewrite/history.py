@@ -28,6 +28,7 @@ class Checkpoint(NamedTuple):
     choice: Choice  # of its own step, which a later request may settle otherwise
     state: FoldState
     replies: tuple[str, ...] = ()  # if the choice has hidden turns, the ids of the reply that followed them
+    unpinned: tuple[tuple[int, Choice], ...] = ()  # the choices of earlier steps that may not have reached the store
 
 
 Checkpoints = BoundedCache[str, Checkpoint]
@@ -56,6 +57,7 @@ class History:
         self.settled = FoldState()  # as the previous request left it
         self.last_overflow: int | None = None  # the latest step at which `settle` had to fit
         self.failures: list[tuple[str, Exception]] = []
+        self.unpinned: dict[int, Choice] = {}  # by step; checkpoints carry them until the store has them
 
     def key(self, step: int) -> str:
         return self._seed + self._chain[step]
@@ -116,7 +118,8 @@ class History:
         if self._prefill and state.step == self.newest:
             size = self.prefill_tokens
             state = replace(state, slots=state.slots[:-1], tokens=state.tokens - size, received=state.received - size)
-        self._checkpoints.put(self.key(state.step), Checkpoint(choice, state, replies), _bytes_held(state))
+        unpinned = tuple(pair for pair in self.unpinned.items() if pair[0] < state.step)
+        self._checkpoints.put(self.key(state.step), Checkpoint(choice, state, replies, unpinned), _bytes_held(state))
         # One step back serves a retry. Older states would only push other conversations out.
         if state.step > 2:
             self._checkpoints.discard(self.key(state.step - 2))
@@ -128,10 +131,10 @@ class History:
 
 
 def reply_ids(text: str, calls: Sequence[Call]) -> tuple[str, ...]:
-    """Two ways to know a reply again, since a client may reword it or rename its calls, but seldom both."""
+    """Two ways to know a reply again, the surer first. A client may reword it or rename its calls, but seldom both."""
     said = [part for call in calls for part in (call.name, call.arguments)] or ["".join(text.split())[-REPLY_CHARS:]]
     ids = [call.id for call in calls[:1] if len(call.id) >= UNIQUE_ID_CHARS]
-    return tuple(digest_of(*parts).hex() for parts in (said, ids) if parts)
+    return tuple(digest_of(*parts).hex() for parts in (ids, said) if parts)
 
 
 def _chain_of(messages: Sequence[Message], ends: Sequence[int]) -> list[str]:
