@@ -190,7 +190,7 @@ class World(AsyncExitStack):
         # A recall ends its request's prompt, so a replica that never learnt of it still finds all before it cached.
         if caller.known and not any(answered[0].extends(earlier) for earlier in caller.last + caller.lost):
             assert record.breaks, "a break was not counted"
-        if caller.calm > STEPS_TO_AGREE:
+        if caller.calm > STEPS_TO_AGREE and caller.last:
             assert "drift" not in record.breaks and not record.retries
             assert record.breaks or answered[0].extends(caller.last[-1])
 

@@ -144,7 +144,8 @@ class Provider(FakeUpstream):
     """Scripted like `FakeUpstream`, with `text`, `calls` and `reasoning`. A refused request takes no turn of it.
 
     `otherwise` answers when the script is empty. `limit` is the model's window. `refused` holds the message of each
-    refusal, `unoffered` each scripted call of a tool that the model could not see, and `usd` the bill.
+    refusal, `unoffered` each scripted call of a tool that the model could not see, and `usd` the bill. A body that
+    holds one of the keys of `forbidden` is refused in that key's words.
     """
 
     paths = ()
@@ -152,7 +153,7 @@ class Provider(FakeUpstream):
     def __init__(self, limit=1_000_000):
         super().__init__()
         self.limit, self.otherwise, self.unoffered = limit, {"text": "ok"}, []
-        self.now, self._entries = 0, {}
+        self.now, self._entries, self.forbidden = 0, {}, {}
 
     @property
     def refused(self):
@@ -219,6 +220,8 @@ class Provider(FakeUpstream):
         return response
 
     def _admit(self, prompt):
+        for spelling, message in self.forbidden.items():
+            require(spelling not in prompt.body, message)
         try:
             body = prompt.json
             model = MODELS.get(body["model"].rpartition("/")[2])

@@ -33,7 +33,7 @@ class ContextCalls:
         text = "" if reply.client_calls else _encodable(reply.text)
         # Beside the client's calls, the turn's thinking comes back in the client's history.
         signed = reply.is_signed or (bool(reply.client_calls) and self._history.settings.provider.binds_thinking)
-        return HiddenTurn(tuple(calls), reply.wire, text, limit, signed=signed)
+        return HiddenTurn(tuple(calls), reply.wire, text, limit, signed=signed, deferred=bool(reply.client_calls))
 
     async def _answer(self, call: Call, limit: int | None) -> str | None:
         job = job_of(call.name)

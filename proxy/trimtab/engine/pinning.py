@@ -291,7 +291,7 @@ class Pinning:
             mask(str(arguments_of(call.arguments).get("query", "")), allow_contacts=contacts)[0] for call in searches
         ]
         calls = tuple(OwnCall(searches[0].name, json.dumps({"query": _MASK.sub("", query)})) for query in queries)
-        return HiddenTurn(calls, b"", limit=turn.limit, slack=turn.slack) if calls else None
+        return HiddenTurn(calls, b"", limit=turn.limit, slack=turn.slack, deferred=turn.deferred) if calls else None
 
 
 def _has_pins(state: FoldState) -> bool:

@@ -90,10 +90,9 @@ class Planner:
     def answered(self, plan: Plan, reply: Round, hidden: bool) -> None:
         """Bills an upstream reply, and learns from its usage. `hidden`: it called only our tools."""
         bill = self._bill(plan.forecast, reply.usage)
-        self._record.answered(
-            reply.usage, charge_of(self._provider, self._tariff, bill, reply.usage.completion or 0, hidden)
-        )
-        self._receipt = self._receipt.after(bill, plan.forecast.broke)
+        charge = charge_of(self._provider, self._tariff, bill, reply.usage.completion or 0, hidden)
+        self._record.answered(reply.usage, charge)
+        self._receipt = self._receipt.after(bill._replace(sent=charge.sent), plan.forecast.broke)
         with self._record.failing_open("learning"):
             self._window.learn_from_usage(plan.estimated, reply.usage, plan.rendered)
             # Only a retry that worked shows that the cause was ours.

@@ -40,6 +40,7 @@ class HiddenTurn(Struct, frozen=True, omit_defaults=True):
     slack: int = 0
     signed: bool = False  # the model signed its thinking in this turn
     drop_thinking: bool = False  # as in `Choice`, for the request that follows this turn
+    deferred: bool = False  # it came beside the client's calls, so its answers are first sent with the next step
 
 
 class Choice(Struct, frozen=True, omit_defaults=True):

@@ -70,9 +70,12 @@ def advance(state: FoldState, conversation: Conversation, settings: Settings, en
 
 
 def _hide(step: Step, turn: HiddenTurn) -> None:
-    """A hidden turn is a request of its own to the upstream, so it is fitted too."""
+    """A hidden turn is a request of its own to the upstream, or the start of the next, so it is fitted too."""
     step.state.begin_request()
     step.attempt("own_tools", lambda: add_hidden_turn(step.state, turn, step.limit, step.conversation, step.settings))
     for stage in (Fit(), DropThinking()):
         step.attempt(stage.name, partial(stage.apply, step))
-    enter_bill(step.state)
+    if turn.deferred:
+        step.state.report.deferred = True
+    else:
+        enter_bill(step.state)

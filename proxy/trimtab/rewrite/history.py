@@ -163,9 +163,10 @@ def _with_system_prompt(state: FoldState, messages: Sequence[Message]) -> FoldSt
         if slot.original.digest != message.digest:
             if abs(growth := message.tokens - slot.tokens) > NONCE_TOKENS:
                 return None
-            state = replace(state.copy(), intact=0, received=state.received + growth)
+            intact, state = state.intact, replace(state.copy(), intact=0, received=state.received + growth)
             state.opening_received += growth
             state.put(index, Slot(Entry(message, index), message.tokens, message, Kind.SYSTEM, 0, message.text), "")
+            state.intact = intact
     return state
 
 

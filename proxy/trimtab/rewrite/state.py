@@ -110,6 +110,7 @@ class StepReport:
     may_break: bool = False  # by choice, and not only to fit
     expired: bool = False
     dropped_thinking: int = 0  # turns
+    deferred: bool = False  # none of this has been sent yet: the next step's request begins with it
     # Of the request before this one, as the cache holds it.
     cached: Cached = field(default_factory=Cached)
     sent_tokens: int = 0
@@ -180,6 +181,9 @@ class FoldState:
 
     def begin_request(self) -> None:
         """All that is here has been sent, so changing any of it now breaks the cache."""
+        if self.report.deferred:
+            self.report = replace(self.report, deferred=False)
+            return
         count = len(self.slots)
         system = next((index for index, slot in enumerate(self.slots) if slot.kind is not Kind.SYSTEM), count)
         ends = tuple(end for end in self.report.cached.requests[-REMEMBERED_REQUESTS:] if end <= self.intact)
@@ -315,7 +319,7 @@ class FoldState:
 
     def digest(self) -> bytes:
         """Of the prompt as the model reads it, less what a client may vary: the system prompt and a reply's start."""
-        tools = b"".join([offer.tool.digest for offer in self.offers])
+        tools = b"".join([offer.tool.digest + b"%r" % offer.after for offer in self.offers])
         sent = dropwhile(lambda slot: slot.kind is Kind.SYSTEM, self.slots)
         entries = [slot.entry for slot in sent if slot.entry.source != self.end]
         dropped = b"%d" % sum([entry.drop_thinking + entry.drop_media for entry in entries])
