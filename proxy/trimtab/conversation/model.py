@@ -63,6 +63,7 @@ class Message:
     indispensable: bool = False  # it holds a part that must always be sent back, such as a compaction block
     images: tuple[Image, ...] = ()  # those of its media whose size is known
     media_tokens: int = 0  # of all its media, by the model's rule; 0 charges each a fixed allowance
+    fixed_media: bool = False  # its form has no place for text, so no mark can stand for its media
     interleaved: bool = False  # other parts stand between its texts, as pictures do between their captions
     tool_names: tuple[str, ...] = ()  # the tools that its parts add, remove or load
     definition_tokens: int | None = None  # of the tools that it loads: counted in place of `reasoning`

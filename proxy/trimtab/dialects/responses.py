@@ -96,6 +96,7 @@ def _message_for(item: Json) -> Message:
         failed=failed and role is Role.RESULT,
         reasoning=readable(substance),
         media=int(kind in _PICTURE_KINDS),
+        fixed_media=kind in _PICTURE_KINDS,
         opaque=digest_of(kind, codec.canonical(substance or item)),
         indispensable=role is Role.SYSTEM,
         definition_tokens=_TOOL_SHAPE.tokens_of(item["tools"])

@@ -27,7 +27,7 @@ class DropImages:
         old, newer = {}, 0
         for index in reversed(range(len(state.slots))):
             slot = state.slots[index]
-            if slot.kind is Kind.RESULT and slot.original.media and not slot.entry.drop_media and not slot.never_clear:
+            if slot.original.media and _may_lose_images(slot):
                 if newer >= keep and slot.step < state.step:
                     old[index] = _without_images(slot)
                 newer += slot.original.media
@@ -43,6 +43,10 @@ class DropImages:
             saved = state.slots[index].tokens - old[index].tokens
             state.put(index, old[index], "clear")
             state.record("clear", old[index].ref, "newer images have followed it", saved)
+
+
+def _may_lose_images(slot: Slot) -> bool:
+    return slot.kind is Kind.RESULT and not (slot.entry.drop_media or slot.never_clear or slot.original.fixed_media)
 
 
 def _without_images(slot: Slot) -> Slot:
