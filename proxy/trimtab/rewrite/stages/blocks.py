@@ -136,7 +136,6 @@ def _apply(step: Step, start: int, end: int, folded: list[Slot]) -> None:
     leaving = [slot for slot in state.slots[start:end] if id(slot) not in staying]
     before = state.tokens
     state.set_slots([*state.slots[:start], *folded, *state.slots[end:]], "clear")
-    state.anchor, state.chosen_breaks = start + len(folded), state.chosen_breaks + 1
     state.update_memo(_Memo, wait_for=0)
     state.cleared_calls.update(fetch_key(slot.call, slot.original) for slot in leaving if slot.call)
     moment = "the cache had expired" if state.report.expired else "a new request" if step.request else "a large saving"
@@ -144,3 +143,5 @@ def _apply(step: Step, start: int, end: int, folded: list[Slot]) -> None:
     state.record("clear", refs, f"finished steps were folded into blocks: {moment}", before - state.tokens)
     mend_pointers(state, {slot.ref for slot in leaving}, start, "clear")
     note_cut(state, step.conversation, step.settings, "clear")
+    # Last, since tools that join the list move the anchor back to the start.
+    state.anchor, state.chosen_breaks = start + len(folded), state.chosen_breaks + 1
