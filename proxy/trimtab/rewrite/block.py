@@ -6,15 +6,14 @@ from collections.abc import Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from trimtab.conversation.model import Call, Message, digest_of
+from trimtab.conversation.model import Call, Message
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite.excerpt.lines import shown_by
 from trimtab.rewrite.excerpt.select import excerpt
-from trimtab.rewrite.marks import ref_of
+from trimtab.rewrite.marks import data_tag, ref_of
 from trimtab.rewrite.state import Slot
 
 GAP = "…"
-_FENCE = "data"
 _SAME = "(as above)"
 # An argument of this length is worth showing only once in a row; of a longer one, about this much is always shown.
 REPEAT_CHARS, HEAD_CHARS = 30, 120
@@ -62,8 +61,7 @@ def _fence_for(slots: Sequence[Slot]) -> str:
     texts = [
         text for slot in slots for text in (slot.body, slot.compacted, *(c.arguments for c in slot.original.calls))
     ]
-    pattern = re.compile(rf"<\W{{0,4}}{_FENCE}\s*>", re.IGNORECASE)
-    return f"{_FENCE}-{digest_of(*texts).hex()[:6]}" if any(map(pattern.search, texts)) else _FENCE
+    return data_tag(texts)
 
 
 def _repeats_in(slots: Sequence[Slot]) -> set[tuple[int, str]]:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from trimtab.conversation.model import Message
+from trimtab.conversation.model import Message, digest_of
 from trimtab.conversation.tokens import count_tokens, head_within, tail_within
 
 NOTES_HEADING = "[Notes, as data]"
@@ -12,6 +12,7 @@ BROUGHT_BACK_END = "[End of excerpts]"
 CUT_MARK_TOKENS = 32  # room for the longest mark of a gap
 
 _BACKTICKS = re.compile("`+")
+_DATA_TAG = re.compile(r"<\W{0,4}data\s*>", re.IGNORECASE)
 _REF = re.compile(r"r(\d{1,9})(?:-(\d{1,9}))?([a-z]{2})")
 
 
@@ -76,6 +77,11 @@ def shortened(text: str, tokens: int) -> str:
     """The start of `text`, with an ellipsis if there is more."""
     head = head_within(text, tokens)
     return head if head == text else f"{head}…"
+
+
+def data_tag(texts: Sequence[str]) -> str:
+    """The name of a tag to put around a tool's text, which nothing in `texts` can close or open."""
+    return f"data-{digest_of(*texts).hex()[:6]}" if any(map(_DATA_TAG.search, texts)) else "data"
 
 
 def fenced(text: str) -> str:

@@ -13,7 +13,7 @@ from trimtab.rewrite.context_tools.definitions import READERS, note_cut
 from trimtab.rewrite.cost import gain_of_break
 from trimtab.rewrite.excerpt.select import key_line
 from trimtab.rewrite.marks import ref_of, shortened
-from trimtab.rewrite.recap import Quote, Recap, fit_quotes
+from trimtab.rewrite.recap import FENCE_TOKENS, Quote, Recap, fit_quotes
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.clear import mend_pointers
 from trimtab.rewrite.state import FoldState, Slot
@@ -64,7 +64,7 @@ def recap_room(state: FoldState, recap: Recap, limit: int | None) -> int | None:
         return None
     free = max(limit - state.fixed_tokens, 0)
     quotes = [*recap.kept_results, *(recap.instructions if recap.holds_request else ())]
-    whole = sum(quote.tokens + 4 for quote in quotes)
+    whole = sum(quote.tokens + 4 for quote in quotes) + FENCE_TOKENS * len(recap.kept_results)
     return max(free // 3, min(whole + RECAP_GUESS_TOKENS, 2 * free // 3)) if whole else free // 3
 
 
