@@ -41,19 +41,19 @@ def test_a_break_pays_only_where_enough_steps_remain():
 
 def test_a_break_may_cost_only_the_savings_so_far_and_a_little_of_the_bill():
     state, savings = state_after(11, runs_of(50)), {result_of(step): 850 for step in (5, 6, 7, 8, 9)}
-    state.sent_bill = state.direct_bill
+    state.sent_bill = state.direct_bill + 500
     assert best_break(state, savings, HOSTED, False) is None
     state.sent_bill -= 2000
     assert best_break(state, savings, HOSTED, False) == result_of(5)
 
 
 def test_a_small_saving_far_back_is_left_out_of_the_batch():
-    savings = {result_of(1): 50, **{result_of(step): 850 for step in (15, 16, 17, 18)}}
-    assert best_break(state_after(20, runs_of(50)), savings, HOSTED, False) == result_of(15)
+    savings = {result_of(1): 50, **{result_of(step): 850 for step in range(14, 19)}}
+    assert best_break(state_after(20, runs_of(50)), savings, HOSTED, False) == result_of(14)
 
 
 def test_adding_our_tools_is_charged_the_whole_prompt():
-    state, savings = state_after(20, runs_of(50)), {result_of(step): 850 for step in (15, 16, 17, 18)}
+    state, savings = state_after(20, runs_of(50)), {result_of(step): 850 for step in range(14, 19)}
     assert best_break(state, savings, HOSTED, False) is not None
     assert best_break(state, savings, HOSTED, True) is None
     assert best_break(state, {result_of(step): 850 for step in range(1, 19)}, HOSTED, True) == result_of(1)
@@ -63,11 +63,12 @@ def test_a_break_that_would_pay_waits_for_a_larger_batch():
     state = state_after(10, runs_of(100))
     assert gain_of_break(state, 850, 1100) > 0
     assert best_break(state, {result_of(8): 850}, HOSTED, False) is None
-    assert best_break(state, {result_of(step): 850 for step in (5, 6, 7, 8)}, HOSTED, False) == result_of(5)
+    assert best_break(state, {result_of(step): 850 for step in range(4, 9)}, HOSTED, False) == result_of(4)
 
 
 def test_frequent_breaks_raise_what_the_next_must_be_worth():
-    state, savings = state_after(10, runs_of(100)), {result_of(step): 850 for step in (5, 6, 7, 8)}
+    state, savings = state_after(10, runs_of(100)), {result_of(step): 850 for step in range(4, 9)}
+    assert best_break(state, savings, HOSTED, False) is not None
     state.chosen_breaks = 4
     assert best_break(state, savings, HOSTED, False) is None
 
@@ -85,3 +86,10 @@ def test_many_runs_outweigh_the_guess_and_one_run_does_not():
 def test_our_tools_open_the_runs_of_an_agent_that_often_needs_cuts():
     assert usually_cut(AgentStats(runs=3, runs_cut=1))
     assert not usually_cut(AgentStats(runs=10, runs_cut=1)) and not usually_cut(AgentStats())
+
+
+def test_a_break_waits_longer_where_nothing_can_be_recalled():
+    state, savings = state_after(10, runs_of(100)), {result_of(step): 850 for step in range(4, 9)}
+    state.can_fetch = False
+    assert best_break(state, savings, HOSTED, False) is None
+    assert best_break(state, savings | {result_of(2): 850, result_of(3): 850}, HOSTED, False) == result_of(2)

@@ -13,8 +13,9 @@ from trimtab.rewrite.state import FoldState
 # The numbers here were measured on 92 recorded runs of coding and MCP agents, billed by each provider's own rules.
 # About what the recall tool adds to every prompt.
 OWN_TOOLS_TOKENS = 100
-# A break is due once keeping the stale text has cost this share of what the break reads again for nothing...
-WAIT_SHARE = 1.0
+# A break is due once keeping the stale text has cost this share of what the break reads again for nothing, or the
+# second share where the model has no way to recall what goes...
+WAIT_SHARE, UNFETCHABLE_WAIT_SHARE = 1.0, 2.0
 # ...and this many fresh tokens more, since real caches come in blocks and take time to fill.
 BREAK_TOKENS = 20
 # Breaks stay rare: each one beyond this pace multiplies what the next must be worth.
@@ -27,7 +28,7 @@ SURE_STEPS = 12
 REREAD_SHARE = 0.05
 # The history at which a run counts as long; and the same for a session, which has had several requests or opens
 # with as many tools and instructions as only interactive agents have.
-LONG_RUN_TOKENS, LONG_SESSION_TOKENS, LARGE_OPENING_TOKENS = 40_000, 6000, 10_000
+LONG_RUN_TOKENS, LONG_SESSION_TOKENS, LARGE_OPENING_TOKENS = 25_000, 6000, 10_000
 
 
 def may_break(state: FoldState, choice: Choice, settings: Settings) -> bool:
@@ -110,7 +111,8 @@ def _is_due(state: FoldState, savings: Mapping[int, int], settings: Settings) ->
     waited = sum(saving * (1 + max(fresh_until - slots[index].step, 0)) for index, saving in savings.items())
     overhead = state.provider.surcharge(sum(slot.tokens for slot in slots[last + 1 : state.intact]))
     haste = min(max(state.chosen_breaks - state.step / STEPS_PER_BREAK, 0), 20)
-    return state.provider.rent(waited) >= (WAIT_SHARE * overhead + BREAK_TOKENS) * math.pow(HASTE_FACTOR, haste)
+    share = WAIT_SHARE if state.can_fetch else UNFETCHABLE_WAIT_SHARE
+    return state.provider.rent(waited) >= (share * overhead + BREAK_TOKENS) * math.pow(HASTE_FACTOR, haste)
 
 
 def enter_bill(state: FoldState) -> None:

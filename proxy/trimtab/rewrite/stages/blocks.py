@@ -21,13 +21,14 @@ from trimtab.rewrite.step import Step
 
 # The tokens that a break must save: after the cache has expired, at a new request, and in mid-task, where the work is
 # likeliest to be needed again. These and the sizes below were measured on 26 recorded runs of Claude Code and Codex.
-EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 6000, 40_000
+EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 12_000, 40_000
 # In mid-task a smaller saving will do, once this many times `min_age` steps have gathered.
-MID_TASK_AGE, GATHERED_TOKENS = 15, 4000
+MID_TASK_AGE, GATHERED_TOKENS = 12, 4000
 GUESSED_SAVING = 0.7
-# What a block keeps, and what it keeps when it is written again after a long pause. Shares are of `digest_share`.
-FRESH = Thrift(share=0.5, least_chars=100, most_chars=14_000, argument_chars=1000, lenience=1.5)
-AGED = Thrift(share=0.08, least_chars=100, most_chars=6000, argument_chars=240, lenience=1.0)
+# What a block keeps; shares are of `digest_share`. It is lean where its work is surely finished: when it is written
+# again after a long pause, and under bound thinking, which allows no break in mid-task.
+FULL = Thrift(share=0.5, least_chars=100, most_chars=14_000, argument_chars=2000, lenience=1.5)
+LEAN = Thrift(share=0.2, least_chars=100, most_chars=5000, argument_chars=240, lenience=1.0)
 # A bound: how much of the earlier prompt is searched for lines that need no repeating.
 LOOK_BACK_CHARS = 400_000
 
@@ -84,7 +85,8 @@ def _folded(step: Step, start: int, end: int) -> list[Slot]:
     pairs = zip(slots, foldable, strict=True)
     runs = groupby(pairs, lambda pair: (pair[1], pair[0].step < state.slots[state.anchor - 1].step + 1))
     for (folds, aged), run in reversed([(kind, [slot for slot, _ in run]) for kind, run in runs]):
-        thrift = (AGED if aged else FRESH)._replace(share=share * (AGED if aged else FRESH).share)
+        kind = LEAN if aged or state.is_bound else FULL
+        thrift = kind._replace(share=share * kind.share)
         written.append(_as_block(step, run, thrift, shown) if folds else _in_place(step, run, thrift, shown))
     return [slot for run in reversed(written) for slot in run]
 

@@ -54,7 +54,7 @@ class _Keeping(NamedTuple):
 DATA = _Keeping(1.0, 8000, 1.0, 0.6)
 OUTPUT = _Keeping(0.1, 2400, 0.6, 0.0)
 FILE = _Keeping(0.1, 2400, 0.6, 0.0)
-UNFETCHABLE_FILE = _Keeping(1.0, 8000, 1.3, 0.1)
+UNFETCHABLE_FILE = _Keeping(1.0, 8000, 2.0, 0.0)
 # Where a window or a policy's limit forces the clearing, room counts for more.
 FORCED = _Keeping(0.25, 2800, 1.0, 0.5)
 
