@@ -76,7 +76,9 @@ async def test_tokens_are_those_that_a_real_proxy_sends(start, simulate, dialect
         for request in requests_of(run):
             reply = run["messages"][len(request["messages"])]
             calls = [(call["function"]["name"], call["function"]["arguments"]) for call in reply["tool_calls"]]
-            proxy.upstream.script.append({"text": reply["content"], "calls": calls})
+            # On this route the stand-in reports an empty cache, which would stop the breaks.
+            usage = {"usage": None} if dialect == "responses" else {}
+            proxy.upstream.script.append({"text": reply["content"], "calls": calls} | usage)
             sent.append((await proxy.sent(request["messages"], dialect, tools=run["tools"])).conversation.tokens)
             await proxy.idle()
     flags = ["--window", str(window), "--local"] if window else []

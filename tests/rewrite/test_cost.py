@@ -53,7 +53,7 @@ def test_a_small_saving_far_back_is_left_out_of_the_batch():
 
 
 def test_adding_our_tools_is_charged_the_whole_prompt():
-    state, savings = state_after(20, runs_of(50)), {result_of(step): 850 for step in range(14, 19)}
+    state, savings = state_after(20, runs_of(40)), {result_of(step): 850 for step in range(14, 19)}
     assert best_break(state, savings, HOSTED, False) is not None
     assert best_break(state, savings, HOSTED, True) is None
     assert best_break(state, {result_of(step): 850 for step in range(1, 19)}, HOSTED, True) == result_of(1)

@@ -118,3 +118,11 @@ async def test_an_error_that_dropping_thinking_does_not_cure_reaches_the_client(
     response = await agent.send()
     assert (response.status_code, response.json()["error"]["message"]) == (400, INVALID)
     assert len(provider.refused) == 2
+
+
+async def test_thinking_that_goes_with_its_turn_is_counted_too(start):
+    provider, proxy, agent = await through_proxy(start, ANTHROPIC, "budget: {max_tokens: 1500}")
+    await work(provider, agent, 14)
+    await outcomes(proxy, 15)
+    lost = 14 - provider.last.text.count("Thought")
+    assert (await proxy.metrics()).total("dropped_thinking_total") == lost > 0

@@ -11,6 +11,7 @@ from trimtab.conversation.model import Prompt
 from trimtab.dialects.base import Rejection
 from trimtab.policy.schema import BudgetPolicy, Policy
 from trimtab.rewrite.providers.provider import Provider
+from trimtab.rewrite.stages.images import KEEP_IMAGES
 
 REMEMBERED_SECONDS = 24 * 3600
 # Going on unchanged gives up every saving, and the cause may have been one conversation's.
@@ -71,11 +72,14 @@ def heeding(provider: Provider, objections: Set[Objection]) -> Provider:
 
 
 def uncut(policy: Policy) -> Policy:
-    """The policy that cuts only to fit the window."""
+    """The policy that cuts text only to fit the window. Old images still go, or the request could be too large."""
+    images = policy.results.keep_images
+    if images == "auto" and policy.results.keep_last != "off":
+        images = KEEP_IMAGES
     return structs.replace(
         policy,
         budget=policy.budget if policy.guard.on_overflow == "refuse" else BudgetPolicy(),
-        results=structs.replace(policy.results, keep_last="off", keep_images="auto"),
+        results=structs.replace(policy.results, keep_last="off", keep_images=images),
         history=structs.replace(policy.history, keep_last="auto"),
     )
 
@@ -87,7 +91,7 @@ def unchanging(policy: Policy) -> Policy:
         policy,
         own_tools=(),
         tools=structs.replace(policy.tools, max="off", slim=False),
-        results=structs.replace(policy.results, compact="off"),
+        results=structs.replace(policy.results, compact="off", keep_images="off"),
         notes=structs.replace(policy.notes, enabled=False),
     )
 

@@ -71,6 +71,10 @@ class Slot(Struct, frozen=True, gc=False):
         """Without what is attached."""
         return self.tokens - sum(tokens for _, tokens in self.added) if self.added else self.tokens
 
+    @property
+    def shows_thinking(self) -> bool:
+        return self.kind is Kind.TURN and bool(self.original.signature) and not self.entry.drop_thinking
+
     def shown_as(self, body: str, form: Form, points_at: tuple[str, ...] = ()) -> "Slot":
         return structs.replace(self, body=body, form=form, points_at=points_at)._composed()
 
@@ -249,6 +253,10 @@ class FoldState:
         pairs = zip(self.slots, slots, strict=False)
         self._break_at(next((i for i, (old, new) in enumerate(pairs) if old is not new), len(slots)), cause)
         self.offers = tuple(self._moved(offer, slots) for offer in self.offers)
+        if self.signed:
+            self.report.dropped_thinking += sum(s.shows_thinking for s in self.slots) - sum(
+                s.shows_thinking for s in slots
+            )
         self.slots, self.layout = slots, self.layout + 1
         self.tokens = self.tool_tokens + sum(slot.tokens for slot in slots)
 

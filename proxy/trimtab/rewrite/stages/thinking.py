@@ -2,7 +2,6 @@
 
 from msgspec import structs
 
-from trimtab.conversation.steps import Kind
 from trimtab.rewrite.step import Step
 
 
@@ -16,7 +15,7 @@ class DropThinking:
         dropped = 0
         for index in range(0 if step.choice.drop_thinking else state.intact, len(state.slots)):
             slot = state.slots[index]
-            if slot.kind is Kind.TURN and slot.original.signature and not slot.entry.drop_thinking:
+            if slot.shows_thinking:
                 state.put(index, structs.replace(slot, entry=slot.entry._replace(drop_thinking=True)), "thinking")
                 dropped += 1
         if dropped:
