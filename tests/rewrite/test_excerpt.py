@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from trimtab.conversation.model import Call
 from trimtab.rewrite.excerpt.draft import GAP
-from trimtab.rewrite.excerpt.lines import LINE_CHARS, is_name, shown_by
+from trimtab.rewrite.excerpt.lines import LINE_CHARS, is_name, shown_by, shown_by_last
 from trimtab.rewrite.excerpt.select import excerpt, key_line
 
 SHELL = Call("shell", json.dumps({"command": "make check"}))
@@ -229,3 +229,9 @@ def test_the_key_line_is_a_total_or_else_an_error():
     assert key_line("error: one\n  12 tests ran\nbye") == "12 tests ran"
     assert key_line("hello\nerror: one") == "error: one"
     assert key_line("hello") == ""
+
+
+@given(st.lists(st.text("ab1.: \n", max_size=12), min_size=1, max_size=6), st.integers(1, 60))
+def test_texts_show_apart_what_they_show_joined(texts, chars):
+    shown_by_last(texts, chars).add("a caller's own line")
+    assert shown_by_last(texts, chars) == shown_by("\n".join(texts)[-chars:])

@@ -11,7 +11,7 @@ _GAP_CHARS = len(GAP) + 1
 class Draft:
     def __init__(self, lines: Lines, parents: list[int], chars: int) -> None:
         self._lines, self._parents = lines, parents
-        self._room = chars - len(GAP)
+        self.room = chars - len(GAP)  # it never grows
         self.kept: set[int] = set()
 
     def cost(self, index: int) -> int:
@@ -19,14 +19,14 @@ class Draft:
         chars = 0
         while index != TOP and index not in self.kept:
             chars += len(self._lines.stripped[index])
-            if chars > self._room:
+            if chars > self.room:
                 return 0
             index = self._parents[index]
         return chars
 
     def add(self, index: int, must: bool = False) -> list[int]:
         """Keeps a line with all that it stands under, if they fit or it `must` stay. Returns the lines added."""
-        added, room, whole = [], self._room, self._lines.whole
+        added, room, whole = [], self.room, self._lines.whole
         while index != TOP and index not in self.kept and (must or room >= -_GAP_CHARS):
             # A line splits its gap in two, shortens it, or closes it.
             gaps = (index > 0 and index - 1 not in self.kept) + (index + 1 < len(whole) and index + 1 not in self.kept)
@@ -37,7 +37,7 @@ class Draft:
         if room < 0 and not must:
             self.kept.difference_update(added)
             return []
-        self._room = room
+        self.room = room
         return added
 
     def written(self) -> str:

@@ -1,9 +1,12 @@
 """Splits a text into the lines that an excerpt chooses from, and a line into its names."""
 
 import re
+import sys
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
+
+from trimtab.conversation.cache import BoundedCache
 
 # A bound: longer lines are offered in pieces, so that minified data can be excerpted too.
 LINE_CHARS = 300
@@ -13,9 +16,15 @@ ENVELOPE_LINES = 8
 NAME_CHARS = 4
 
 _OPENS_OUTPUT = re.compile(r"(?:output|stdout|result|content):|<\w+>", re.IGNORECASE)
-_TERM = re.compile(r"\w+(?:[./-]\w+)*")
-_WORD = re.compile(r"\w{3,}")
-_LINE_NUMBER = re.compile(r"^ {0,8}+L?\d{1,7}+(?:[\t→]| ?[|│]|[:-](?!\d))", re.MULTILINE)
+_LETTER = r"[0-9A-Za-z_\w]"  # the same as `\w`, with the usual characters found faster
+_TERM = re.compile(rf"{_LETTER}++(?:[./-]{_LETTER}++)*+")
+_WORD = re.compile(rf"{_LETTER}{{3,}}+")
+# A pattern that starts with a line break is searched for several times faster than one that starts with `^`.
+_LINE_NUMBER = re.compile(r"\n {0,8}+L?\d{1,7}+(?:[\t→]| ?[|│]|[:-](?!\d))")
+
+
+# Each new block asks what the prompt before it shows, and most of that was there for the last block too.
+_shown: BoundedCache[str, set[str]] = BoundedCache(16 << 20)
 
 
 class Lines(NamedTuple):
@@ -30,9 +39,12 @@ class Lines(NamedTuple):
 
 def split_lines(text: str) -> Lines:
     text = text.replace("\r\n", "\n")
+    wholes, bares = text.split("\n"), without_numbers(text).split("\n")
+    if all(margins_off := list(map(str.strip, bares))) and max(map(len, wholes)) <= LINE_CHARS:
+        return Lines(wholes, bares, margins_off, set(), set())
     lines = Lines([], [], [], set(), set())
-    for whole, bare in zip(text.split("\n"), without_numbers(text).split("\n"), strict=True):
-        if not (stripped := bare.strip()):
+    for whole, bare, stripped in zip(wholes, bares, margins_off, strict=True):
+        if not stripped:
             lines.after_blank.add(len(lines.whole))
         elif len(whole) <= LINE_CHARS:
             lines.whole.append(whole)
@@ -54,7 +66,7 @@ def output_start(lines: Sequence[str]) -> int:
 
 def without_numbers(text: str) -> str:
     """Removes the line numbers of a numbered view, so that a line is the same wherever it stands in its file."""
-    return _LINE_NUMBER.sub("", text)
+    return _LINE_NUMBER.sub("\n", "\n" + text)[1:]
 
 
 def names_in(text: str) -> list[str]:
@@ -71,6 +83,20 @@ def is_name(term: str) -> bool:
 def shown_by(text: str) -> set[str]:
     """The lines and terms of a text, which no excerpt need show again."""
     return {*_TERM.findall(text), *map(str.strip, without_numbers(text).split("\n"))}
+
+
+def shown_by_last(texts: Sequence[str], chars: int) -> set[str]:
+    """What the last `chars` of these texts show, with a line break between each two."""
+    shown: set[str] = set()
+    for text in reversed(texts):
+        if len(text) >= chars:
+            return shown | shown_by(text[len(text) - chars :])
+        if (known := _shown.get(text)) is None:
+            known = shown_by(text)
+            _shown.put(text, known, 3 * sys.getsizeof(text) + 100 * len(known))
+        shown |= known
+        chars -= len(text) + 1
+    return shown
 
 
 def words_in(text: str) -> list[str]:

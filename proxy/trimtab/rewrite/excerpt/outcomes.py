@@ -18,7 +18,8 @@ _COUNT = re.compile(
     r"(?![A-Za-z_/%\d]|[.:-]\w|,\d| (?:m?s|sec|seconds)\b)"
 )
 _LETTER = re.compile(r"[^\W\d_]")
-_CODE = re.compile(r" [-+*/=!<>]?= |[;{]$|\w\(|\w:\d+:|\w\|\w|, line \d")
+# Each branch starts with a fixed character, which lets the search skip all others.
+_CODE = re.compile(r" [-+*/=!<>]?= |;$|\{$|\((?<=\w.)|:(?<=\w.)\d+:|\|(?<=\w.)\w|, line \d")
 _DIGITS = re.compile(r"\d+")
 
 _ERROR_WORDS = ("error", "exception", "fail", "fatal", "denied", "not found", "no such", "ошибк", "错误", "失败")
@@ -58,7 +59,7 @@ def reported_errors_in(lines: Sequence[str]) -> list[int]:
 
 
 def _states_a_count(line: str) -> bool:
-    return len(line) <= COUNT_CHARS and bool(_COUNT.search(line) and _LETTER.search(line)) and not _CODE.search(line)
+    return len(line) <= COUNT_CHARS and not _CODE.search(line) and bool(_COUNT.search(line) and _LETTER.search(line))
 
 
 def _holding(words: Iterable[str], text: str) -> list[int]:

@@ -87,7 +87,7 @@ def parents_of(lines: Lines, is_source: bool, is_markdown: bool) -> list[int]:
             opened = parent if stripped[0] in "){" else index
         elif parent == index - 1 != TOP and lines.stripped[parent] == "{" and stripped[0] in "\"'":
             stack[-1] = (stack[-1][0], index)  # a record in JSON is known by its first field
-        elif rank == _TABLE and index and _OUR_TABLE.search(lines.stripped[index - 1][-80:]):
+        elif rank == _TABLE and _follows_our_opening(lines, index):
             parent = index - 1
         parents.append(parent)
         stack.append((rank, opened))
@@ -97,6 +97,12 @@ def parents_of(lines: Lines, is_source: bool, is_markdown: bool) -> list[int]:
 def _opens_next_item(lines: Lines, index: int) -> bool:
     """Whether a lone brace opens another object of a list or stream, and not the body of the line above."""
     return lines.stripped[index] == "{" and lines.stripped[index - 1].endswith((",", "}"))
+
+
+def _follows_our_opening(lines: Lines, index: int) -> bool:
+    """Whether the line above opens a table that we wrote."""
+    above = lines.stripped[index - 1] if index else ""
+    return above.endswith(":") and _OUR_TABLE.search(above[-80:]) is not None
 
 
 def _heading_rank(line: str, hash_is_heading: bool) -> int | None:
@@ -130,10 +136,10 @@ def _plain_rank(lines: Lines, index: int, opens_paragraph: bool) -> int | None:
 
 def _header_separator(lines: Lines, index: int) -> str:
     """What parts the columns, if this line is the header of a table."""
-    header, *rows = lines.stripped[index : index + 3]
-    if index and _OUR_TABLE.search(lines.stripped[index - 1][-80:]):
+    header = lines.stripped[index]
+    if _follows_our_opening(lines, index):
         return "|" if "|" in header else ""
-    if len(rows) < 2 or index + 1 in lines.after_blank:
+    if len(rows := lines.stripped[index + 1 : index + 3]) < 2 or index + 1 in lines.after_blank:
         return ""
     for separator in _SEPARATORS:
         if separator in header:

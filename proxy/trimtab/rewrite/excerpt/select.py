@@ -51,13 +51,19 @@ class Excerpt(NamedTuple):
 
 
 def excerpt(
-    text: str, chars: int, call: Call | None, visible: Set[str], spoken: Set[str], lenience: float = 1
+    text: str,
+    chars: int,
+    call: Call | None,
+    visible: Set[str],
+    spoken: Set[str],
+    lenience: float = 1,
+    with_doubt: bool = True,
 ) -> Excerpt:
     """Counts, then errors and the closing line, then the lines that rate 1 or more, as far as `chars` allows.
 
     Each line comes under its own headings, and a line of `…` stands for each gap. Only counts may exceed `chars`.
     `visible` holds the lines and terms that the prompt shows anyway; `spoken`, the words of the user and the model.
-    `lenience` multiplies every rating.
+    `lenience` multiplies every rating. The doubt takes time to estimate, and is 0 unless `with_doubt`.
     """
     features = features_of(text, from_file=call is not None and reads_a_file(call))
     stripped, is_source = features.lines.stripped, features.is_source
@@ -78,15 +84,11 @@ def excerpt(
     ending = () if is_source else range(len(stripped))[-EDGE_LINES:]
     for index in [*features.errors, *[index for index in ending if stripped[index] not in visible][-1:]]:
         rater.note_shown(draft.add(index))
-    ratings = {index: rater.rating(index) for index in rater.candidates()}
-    for index in sorted((index for index in ratings if ratings[index] >= 1), key=ratings.__getitem__, reverse=True):
+    for index in rater.best_first(draft.room):
         # A line is worth less once others show its names, or if its headings must come with it.
         if (cost := draft.cost(index)) and rater.rating(index, cost) >= 1:
             rater.note_shown(draft.add(index))
-    left = list(filterfalse(draft.kept.__contains__, range(len(stripped))))
-    sample = [(len(stripped[i]), min(rater.rating(i), 1.0) ** 2) for i in left[:: len(left) // DOUBT_SAMPLE + 1]]
-    doubt = sum(size * rating for size, rating in sample) / max(sum(size for size, _ in sample), 1)
-    return Excerpt(draft.written(), doubt)
+    return Excerpt(draft.written(), rater.doubt(draft.kept) if with_doubt else 0.0)
 
 
 def key_line(text: str) -> str:
@@ -102,7 +104,7 @@ class _Rater:
     def __init__(
         self, features: Features, base: float, from_command: bool, visible: Set[str], spoken: Set[str]
     ) -> None:
-        self._features, self._visible = features, visible
+        self._lines, self._names, self._visible = features.lines.stripped, features.names, visible
         self._shown: set[str] = set()
         self._number = NUMBER if from_command or features.is_source else LISTED_ID if self._is_long_list() else 1.0
         self._weights: list[float] = []
@@ -112,37 +114,50 @@ class _Rater:
             weight = base * UNDER_DISCUSSION if name in spoken else base
         self._weights += [weight] * (len(features.parents) - len(self._weights))
 
-    def candidates(self) -> list[int]:
-        """The lines that are worth rating. In a large result there are few."""
-        least = SCALE / sqrt(RATED_CHARS)
-        return [index for index, weight in enumerate(self._weights) if weight >= least]
+    def best_first(self, room: int) -> list[int]:
+        """The lines that rate 1 or more, and fit. In a large result few are rated at all."""
+        least, lines = SCALE / sqrt(RATED_CHARS), self._lines
+        ratings = {
+            index: rating
+            for index, weight in enumerate(self._weights)
+            if weight >= least and len(lines[index]) <= room and (rating := self.rating(index)) >= 1
+        }
+        return sorted(ratings, key=ratings.__getitem__, reverse=True)
+
+    def doubt(self, kept: Set[int]) -> float:
+        left = list(filterfalse(kept.__contains__, range(len(self._lines))))
+        sample = [(len(self._lines[i]), min(self.rating(i), 1.0) ** 2) for i in left[:: len(left) // DOUBT_SAMPLE + 1]]
+        return sum(size * rating for size, rating in sample) / max(sum(size for size, _ in sample), 1)
 
     def rating(self, index: int, chars: int = 0) -> float:
-        """`chars` is what keeping the line costs, where that is more than its length."""
-        line = self._features.lines.stripped[index]
-        if line in self._visible or line in self._shown:
+        """`chars` is what keeping the line costs, with its headings."""
+        line, visible, shown = self._lines[index], self._visible, self._shown
+        if line in visible or line in shown:
             return 0.0
         worth = 0.0
-        for name in self._features.names[line]:
-            if name not in self._visible and name not in self._shown:
-                worth += _worth(name, self._number)
-        return self._weights[index] * sqrt(worth / (max(chars, len(line)) + LINE_COST) or NO_NEW_NAME)
+        for name in self._names[line]:
+            if name not in visible and name not in shown:
+                worth += _worth(name) or self._number
+        return self._weights[index] * sqrt(worth / ((chars or len(line)) + LINE_COST) or NO_NEW_NAME)
 
     def _is_long_list(self) -> bool:
-        names = map(self._features.names.__getitem__, self._features.lines.stripped)
+        if len(self._lines) <= FEW_RECORDS:
+            return False
+        names = map(self._names.__getitem__, self._lines)
         records = (found for found in names if found and all(map(_DIGIT.search, found)))
         return next(islice(records, FEW_RECORDS, None), None) is not None
 
     def note_shown(self, indexes: list[int]) -> None:
         for index in indexes:
-            line = self._features.lines.stripped[index]
-            self._shown.update(self._features.names[line], [line])
+            line = self._lines[index]
+            self._shown.update(self._names[line], [line])
 
 
 @lru_cache(maxsize=1 << 14)
-def _worth(name: str, number: float) -> float:
+def _worth(name: str) -> float | None:
+    """None for a number, whose worth depends on the result."""
     if _EXTENSION.search(name):
         return FILE_NAME
     if _DIGIT.search(name):
-        return number
+        return None
     return HYPHENATED if _PLAIN_COMPOUND.fullmatch(name) else 1.0
