@@ -23,11 +23,11 @@ _OPENS_AS_FAILURE = re.compile(
     re.IGNORECASE | re.VERBOSE,
 )
 _FAILING_LINE = re.compile(
-    r"""^(?:Traceback\ \(most\ recent | [\w.]{0,80}(?:Error|Exception):\  | FAILED\b | (?:fatal|panic|error):\ )
-    | :\ (?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied|Connection\ refused)\r?$
-    | \b[1-9]\d{0,5}\ (?:tests?\ )?failed(?:[,;.]|\ in\ \d|$)""",
+    r"""\n(?:Traceback\ \(most\ recent | [\w.]{0,80}(?:Error|Exception):\  | FAILED\b | (?:fatal|panic|error):\ )
+    | :\ (?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied|Connection\ refused)\r?$""",
     re.MULTILINE | re.VERBOSE,
 )
+_FAILED_TESTS = re.compile(r"\b[1-9]\d{0,5} (?:tests? )?failed(?:[,;.]| in \d|$)", re.MULTILINE)
 _EXIT_CODE = re.compile(r"\b(?:exit|return)(?:ed with)?[ _]?(?:code|status)[\"'>:= ]{1,4}(-?\d{1,3})\b", re.IGNORECASE)
 _FAILING_FIELD = re.compile(
     r"""["'](?:errors?["']:\s{0,20}(?:["'][^"']|\{\s{0,20}["']|\[\s{0,20}["'{]|true)
@@ -39,13 +39,22 @@ _FAILING_FIELD = re.compile(
 def looks_failed(output: str) -> bool:
     """Whether a result reports that its call failed. Only its head and tail are read: the middle is content."""
     head, tail = output[:EDGE_CHARS].strip(), output[-EDGE_CHARS:].rstrip()
-    if code := _EXIT_CODE.search(head) or _EXIT_CODE.search(tail):
+    if code := _exit_code_in(head) or _exit_code_in(tail):
         return int(code[1]) != 0
     if head.startswith("{"):
         # Past the first list, an "error" field describes a record and not the call.
         first_list = head.find("[")
         return bool(_FAILING_FIELD.search(head if first_list < 0 else head[: first_list + 22]))
-    return bool(_OPENS_AS_FAILURE.match(head) or _FAILING_LINE.search(head) or _FAILING_LINE.search(tail))
+    return bool(_OPENS_AS_FAILURE.match(head) or _has_failing_line(head) or _has_failing_line(tail))
+
+
+def _exit_code_in(text: str) -> re.Match[str] | None:
+    folded = text.casefold()  # a plain search for the words is many times faster than the pattern
+    return _EXIT_CODE.search(text) if "code" in folded or "status" in folded else None
+
+
+def _has_failing_line(text: str) -> bool:
+    return bool(_FAILING_LINE.search("\n" + text) or ("failed" in text and _FAILED_TESTS.search(text)))
 
 
 @dataclass(frozen=True, slots=True)

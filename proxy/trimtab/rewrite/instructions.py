@@ -30,10 +30,10 @@ def is_instruction(call: Call | None, text: str, more: tuple[str, ...]) -> bool:
         return False
     if _brings_instructions(call.name) or (bool(call.name) and matches(call.name, more)):
         return True
-    if len(call.arguments) > NAMING_CHARS or _CHANGES_FILES.search(call.name):
+    if len(call.arguments) > NAMING_CHARS or not reads_a_file(call) or _CHANGES_FILES.search(call.name):
         return False
     paths = _PATH.findall(_ESCAPED_BREAK.sub(" ", call.arguments).replace("\\\\", "/"))
-    return any(_is_rule_file(path, more) for path in paths) and reads_a_file(call)
+    return any(_is_rule_file(path, more) for path in paths)
 
 
 def tagged_instructions(text: str) -> list[str]:

@@ -92,14 +92,19 @@ class Slot(Struct, frozen=True, gc=False):
         return structs.replace(self, passages=passages).attaching(self.notes, self.recap)
 
     def _composed(self) -> "Slot":
+        text = self._text()
+        edited = text != self.original.text
+        message = self.original.with_text(text) if edited else self.original
+        return structs.replace(self, entry=self.entry._replace(message=message, edited=edited), tokens=message.tokens)
+
+    def _text(self) -> str:
+        if not (self.notes or self.recap or self.lasting or self.passages):
+            return self.body + self.follow_up
         notes = "\n".join([NOTES_HEADING, *(note.text for note in self.notes)]) if self.notes else ""
         # A run's recap follows its task. A chat's comes before the oldest question that is left.
         before, after = ("", self.recap) if self.kind is Kind.TASK else (self.recap, "")
         body = "\n".join(filter(None, [self.body, *(part for part in self.lasting if part not in self.body)]))
-        text = "\n\n".join(filter(None, [before, body + self.follow_up, self.passages, notes, after]))
-        edited = text != self.original.text
-        message = self.original.with_text(text) if edited else self.original
-        return structs.replace(self, entry=self.entry._replace(message=message, edited=edited), tokens=message.tokens)
+        return "\n\n".join(filter(None, [before, body + self.follow_up, self.passages, notes, after]))
 
 
 @dataclass(slots=True)

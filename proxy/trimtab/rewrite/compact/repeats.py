@@ -4,12 +4,14 @@ The model finds the place by the words that a pointer quotes. So a pointer cover
 with those words agrees on: an older version of a file or a record is never mistaken for the present one.
 """
 
-import heapq
 import re
+import sys
 import zlib
 from collections.abc import Sequence
+from itertools import compress
 from typing import NamedTuple
 
+from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.tokens import count_tokens
 
 # Bounds on the search.
@@ -24,29 +26,39 @@ END_QUOTE_CHARS = 24
 MIN_RUN_CHARS = 240
 MIN_SAVED_TOKENS = 40
 
-_POINTER = re.compile(r"^\[(?:same|\d+ lines?) as earlier[ ,]", re.MULTILINE)
+_POINTER = re.compile(r"\n\[(?:same|\d+ lines?) as earlier[ ,]")
 
 
-class _Place(NamedTuple):
-    ref: str
+_Place = tuple[str, list[str], int]  # a result's ref, its lines, and one of them
+
+
+class _Index(NamedTuple):
     lines: list[str]
-    start: int
+    quotes: list[str]
+    telling: set[str]  # the quotes that a place can be found by
+
+
+# A result is searched again for each later one that shares a line with it.
+_indexes: BoundedCache[str, _Index] = BoundedCache(4 << 20)
 
 
 def fingerprints(text: str) -> frozenset[int]:
     """A sample that texts with many common lines are likely to share, and texts that start alike always do."""
-    lines = {_hash(line) for line in text.split("\n") if len(line.strip()) >= TELLING_LINE_CHARS}
-    return frozenset([_hash(_opening(text)), *heapq.nsmallest(SAMPLED_LINES, lines)])
+    lines = [line for line in text.split("\n") if len(line.strip()) >= TELLING_LINE_CHARS]
+    hashes = {zlib.crc32(line.encode("utf-8", "surrogatepass")) for line in lines}
+    return frozenset([zlib.crc32(_opening(text).encode("utf-8", "surrogatepass")), *sorted(hashes)[:SAMPLED_LINES]])
 
 
 def point_at_repeats(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]]:
     """The text with pointers, and the refs of their targets. `earlier` holds (ref, visible text) pairs."""
-    if len(text) < MIN_RUN_CHARS or not earlier or _POINTER.search(text):
+    if len(text) < MIN_RUN_CHARS or not earlier or _POINTER.search("\n" + text):
         return text, ()
     return _point_at_whole(text, earlier) or _point_at_runs(text, earlier)
 
 
 def _point_at_whole(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]] | None:
+    if all(shown != text for _, shown in earlier):
+        return None
     opening = _opening(text)
     alike = [(ref, shown) for ref, shown in earlier if _opening(shown) == opening]
     if not alike or any(shown != text for _, shown in alike):
@@ -57,24 +69,23 @@ def _point_at_whole(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str,
 
 
 def _point_at_runs(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]]:
-    lines = text.split("\n")
-    quotes = list(map(_quote, lines))
-    places = _places_by_quote(earlier, {quote for quote in quotes if len(quote) >= TELLING_LINE_CHARS})
+    lines, quotes, telling = _index_of(text)
+    places = _places_by_quote(earlier, telling)
     written: list[str] = []
     refs: dict[str, None] = {}
     index = 0
     while index < len(lines):
         found = places.get(quotes[index], [])
         count = _run_length(lines, index, found) if 0 < len(found) <= MAX_PLACES else 0
-        run = lines[index : index + count]
-        if sum(map(len, run)) + count < MIN_RUN_CHARS:  # a run from the next line may be in fewer places, and longer
+        # A run from the next line may be in fewer places, and longer.
+        if not count or sum(map(len, run := lines[index : index + count])) + count < MIN_RUN_CHARS:
             written.append(lines[index])
             index += 1
             continue
         covered = run[: _quotable_length(run)]
         if covered and _pays("\n".join(covered), pointer := _pointer(covered)):
             written += [pointer, *run[len(covered) :]]
-            refs[found[0].ref] = None
+            refs[found[0][0]] = None
         else:
             written += run
         index += count
@@ -84,20 +95,30 @@ def _point_at_runs(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, 
 def _places_by_quote(earlier: Sequence[tuple[str, str]], wanted: set[str]) -> dict[str, list[_Place]]:
     places: dict[str, list[_Place]] = {}
     for ref, shown in earlier:
-        lines = shown.split("\n")
-        for start, line in enumerate(lines):
-            if (quote := line.strip()[:QUOTE_CHARS]) in wanted:
-                places.setdefault(quote, []).append(_Place(ref, lines, start))
+        lines, quotes, _ = _index_of(shown)
+        for start in compress(range(len(quotes)), map(wanted.__contains__, quotes)):
+            places.setdefault(quotes[start], []).append((ref, lines, start))
     return places
+
+
+def _index_of(text: str) -> _Index:
+    if (index := _indexes.get(text)) is None:
+        lines = text.split("\n")
+        quotes = [line.strip()[:QUOTE_CHARS] for line in lines]
+        index = _Index(lines, quotes, {quote for quote in quotes if len(quote) >= TELLING_LINE_CHARS})
+        _indexes.put(text, index, 3 * sys.getsizeof(text) + 160 * len(lines))
+    return index
 
 
 def _run_length(lines: list[str], index: int, found: list[_Place]) -> int:
     """How many lines from `index` every place shows too."""
-    limit = min(len(lines) - index, *(len(place.lines) - place.start for place in found))
-    count = 0
-    while count < limit and all(place.lines[place.start + count] == lines[index + count] for place in found):
-        count += 1
-    return count
+    longest = len(lines) - index
+    for _, shown, start in found:
+        count, limit = 0, min(longest, len(shown) - start)
+        while count < limit and shown[start + count] == lines[index + count]:
+            count += 1
+        longest = count
+    return longest
 
 
 def _quotable_length(run: list[str]) -> int:
@@ -125,7 +146,3 @@ def _quote(line: str) -> str:
 
 def _opening(text: str) -> str:
     return " ".join(text[: QUOTE_CHARS * 4].split())[:QUOTE_CHARS]
-
-
-def _hash(text: str) -> int:
-    return zlib.crc32(text.encode("utf-8", "surrogatepass"))

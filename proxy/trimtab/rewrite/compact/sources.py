@@ -38,15 +38,15 @@ _CODE = re.compile(
     r"pyi?|[cm]?[jt]sx?|[ch](?:pp)?|cc|cs|go|rs|java|kt|swift|rb|php|sh|sql|s?css|html?|xml|vue|md|rst|tex|toml|ya?ml"
 )
 
-_DIFF = re.compile(r"^(?:@@ -\d|<{7} )", re.MULTILINE)
+_DIFF = re.compile(r"\n(?:@@ -\d|<{7} )")
 _SOURCE_LINE = re.compile(
-    r"""^(?:
+    r"""\n(?:
       \ {0,8}+L?\d{1,7}+(?:[\t→]|\ ?[|│]|:(?!\d\d))                   # a numbered view
     | [\w./-]{1,200}+:\d{1,7}+:                                       # a search hit
     | (?:import|def|class|function|const|let|var|export|package|func|fn|pub|public|use|\#include)\ [\w{<"(*]
     | from\ [\w.]{1,200}+\ import
     )""",
-    re.MULTILINE | re.VERBOSE,
+    re.VERBOSE,
 )
 
 _verdicts: BoundedCache[Call, bool] = BoundedCache(2 << 20)
@@ -96,8 +96,8 @@ def compares_words(call: Call) -> bool:
 
 
 def shows_source(text: str) -> bool:
-    enough = 2 if "\n" in text.strip() else 1
-    return len(list(islice(_SOURCE_LINE.finditer(text), enough))) == enough or bool(_DIFF.search(text))
+    enough, lines = 2 if "\n" in text.strip() else 1, "\n" + text
+    return len(list(islice(_SOURCE_LINE.finditer(lines), enough))) == enough or bool(_DIFF.search(lines))
 
 
 def _names_only(kind: re.Pattern[str], call: Call) -> bool:

@@ -45,14 +45,16 @@ def read_container(text: str, start: int, depth: int = MAX_DEPTH) -> tuple[Conta
     container, at, pattern = Container(opener, [], []), start + 1, _FIRST[opener]
     while member := pattern.match(text, at):
         key, literal = member.groups()
+        if "\\u" in member[0]:
+            key, literal = with_letters_unescaped(key), with_letters_unescaped(literal)
         value: Value
         if literal in _FIRST:
             if not depth:
                 return container, at
             value, at = read_container(text, member.end() - 1, depth - 1)
         else:
-            value, at = with_letters_unescaped(literal), member.end()
-        container.keys.append(with_letters_unescaped(key))
+            value, at = literal, member.end()
+        container.keys.append(key)
         container.values.append(value)
         if not is_whole(value):
             return container, at

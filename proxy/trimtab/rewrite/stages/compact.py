@@ -37,10 +37,11 @@ class Compact:
 
 def with_pointers(state: FoldState, index: int, slot: Slot) -> Slot:
     """The whole result, with pointers in place of what earlier results still show."""
+    prints, whole = slot.prints, Form.WHOLE
     shared = [
-        (len(slot.prints & other.prints), other.step, other.ref, other.body)
+        (len(prints & other.prints), other.step, other.ref, other.body)
         for other in state.slots[max(index - POINTER_REACH_SLOTS, 0) : index]
-        if other.prints and not other.prints.isdisjoint(slot.prints) and other.form is Form.WHOLE
+        if other.prints and other.form is whole and not prints.isdisjoint(other.prints)
     ]
     if not shared or slot.never_clear:
         return slot.shown_as(slot.compacted, Form.WHOLE)

@@ -16,8 +16,7 @@ HEADING = "[That earlier result was cut from this conversation, so here it is ag
 _UNCHANGED = re.compile(
     r"unchanged|unmodified|(?:not|n't) (?:been )?(?:changed|modified)|no changes? (?:since|to)|"
     r"already (?:been )?(?:read|in)|same as (?:before|the (?:last|previous|earlier))"
-    r"|unverändert|inchangé|sin cambios|не измен|未(?:更改|修改|变)|変更されていません",
-    re.IGNORECASE,
+    r"|unverändert|inchangé|sin cambios|не измен|未(?:更改|修改|变)|変更されていません"
 )
 
 
@@ -50,7 +49,7 @@ class RestoreUnchanged:
 
 def _is_stub(text: str) -> bool:
     """A short file that happens to hold such a word has more lines than a notice."""
-    return len(text) <= STUB_CHARS and text.strip().count("\n") < 4 and _UNCHANGED.search(text) is not None
+    return len(text) <= STUB_CHARS and text.strip().count("\n") < 4 and _UNCHANGED.search(text.casefold()) is not None
 
 
 def _last_read(step: Step, call: Call, before: int) -> int | None:
