@@ -10,17 +10,16 @@ from trimtab.dialects.base import Dialect, ProxyError, Unreadable
 from trimtab.dialects.registry import DIALECTS, detect
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
-from trimtab.engine.offload import PARSED_BYTES_A_CHAR, computed
+from trimtab.engine.offload import computed, parsed
 from trimtab.engine.planner import Planner
 from trimtab.telemetry.record import RequestRecord
 
 
 async def inspect_request(engine: Engine, caller: Caller, body: bytes, dialect_name: str = "") -> dict[str, Any]:
     """`request` in the answer is raw JSON."""
-    new_chars = len(body) // PARSED_BYTES_A_CHAR
     try:
-        dialect = await computed(lambda: _dialect_of(body, dialect_name), new_chars)
-        request = await computed(lambda: dialect.parse(body), new_chars)
+        dialect = await parsed(lambda: _dialect_of(body, dialect_name), len(body))
+        request = await parsed(lambda: dialect.parse(body), len(body))
     except Unreadable as error:
         raise ProxyError(400, "invalid_request", f"This is not a chat request: {error}.") from None
     if request.bypass:

@@ -22,8 +22,11 @@ LIGHT_CHARS = 64_000
 HEAVY_CHARS = 256_000
 # Parsing this many bytes takes about as long as one new character does.
 PARSED_BYTES_A_CHAR = 64
-# Past this size, even a pass over a history that is known holds the loop for milliseconds.
-LARGE_BODY_BYTES = 512 << 10
+# Past this size, a body that was never seen holds the loop for some 25 ms while it is parsed.
+LARGE_PARSE_BYTES = 512 << 10
+# Past this size, even a pass over a history that is known holds the loop for milliseconds. Under it, the way to a
+# thread and back costs more than the pass.
+LARGE_BODY_BYTES = 2 << 20
 _LIGHT_THREADS = 4
 
 
@@ -59,6 +62,12 @@ class Workload:
 
 
 _workload: ContextVar[Workload | None] = ContextVar("workload", default=None)
+
+
+async def parsed(work: Callable[[], Result], body_bytes: int) -> Result:
+    """Runs `work`, which parses a body."""
+    least = LIGHT_CHARS if body_bytes > LARGE_PARSE_BYTES else 0
+    return await computed(work, max(body_bytes // PARSED_BYTES_A_CHAR, least))
 
 
 async def computed(work: Callable[[], Result], new_chars: int = 0) -> Result:

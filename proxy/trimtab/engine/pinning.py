@@ -63,11 +63,13 @@ class Pinning:
         """Brings the fold to where the previous request left it, and makes this request's own choice."""
         history, overruled = self.history, self.history.settled if self._overruled else None
         resumed = await self._settle(limit, slack, use_checkpoint=not self._overruled)
-        if resumed and self._differs_from_sent():
+        differs = self._differs_from_sent()
+        if resumed and differs:
             # The checkpoint may come from a time when the store was out of reach. The store's word is final.
             await self._settle(limit, slack, use_checkpoint=False)
+            differs = self._differs_from_sent()
         if self.previous:
-            self.drifted |= self._differs_from_sent()
+            self.drifted |= differs
         elif overruled:
             self.drifted |= overruled.digest() != history.settled.digest()
         elif self._first_sight and not self.drifted:

@@ -22,12 +22,12 @@ class Tariff:
     """The prices of one model at one time, under a policy that may state its own."""
 
     def __init__(self, listed: object | None, policy: PricesPolicy) -> None:
-        self._listed, self._policy = listed, policy
+        self._listed, self._policy = [getattr(listed, key, None) for key in _KEYS], policy
 
     def listed(self, prompt_tokens: float = 0) -> PriceList | None:
         """A long prompt may cost more a token."""
-        found = [_at_size(getattr(self._listed, key, None), prompt_tokens) for key in _KEYS] if self._listed else []
-        if not found or found[0] is None or found[1] is None:
+        found = [_at_size(price, prompt_tokens) for price in self._listed]
+        if found[0] is None or found[1] is None:
             return None
         return PriceList(found[0], found[1], *found[2:])
 

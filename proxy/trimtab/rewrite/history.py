@@ -4,6 +4,7 @@ import re
 from bisect import bisect_right
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from hashlib import blake2b
 from itertools import takewhile
 from typing import NamedTuple
@@ -51,13 +52,16 @@ class History:
         self._prefill = messages[-1] if len(messages) > 1 and messages[-1].role is Role.ASSISTANT else None
         self.prefill_tokens = self._prefill.tokens if self._prefill else 0
         self._ends = step_ends(messages[:-1] if self._prefill else messages)
-        self.lineage = lineage_of(conversation.messages, self._ends)
         self._chain = _chain_of(messages, self._ends)
         self.newest = len(self._ends) - 1
         self.settled = FoldState()  # as the previous request left it
         self.last_overflow: int | None = None  # the latest step at which `settle` had to fit
         self.failures: list[tuple[str, Exception]] = []
         self.unpinned: dict[int, Choice] = {}  # by step; checkpoints carry them until the store has them
+
+    @cached_property
+    def lineage(self) -> list[str]:
+        return lineage_of(self.conversation.messages, self._ends)
 
     def key(self, step: int) -> str:
         return self._seed + self._chain[step]

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Rejection, Unreadable
 from trimtab.engine.caller import Caller
 from trimtab.engine.gate import Overloaded
-from trimtab.engine.offload import PARSED_BYTES_A_CHAR, computed
+from trimtab.engine.offload import parsed
 from trimtab.engine.planner import planner_for
 from trimtab.engine.rough_guard import guard_roughly
 from trimtab.ledger.filing import Filing
@@ -114,7 +114,7 @@ async def _parse(client: Client, dialect: Dialect, path: str, record: RequestRec
         body = await client.body()
         record.body_arrived()
         with _own_faults("parse", record):
-            return await computed(lambda: dialect.parse(body, path), len(body) // PARSED_BYTES_A_CHAR)
+            return await parsed(lambda: dialect.parse(body, path), len(body))
     except Unreadable:
         raise _Bypass("unreadable") from None
     except ProxyError:
