@@ -16,22 +16,26 @@ from tests.bench.contestants import TRIMTAB, clean_environment
 from tests.bench.figures import Figure, percentile
 from tests.bench.prompts import TOOLS, question
 
-PEERS = (("CliffCompaction", "cliff", 1 / 2), ("Headroom", "headroom", 1 / 20))
+# With each peer's target, and which runs it replays. All of them would keep Headroom busy for a quarter of an hour.
+PEERS = (("CliffCompaction", "cliff", 1 / 2, 1), ("Headroom", "headroom", 1 / 20, 4))
 REQUESTS = 1500
 CHUNKS = 400
 
 
 async def steps(arena):
     """CPU a step on recorded Codex runs, beside CliffCompaction and Headroom"""
-    ours = await _cpu_a_step(arena, TRIMTAB)
-    return [
-        Figure("CPU a step", "ms", ours, await _cpu_a_step(arena, arena.peer(peer)), name, target)
-        for name, peer, target in PEERS
-    ]
+    figures = []
+    for name, peer, target, every in PEERS:
+        every = round(every / arena.scale)
+        costs = [await _cpu_a_step(arena, command, every) for command in (TRIMTAB, arena.peer(peer))]
+        figures.append(
+            Figure(f"CPU a step, one run in {every}" if every > 1 else "CPU a step", "ms", *costs, name, target)
+        )
+    return figures
 
 
-async def _cpu_a_step(arena, command):
-    options = ["--model", "gpt-5.6", "--every", str(round(1 / arena.scale)), "--start", shlex.join(command)]
+async def _cpu_a_step(arena, command, every):
+    options = ["--model", "gpt-5.6", "--every", str(every), "--start", shlex.join(command)]
     referee = await asyncio.create_subprocess_exec(
         sys.executable,
         arena.kit / "referee/bill.py",
