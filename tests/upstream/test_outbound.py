@@ -156,3 +156,9 @@ def test_a_bad_proxy_is_named_by_its_source_and_never_quoted(url):
         with pytest.raises(ValueError, match=source) as raised:
             proxy_for(setting, "http://h", {"HTTPS_PROXY": url})
         assert "secret" not in str(raised.value)
+
+
+async def test_inspect_asks_for_the_window_through_the_proxy(company):
+    flags = ["--upstream", company.secure, "--upstream-proxy", f"http://{LOGIN}{company.host}"]
+    assert await asyncio.to_thread(main, ["inspect", "--example", *flags]) == 0
+    assert company.asked

@@ -11,7 +11,7 @@ from typing import Any
 from trimtab.cli.doctor import KEY_VARIABLE
 from trimtab.cli.inspection.engine import engine_for
 from trimtab.cli.inspection.view import show
-from trimtab.cli.options import CommandError, add_flag
+from trimtab.cli.options import CommandError, add_flag, add_upstream_proxy
 from trimtab.cli.plain_text import excerpt, warn
 from trimtab.cli.terminal import report_console
 from trimtab.cli.trace_options import add_trace_options, chosen_team, trace_files
@@ -32,7 +32,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_trace_options(parser)
     parser.add_argument("--preset", choices=PRESETS, help="use this preset in place of the team's policy")
     add_flag(parser, "--upstream", None, "ask this server for the window, unless --window gives it", metavar="URL")
-    add_flag(parser, "--store", None, "read notes, pins and habits from this store; nothing is written", metavar="URL")
+    add_upstream_proxy(parser)
+    add_flag(
+        parser, "--store", None, "read notes and earlier choices from this store, and write nothing", metavar="URL"
+    )
     parser.add_argument("--user", default="", metavar="NAME", help="with --store: see this user's notes too")
     parser.add_argument("--conversation", default="", metavar="ID", help="with --store: see this conversation's too")
     parser.epilog = f"If the --upstream server needs an API key, put it in {KEY_VARIABLE}."
@@ -72,7 +75,7 @@ async def _inspect(arguments: argparse.Namespace, team: Team, record: Record) ->
     caller = Caller(team, route, arguments.user, arguments.conversation, False, auth, auth)
     is_stated = arguments.window or arguments.local or not arguments.upstream
     upstream = ModelProfile(arguments.window, local=arguments.local) if is_stated else arguments.upstream
-    async with engine_for(upstream, arguments.store, auth) as engine:
+    async with engine_for(upstream, arguments.upstream_proxy, arguments.store, auth) as engine:
         return await inspect_request(engine, caller, _last_request_in(record), record.dialect.name)
 
 

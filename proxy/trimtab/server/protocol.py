@@ -1,4 +1,4 @@
-"""uvicorn's HTTP/1.1, with a limit on a request's head and with offers to upgrade declined."""
+"""uvicorn's HTTP/1.1, with limits on a request's head and with offers to upgrade declined."""
 
 import logging
 from typing import Any
@@ -27,6 +27,11 @@ class Protocol(HttpToolsProtocol):
         self._head_bytes = self._head_bytes + len(data) if was_in_head and self._in_head else 0
         if self._head_bytes > MAX_HEAD_BYTES:
             self._turn_away(f"The request's URL and headers are over trimtab's limit of {MAX_HEAD_BYTES >> 20} MiB.")
+        elif self._in_head and (self.cycle is None or self.cycle.response_complete):
+            # A head that stalls is closed like an idle connection.
+            self.timeout_keep_alive_task = self.loop.call_later(
+                self.timeout_keep_alive, self.timeout_keep_alive_handler
+            )
 
     def on_message_begin(self) -> None:
         super().on_message_begin()

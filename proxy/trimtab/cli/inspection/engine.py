@@ -18,7 +18,9 @@ from trimtab.upstream.profile import ModelProfile
 
 
 @asynccontextmanager
-async def engine_for(upstream: str | ModelProfile, store_url: str | None, auth: Headers) -> AsyncIterator[Engine]:
+async def engine_for(
+    upstream: str | ModelProfile, proxy: str | None, store_url: str | None, auth: Headers
+) -> AsyncIterator[Engine]:
     """`upstream` is a server's URL, or what the flags say of one."""
     try:
         async with AsyncExitStack() as stack:
@@ -26,7 +28,7 @@ async def engine_for(upstream: str | ModelProfile, store_url: str | None, auth: 
             store = open_store(store_url, create=False) if store_url else SqliteStore(empty, lambda _: None)
             stack.push_async_callback(store.close)
             await store.check()
-            backend = _backend(upstream)
+            backend = _backend(upstream, proxy)
             stack.push_async_callback(backend.upstream.close)
             if await backend.server.kind(auth) is None:
                 address = backend.upstream.address
@@ -37,11 +39,11 @@ async def engine_for(upstream: str | ModelProfile, store_url: str | None, auth: 
         raise CommandError(str(error)) from None
 
 
-def _backend(upstream: str | ModelProfile) -> Backend:
+def _backend(upstream: str | ModelProfile, proxy: str | None) -> Backend:
     if isinstance(upstream, ModelProfile):
         return Backend(Upstream(DEFAULT_UPSTREAM), StatedServer(upstream))
     try:
-        client = Upstream(upstream)
+        client = Upstream(upstream, proxy=proxy)
     except ValueError as error:
         raise CommandError(str(error)) from None
     return Backend(client, Models(client))
