@@ -229,10 +229,10 @@ def _apply(
         if slot.call:
             state.cleared_calls.add(fetch_key(slot.call, slot.original))
     state.update_memo(_Memo, names=state.memo(_Memo).names.union(*(draft.shows for draft in drafts.values())))
-    last = max(drafts)
-    state.anchor = state.start_of_step(last + 1) if last + 1 < len(state.slots) else state.start_of_step(last)
     mend_pointers(state, {draft.stub.ref for draft in drafts.values()}, min(drafts), cause)
     note_cut(state, conversation, settings, cause)
+    # Last, since tools that join move the anchor to the start.
+    state.anchor = state.start_of_step(min(max(drafts) + 1, len(state.slots) - 1))
 
 
 def mend_pointers(state: FoldState, gone: set[str], start: int, cause: str) -> None:
