@@ -124,6 +124,8 @@ class ChatRequest(ABC):
     may_continue: bool = False
     compacting: bool = False  # the agent asks for a summary that will replace its history
     breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for; 0 if it set none
+    has_breakpoints: bool = False  # of the client's, under either key
+    can_mark_opening: bool = False  # it opens with a system message that is an item of the list, and so takes one
 
     binds_thinking: ClassVar[bool] = False  # the route is Anthropic's, so an unknown model may bind its thinking
     adds_tools: ClassVar[bool] = False  # whether `Offer.after` has an effect

@@ -205,6 +205,9 @@ class WireRequest(ChatRequest):
         in_messages = [point for piece in self.pieces for point in piece.breakpoints]
         self.compacting |= asks_for_compaction(self.conversation.messages)
         self.breakpoint_seconds = last_lifetime([*in_tools, *in_messages, *self._top_breakpoints()])
+        self.has_breakpoints = bool(in_tools or in_messages)
+        opening = takewhile(lambda piece: piece.message.role is Role.SYSTEM, self.pieces)
+        self.can_mark_opening = any(piece.encoded for piece in opening)
 
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
         fields = Fields(dict(self.fields.encoded))

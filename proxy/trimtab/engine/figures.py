@@ -1,6 +1,5 @@
 """The figures of one planned prompt, and the forecast of its bill."""
 
-from trimtab.conversation.steps import Kind
 from trimtab.engine.pinning import Pinning
 from trimtab.engine.rewriter import Written
 from trimtab.engine.window import Window
@@ -58,8 +57,10 @@ def _forecast(
     pruned = state.declared_tokens - sum(offer.tool.tokens for offer in state.offers if offer.after is None)
     if unseen:
         # A known agent's tools and system prompt are cached from its last run, unless we chose other tools this time.
-        direct_cached = state.declared_tokens + _system_tokens(state) if ran_lately else 0
-        cached = direct_cached - pruned if ran_lately and not state.memo(Pruning).varies else 0
+        opening, is_shared = state.declared_tokens + state.system_tokens, state.provider.shares_opening
+        direct_cached = opening if ran_lately and is_shared else 0
+        is_kept = is_shared or (state.marks_opening and state.stats.runs > 1)
+        cached = opening - pruned if ran_lately and is_kept and not state.memo(Pruning).varies else 0
     received = tokens + (state.received - state.tokens) * ratio
     return Forecast(
         tokens,
@@ -71,6 +72,7 @@ def _forecast(
         broke=not unseen and (lost_cache or bool(state.report.breaks)),
         expired=state.report.expired,
         opens=unseen,
+        marks_opening=state.marks_opening,
     )
 
 
@@ -78,9 +80,5 @@ def _past_the_window(forecast: Forecast, state: FoldState, window: int, truncate
     """A server that truncates reads the window afresh, since its cut moves. One that refuses gives no bill to beat."""
     if not truncates:
         return forecast._replace(direct_tokens=forecast.tokens, direct_cached=forecast.cached, broke=False)
-    fixed = min(state.declared_tokens + _system_tokens(state), forecast.direct_cached, window)
+    fixed = min(state.declared_tokens + state.system_tokens, forecast.direct_cached, window)
     return forecast._replace(direct_tokens=window, direct_cached=fixed, broke=True)
-
-
-def _system_tokens(state: FoldState) -> int:
-    return sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM and not slot.step)

@@ -143,7 +143,14 @@ class Planner:
         with self._record.failing_open("prices"):
             address = None if local else self._backend.upstream.address
             self._tariff = await tariff_of(request.model, address, policy.prices, self._now)
-        route = Route(local, request.binds_thinking, request.adds_tools, request.breakpoint_seconds)
+        route = Route(
+            local,
+            request.binds_thinking,
+            request.adds_tools,
+            request.breakpoint_seconds,
+            request.has_breakpoints,
+            request.can_mark_opening and policy.results.keep_last != "off",
+        )
         return heeding(describe(request.model, route, self._tariff.listed(), policy.cache), self._objections)
 
     async def _open_history(self) -> Pinning:

@@ -120,9 +120,10 @@ def enter_bill(state: FoldState) -> None:
     provider, report = state.provider, state.report
     if not state.step and not report.received and state.stats.runs:
         # A known agent's opening is likely to be cached, and then leaves little to set a break against.
-        shared = sum(slot.tokens for slot in state.slots if slot.kind is Kind.SYSTEM)
-        state.direct_bill = provider.bill(state.received, state.declared_tokens + shared)
-        state.sent_bill = provider.bill(state.tokens, state.tool_tokens + shared)
+        # What our own breakpoint may save there is not counted on.
+        theirs, ours = state.declared_tokens + state.system_tokens, state.tool_tokens + state.system_tokens
+        state.direct_bill = provider.bill(state.received, theirs if provider.shares_opening else 0)
+        state.sent_bill = provider.bill(state.tokens, ours if provider.shares_opening else 0)
         return
     if state.received > report.received:  # a hidden turn costs nothing direct
         state.direct_bill += provider.bill(state.received, 0 if report.expired else report.received)

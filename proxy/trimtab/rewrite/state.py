@@ -229,6 +229,18 @@ class FoldState:
         return sum(offer.tool.tokens for offer, _ in shared) if self.provider.rule == "prefix" else 0
 
     @property
+    def system_tokens(self) -> int:
+        """Of the system messages that open the prompt."""
+        return sum(slot.tokens for slot in takewhile(lambda slot: slot.kind is Kind.SYSTEM, self.slots))
+
+    @property
+    def marks_opening(self) -> bool:
+        """Whether we keep the tools and system prompt cached for other runs: once the agent is known to have some."""
+        provider = self.provider
+        is_wanted = provider.marks_opening and provider.takes_breakpoints and self.stats.runs > 0
+        return is_wanted and self.tool_tokens + self.system_tokens >= provider.least_tokens
+
+    @property
     def is_bound(self) -> bool:
         """Whether a change to what was sent would invalidate thinking."""
         return self.signed and self.provider.binds_thinking
@@ -328,7 +340,7 @@ class FoldState:
         ends = [old if old <= self.intact else 0, self.anchor]
         if self.provider.needs_breakpoints:
             return [len(self.slots) - 1, *(end - 1 for end in dict.fromkeys(ends) if end), -1]
-        return [end - 1 for end in dict.fromkeys(ends) if end]
+        return [end - 1 for end in dict.fromkeys(ends) if end] + ([-1] if self.marks_opening else [])
 
     def digest(self) -> bytes:
         """Of the prompt as the model reads it, less what a client may vary: the system prompt and a reply's start."""

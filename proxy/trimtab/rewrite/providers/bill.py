@@ -11,6 +11,8 @@ from trimtab.rewrite.providers.provider import Provider
 # Our count differs from the model's, and a request's newest tokens may not be cached yet.
 SHORTFALL_SHARE = 0.15
 SHORTFALL_TOKENS = 1024
+# What opens the model's reply follows the last message, and is never cached.
+CLOSING_TOKENS = 8
 
 
 class Forecast(NamedTuple):
@@ -25,6 +27,7 @@ class Forecast(NamedTuple):
     broke: bool = False  # our prompt does not extend the one before it
     expired: bool = False
     opens: bool = False  # a conversation's first request, where the cache holds only what other runs left
+    marks_opening: bool = False  # only our breakpoint keeps the tools and system prompt cached between runs
 
 
 class Report(NamedTuple):
@@ -68,7 +71,9 @@ def bill_of(provider: Provider, forecast: Forecast, report: Report) -> Bill:
     read = min(report.read, tokens) if report.read is not None else 0 if forecast.expired else expected
     sent = _sent(provider, tokens, read, report)
 
-    if forecast.direct_tokens == forecast.tokens and not forecast.broke:
+    if forecast.opens and forecast.marks_opening and 0 < read < tokens - CLOSING_TOKENS:
+        direct = provider.bill(direct_tokens, 0)  # a repeat of the whole request would be cached there too
+    elif forecast.direct_tokens == forecast.tokens and not forecast.broke:
         direct = sent
     elif report.read == 0 and report.written == 0 and provider.write_price > 1:
         direct = direct_tokens  # the provider caches nothing of this client's

@@ -43,6 +43,8 @@ class Route(NamedTuple):
     is_anthropics: bool = False  # `/v1/messages`
     adds_tools: bool = False  # the wire format can add a tool in mid-conversation
     breakpoint_seconds: int = 0  # the lifetime that the client's own `cache_control` asks for
+    has_breakpoints: bool = False  # the client says itself where to cache
+    can_mark_opening: bool = False  # a breakpoint can follow the system prompt
 
 
 def describe(model: str, route: Route, prices: PriceList | None, policy: CachePolicy) -> Provider:
@@ -52,6 +54,9 @@ def describe(model: str, route: Route, prices: PriceList | None, policy: CachePo
         provider = _under_rule(provider, policy.rule)
     if provider.rule == "marks":
         provider = _with_marks(provider, route, prices, policy.rule == "marks", "claude" in name)
+    if provider.rule == "message_ends" and not route.has_breakpoints:
+        # Unasked, an entry is written only at a request's end, which another run does not share.
+        provider = structs.replace(provider, shares_opening=False, marks_opening=route.can_mark_opening)
     stated = {key: price for key in ("read_price", "write_price") if (price := getattr(policy, key)) != "auto"}
     if provider.rule == "none" and "read_price" in stated and policy.rule == "auto":
         provider = structs.replace(provider, rule="prefix")  # the policy knows of a cache that we do not

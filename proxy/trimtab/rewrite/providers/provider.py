@@ -15,6 +15,8 @@ class Provider(Struct, frozen=True, omit_defaults=True):
     granule: int = 0  # the cache holds whole multiples of this many tokens
     takes_breakpoints: bool = False  # we may say where to cache
     needs_breakpoints: bool = False  # nothing is cached unless we do, since the client does not
+    shares_opening: bool = True  # going direct, a run finds the tools and system prompt cached by earlier runs
+    marks_opening: bool = False  # our breakpoint after them can bring that about
     binds_thinking: bool = False  # a thinking block is valid only after the very prompt that it was written for
     adds_tools: bool = False  # a tool can join in mid-conversation, with no change to what was sent
 
