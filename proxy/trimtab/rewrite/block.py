@@ -146,11 +146,9 @@ def _head_of(text: str, chars: int) -> str:
 def _excerpt_of(text: str, call: Call | None, thrift: Thrift, shown: Shown) -> str:
     if len(text) <= thrift.least_chars:
         kept = text.strip()
+    elif chars := thrift.chars_for(text):
+        kept = excerpt(text, chars, call, shown.visible, shown.spoken, thrift.lenience, with_doubt=False).text
     else:
-        kept = (
-            excerpt(text, chars, call, shown.visible, shown.spoken, thrift.lenience).text
-            if (chars := thrift.chars_for(text))
-            else ""
-        )
+        kept = ""
     shown.visible.update(shown_by(kept))
     return kept

@@ -13,7 +13,7 @@ from trimtab.rewrite.arrive import fetch_key
 from trimtab.rewrite.block import Shown, Thrift, block_text
 from trimtab.rewrite.context_tools.definitions import cut_adds_tools, note_cut
 from trimtab.rewrite.cost import break_pays, is_long_run
-from trimtab.rewrite.excerpt.lines import shown_by, words_in
+from trimtab.rewrite.excerpt.lines import shown_by, shown_by_last, words_in
 from trimtab.rewrite.marks import ref_of
 from trimtab.rewrite.stages.clear import cleared_slot, is_clearable, mend_pointers
 from trimtab.rewrite.state import Form, Slot
@@ -78,8 +78,8 @@ def _folded(step: Step, start: int, end: int) -> list[Slot]:
     foldable = _foldable(slots, state.slots[start - 1] if start else None)
     staying = [slot for slot, folds in zip(slots, foldable, strict=True) if not folds and slot.kind is not Kind.RESULT]
     said = "\n".join([*(slot.body for slot in staying), *(slot.body for slot in slots if slot.kind is Kind.TURN)])
-    earlier = "\n".join(slot.entry.message.text for slot in state.slots[:start])[-LOOK_BACK_CHARS:]
-    shown = Shown(shown_by(f"{earlier}\n{said}"), frozenset(words_in(said)))
+    earlier = shown_by_last([slot.entry.message.text for slot in state.slots[:start]], LOOK_BACK_CHARS)
+    shown = Shown(earlier | shown_by(said), frozenset(words_in(said)))
 
     written: list[list[Slot]] = []
     pairs = zip(slots, foldable, strict=True)

@@ -150,7 +150,7 @@ def _is_in_use(state: FoldState, slot: Slot, settings: Settings) -> bool:
 
 def cleared_slot(state: FoldState, slot: Slot, chars: int, visible: set[str], spoken: Set[str]) -> Slot:
     """The result as a mark and an excerpt of at most `chars`, whose lines are added to `visible`."""
-    lines = excerpt(_output_of(slot), chars, slot.call, visible, spoken).text if chars else ""
+    lines = excerpt(_output_of(slot), chars, slot.call, visible, spoken, with_doubt=False).text if chars else ""
     visible |= shown_by(lines)
     return _stub(state, slot, lines)
 
@@ -201,9 +201,11 @@ def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: 
         slot = state.slots[index]
         keeping = _keeping(state, slot, forced)
         chars = _excerpt_chars(slot, settings, keeping)
-        text = _output_of(slot)
+        text, with_doubt = _output_of(slot), keeping.caution > 0
         lines, doubt = (
-            excerpt(text, chars, slot.call, visible, memo.spoken, keeping.lenience) if chars else Excerpt("", 0.0)
+            excerpt(text, chars, slot.call, visible, memo.spoken, keeping.lenience, with_doubt)
+            if chars
+            else Excerpt("", 0.0)
         )
         stub, shows = _stub(state, slot, lines), shown_by(lines)
         drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - keeping.caution * doubt)))
