@@ -13,6 +13,8 @@ _CONTROL_SEQUENCE = re.compile(
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,64}+m")
 # A word diff, or text that is struck out: the style alone tells old from new.
 _MEANINGFUL_STYLE = re.compile(r"\x1b\[(?:9m|31m[^\x1b\n]{0,200}\w\x1b\[0?m\x1b\[32m\w)")
+# A status light, whose colour is all that it says.
+_LIGHT = re.compile(r"\x1b\[([0-9;]{1,24}+)m ?([●⬤■◼•⏺])")
 _ERASING_RETURN = re.compile(r"\x1b\[2K(?:\r|\x1b\[[01]?G)|(?:\r|\x1b\[[01]?G)\x1b\[[02]?K")
 _RUBBED_OUT = re.compile(r"[-\\|/ ]\x08(?: \x08)?")
 
@@ -22,11 +24,13 @@ _FRACTION = re.compile(r"(?<![\d.])(\d{1,15}+(?:\.\d++)?)/\d")
 _COUNTER = re.compile(r"\d% \(\d++/\d++\)")  # as git prints
 _BRACKETED_BAR = re.compile(r"\[[#=█>][#=█>░ .-]{7,200}+\]")
 _TIMING_SIGNS = ("it/s", "s/it", " eta ", " ETA")
+# A rate, or the time that is left. The signs alone also occur in addresses, and in tables of deliveries.
+_TIMING = re.compile(r"[\d?] ?[kM]?(?:it/s|s/it)\b| eta [\d-]++:[\d-]| ETA:? ++(?:\d++m?[hms]\b|\d++:\d\d:\d\d)")
 _UNIT_OR_NOT_WORD = re.compile(r"it/s|s/it|[kKMG]?i?B(?:/s)?\b|\d[hms]\b|[\W\d_]")
 
 
 def without_colours(text: str) -> str:
-    if "\x1b" not in text or _MEANINGFUL_STYLE.search(text):
+    if "\x1b" not in text or _MEANINGFUL_STYLE.search(text) or _has_lights(text):
         return text
     return _COLOUR.sub("", text.replace("m\x1b[K", "m"))  # grep follows each colour with an erase
 
@@ -55,6 +59,12 @@ def without_bars(text: str) -> str:
     )
 
 
+def _has_lights(text: str) -> bool:
+    """Whether one symbol comes in several colours."""
+    lights = set(_LIGHT.findall(text))
+    return len(lights) > len({symbol for _, symbol in lights})
+
+
 def _last_drawn(line: str) -> str:
     """Drops each state of a progress meter that the next state of the same meter replaced."""
     parts = line.split("\r")
@@ -65,7 +75,7 @@ def _last_drawn(line: str) -> str:
 
 
 def _is_timed(text: str) -> bool:
-    return any(sign in text for sign in _TIMING_SIGNS)
+    return any(sign in text for sign in _TIMING_SIGNS) and _TIMING.search(text) is not None
 
 
 def _is_meter(text: str) -> bool:

@@ -22,6 +22,8 @@ _MEMBER = rf"{_SPACE}({CLOSED_LITERAL}|-?\d++){_SPACE}:{_VALUE}"
 _FIRST = {"[": re.compile(f"(){_VALUE}"), "{": re.compile(_MEMBER)}
 _NEXT = {opener: re.compile(f"{_SPACE},{first.pattern}") for opener, first in _FIRST.items()}
 _END = {"[": re.compile(rf"{_SPACE}\]"), "{": re.compile(rf"{_SPACE}\}}")}
+_NUMBERS = re.compile(r"[-\d.,\s]{6,}+")
+_TIGHT_COMMA, _SPACED_COMMA = re.compile(r"\d,\d"), re.compile(r",\s")
 
 
 @dataclass(slots=True)
@@ -43,6 +45,8 @@ def read_container(text: str, start: int, depth: int = MAX_DEPTH) -> tuple[Conta
     """The list or object that opens at `start`, and where reading stopped."""
     opener = text[start]
     container, at, pattern = Container(opener, [], []), start + 1, _FIRST[opener]
+    if opener == "[" and _has_commas_in_numbers(text, at):
+        return container, at
     while member := pattern.match(text, at):
         key, literal = member.groups()
         if "\\u" in member[0]:
@@ -62,6 +66,12 @@ def read_container(text: str, start: int, depth: int = MAX_DEPTH) -> tuple[Conta
     if end := _END[opener].match(text, at):
         container.closed, at = True, end.end()
     return container, at
+
+
+def _has_commas_in_numbers(text: str, at: int) -> bool:
+    """In `[1,500, 2,750]` only the space tells a comma between numbers from one within a number."""
+    run = _NUMBERS.match(text, at)
+    return bool(run and _TIGHT_COMMA.search(run[0]) and _SPACED_COMMA.search(run[0]))
 
 
 def is_whole(value: Value) -> bool:
