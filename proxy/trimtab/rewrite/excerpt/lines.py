@@ -17,7 +17,7 @@ NAME_CHARS = 4
 
 _OPENS_OUTPUT = re.compile(r"(?:output|stdout|result|content):|<\w+>", re.IGNORECASE)
 _LETTER = r"[0-9A-Za-z_\w]"  # the same as `\w`, with the usual characters found faster
-_TERM = re.compile(rf"{_LETTER}++(?:[./-]{_LETTER}++)*+")
+_TERM = re.compile(rf"{_LETTER}++(?:[./-]{_LETTER}++)*")
 _WORD = re.compile(rf"{_LETTER}{{3,}}+")
 # A pattern that starts with a line break is searched for several times faster than one that starts with `^`.
 _LINE_NUMBER = re.compile(r"\n {0,8}+L?\d{1,7}+(?:[\t→]| ?[|│]|[:-](?!\d))")
