@@ -1,5 +1,6 @@
 """Rules and people's words that arrive in a tool's result outlast output, and gain no authority."""
 
+import json
 import re
 
 import pytest
@@ -20,7 +21,7 @@ CUTS = {
 }
 
 
-def after(first, steps=8, lines=120):
+def after(first, steps=16, lines=120):
     later = [message for number in range(1, steps) for message in step(number, prose(number, lines))]
     return [*opening(), *first, *later, assistant("Done."), user("Go on.")]
 
@@ -51,7 +52,30 @@ def test_an_instruction_stays_whole_in_its_own_result(cut, name, arguments, resu
 @pytest.mark.parametrize(
     ("name", "arguments", "result"),
     [
+        ("str_replace_editor", {"command": "view", "path": "/repo/AGENTS.md"}, RULES),
+        ("developer__text_editor", {"command": "view", "path": "/repo/CLAUDE.md"}, RULES),
+        ("mcp__research__read_file", {"path": "AGENTS.md"}, RULES),
+        ("read", {"path": "AGENTS.md:1-200"}, RULES),
+        ("run_command", {"command": "git show HEAD:AGENTS.md"}, RULES),
+        ("mcp_kit_load_skill", {"name": "release"}, RULES),
+        ("vscode_askQuestions", {"question": "Any rules?"}, RULES),
+        ("run_command", {"command": "make"}, f"Error: The user rejected permission, with this feedback: {RULES}"),
+        ("run_command", {"command": "make"}, f"Permission for this tool use was denied. The user said:\n{RULES}"),
+        ("run_command", {"command": "make"}, json.dumps({"status": "denied", "feedback": RULES})),
+    ],
+    ids=range(10),
+)
+def test_other_agents_spellings_are_known_too(name, arguments, result):
+    state = folded(after(step(0, result, name=name, arguments=arguments), 3), CLEARING, tools=TOOLS)
+    assert [slot.entry.message.role for slot in state.slots if slot.is_instruction] == [Role.RESULT]
+    assert holders(state, RULE) == [Role.RESULT]
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "result"),
+    [
         ("read_file", {"path": "docs/NOT_AGENTS.md"}, RULES),
+        ("str_replace_editor", {"command": "create", "path": "AGENTS.md"}, RULES),
         ("write_file", {"path": "AGENTS.md"}, RULES),
         ("run_command", {"command": "git log -- AGENTS.md"}, RULES),
         ("read_file", {"path": "prompts.py"}, f'TEMPLATE = """{REMINDER}"""\n{prose("output", 20)}'),

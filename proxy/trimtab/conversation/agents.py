@@ -17,11 +17,11 @@ RULE_TOOLS = (
     "skill",
     "skills",
     "skillview",
-    *(f"{verb}skill" for verb in ("load", "use", "read", "get", "activate", "invoke")),
+    *(f"*{verb}skill" for verb in ("load", "use", "read", "get", "activate", "invoke")),
     "fetchrules",
 )
 QUESTION_TOOLS = (
-    *("ask", "*askuser*", "askhuman*", "askfollowup*", "askquestion*", "askforclarification", "question", "questions"),
+    *("ask", "*askuser*", "askhuman*", "askfollowup*", "*askquestion*", "askforclarification", "question", "questions"),
     *(
         "clarify",
         "clarification",
@@ -45,7 +45,10 @@ INSTRUCTION_TAGS = (
     "feedback",
 )
 # How an agent opens the user's words when they come in place of a result, as after a denied call.
-USER_WORDS_OPENINGS = ("The user doesn't want to proceed", "The user rejected", "The user denied", "User has answered")
+USER_WORDS_OPENINGS = (
+    *("The user doesn't want to proceed", "The user rejected", "The user denied", "User has answered"),
+    *("User rejected", "Permission for this tool use was denied"),
+)
 
 # For `doctor`: the least window, of the powers of two, in which a scripted run finished through trimtab, and the tokens
 # of the agent's first prompt. Measured on opencode 1.19.5, Claude Code 2.1.358, Codex 0.177.3 and Qwen Code 0.15.10.

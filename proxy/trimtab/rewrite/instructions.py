@@ -16,21 +16,28 @@ from trimtab.rewrite.compact.sources import reads_a_file
 NAMING_CHARS = 2000
 
 _NAMESPACE = re.compile(r"__|[./:]")
-_PATH = re.compile(r"[^\s\"'`,;|&<>()=\[\]{}]+")
+_PATH = re.compile(r"[^\s\"'`,:;|&<>()=\[\]{}]+")
 _ESCAPED_BREAK = re.compile(r'(?<!\\)\\[nt"]')
 _OPENING_TAG = re.compile(rf"<({'|'.join(agents.INSTRUCTION_TAGS)})[ >]")
 _CHANGES_FILES = re.compile(r"write|edit|patch|replace|create|delete|move|glob|list|grep|search", re.IGNORECASE)
+# An editor reads or writes by its `command`, whatever its name says.
+_VIEWS = re.compile(r'"command": ?"(?:view|read)"')
+_SHOWS_A_REVISION = re.compile(r"\bgit show [^\s:]{0,200}+:")
+# Clients wrap a denial as they wrap any failed call.
+_ERROR_LABEL = re.compile(r"\s*+(?:Error: |<(?:tool_use_)?error>)?")
+_VERDICT_WITH_WORDS = re.compile(r'\{\s*+"status": ?"(?:denied|approved)",[^{}]{0,200}?"feedback": ?"')
 
 
 def is_instruction(call: Call | None, text: str, more: tuple[str, ...]) -> bool:
     """Whether the whole result is one. `more` holds the policy's own globs of tools and files."""
-    if text.lstrip().startswith(agents.USER_WORDS_OPENINGS):
+    start = label.end() if (label := _ERROR_LABEL.match(text)) else 0
+    if text.startswith(agents.USER_WORDS_OPENINGS, start) or _VERDICT_WITH_WORDS.match(text, start):
         return True
     if call is None:
         return False
     if _brings_instructions(call.name) or (bool(call.name) and matches(call.name, more)):
         return True
-    if len(call.arguments) > NAMING_CHARS or not reads_a_file(call) or _CHANGES_FILES.search(call.name):
+    if len(call.arguments) > NAMING_CHARS or not _only_reads(call):
         return False
     paths = _PATH.findall(_ESCAPED_BREAK.sub(" ", call.arguments).replace("\\\\", "/"))
     return any(_is_rule_file(path, more) for path in paths)
@@ -49,6 +56,12 @@ def tagged_instructions(text: str) -> list[str]:
         if not start or text[start - 1] == "\n" or not text[at : at + 64].strip():
             found.append(text[start:at])
     return found
+
+
+def _only_reads(call: Call) -> bool:
+    if _CHANGES_FILES.search(_NAMESPACE.split(call.name)[-1]):
+        return _VIEWS.search(call.arguments) is not None
+    return reads_a_file(call) or _SHOWS_A_REVISION.search(call.arguments) is not None
 
 
 @lru_cache(maxsize=1024)
