@@ -177,3 +177,8 @@ def test_any_text_is_served_and_never_grows(text, lossy):
 def test_a_megabyte_of_one_thing_is_served_with_nothing_lost(unit):
     text = unit * (1_000_000 // len(unit))
     assert compact_result(text, None, lossy=True) is text
+
+
+def test_a_result_of_codes_alone_is_not_left_blank():
+    text = "\x1b[0m\x1b[2K   \x1b[0m\n" * 9
+    assert compact_result(text, None, lossy=True) is text

@@ -34,7 +34,8 @@ def compact_result(text: str, call: Call | None, lossy: bool) -> str:
         compact = without_listing_columns(_compact(text, lossy, MAX_LAYERS))
     else:
         compact = _compact(text, lossy, MAX_LAYERS)
-    return compact if compact != text and _saves(text, compact) else text
+    # Anthropic refuses a text that is all blank.
+    return compact if compact != text and compact and not compact.isspace() and _saves(text, compact) else text
 
 
 def _compact(text: str, lossy: bool, layers: int) -> str:
