@@ -36,6 +36,8 @@ _ROLES = {
 _PROSE_KEYS = ("content", "reasoning_content", "reasoning")
 _STREAMED_KEYS = frozenset([*_PROSE_KEYS, "thinking", "refusal", "text", "summary", "arguments", "input"])
 _CALL_REASONS = ("tool_calls", "function_call")
+# Gemini signs the first call of a turn, and refuses a turn whose first call is unsigned. It takes this in its place.
+_STAND_IN = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
 # A null counts for nothing: many servers write every field in every event.
 _EVENTFUL = re.compile(rb'"(?:tool_calls|function_call|finish_reason|usage|error)"\s*+:\s*+(?!null)|\[DONE\]')
 
@@ -103,6 +105,20 @@ def side_call_messages(ask: SideCall) -> list[Json]:
     return [{"role": "system", "content": ask.instruction}, {"role": "user", "content": ask.text}]
 
 
+def _is_signed(call: Json) -> bool:
+    return bool(as_object(as_object(call.get("extra_content")).get("google")).get("thought_signature"))
+
+
+def _signed(call: Json) -> Json:
+    """For the first call of one half of a mixed turn: a cut, or a lost store, leaves that half on its own."""
+    return call if call.get("extra_content") else call | _STAND_IN
+
+
+def _without_stand_in(call: Json) -> Json:
+    is_stand_in = call.items() >= _STAND_IN.items()
+    return {key: value for key, value in call.items() if key not in _STAND_IN} if is_stand_in else call
+
+
 def _says_or_calls(turn: Json) -> bool:
     return any(turn.get(key) for key in ("content", *_CALL_REASONS))
 
@@ -115,6 +131,9 @@ class OpenAIRequest(WireRequest):
 
     def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
         return chat_turn_without_repeats(encoded, hidden_turns)
+
+    def with_parts(self, hidden_turn: bytes, encoded: bytes | None, parts: list[Json]) -> bytes:
+        return WireRequest.with_parts(self, hidden_turn, encoded, [*parts[:1], *map(_without_stand_in, parts[1:])])
 
     def without_thinking(self, encoded: bytes) -> bytes:
         wire = codec.loads(encoded)
@@ -219,6 +238,7 @@ class OpenAIReply(Splicer):
         self._shown = 0
         self._hid = False
         self._legacy = False
+        self._signs_calls = False
         self._finished: set[Any] = set()
         self._own: list[Json] = []
         self._layout: list[Any] = []
@@ -277,6 +297,8 @@ class OpenAIReply(Splicer):
             message = choice["message"]
             calls = [call for call in self._calls_in(message) if not self._note(call)]
             if self._own:
+                if calls and self._signs_calls:
+                    calls[0] = _signed(calls[0])
                 self._put_calls(message, calls)
                 if not calls and choice.get("finish_reason") in _CALL_REASONS:
                     choice["finish_reason"] = "stop"
@@ -301,6 +323,8 @@ class OpenAIReply(Splicer):
         for call in self._own:
             call["type"] = "function"
             call["function"]["arguments"] = sendable_arguments(call["function"].get("arguments"))
+        if self._signs_calls:
+            self._own[0] |= _signed(self._own[0])
         self._put_calls(turn, self._own if self._legacy else self._layout)
         return codec.dumps(turn)
 
@@ -310,6 +334,7 @@ class OpenAIReply(Splicer):
     def _note(self, call: Json) -> bool:
         function = as_object(call.get("custom") or call.get("function"))
         own = self.note_call(function.get("name"), function.get("arguments", function.get("input")), call, "id")
+        self._signs_calls |= _is_signed(call)
         if own:
             self._own.append(call | {"function": function})
         self._layout.append(self._own[-1] if own else CLIENT_CALL)
@@ -372,6 +397,7 @@ class OpenAIReply(Splicer):
             self._calls.append(call)
         call.id = call.id or call_id
         call.deltas.append(delta)
+        self._signs_calls |= _is_signed(delta)
         if call.own is not None:
             return [] if call.own else [self._renumbered(call, delta)]
         call.name += name
@@ -386,8 +412,11 @@ class OpenAIReply(Splicer):
             self._hid = True
             return []
         call.number = self._shown if self._hid else call.deltas[0].get("index", 0)
+        shown = [self._renumbered(call, delta) for delta in call.deltas]
+        if self._hid and self._signs_calls and not self._shown:
+            shown[0] = _signed(shown[0])
         self._shown += 1
-        return [self._renumbered(call, delta) for delta in call.deltas]
+        return shown
 
     def _renumbered(self, call: _StreamedCall, delta: Json) -> Json:
         return delta | {"index": call.number} if "index" in delta else delta

@@ -289,11 +289,15 @@ class WireRequest(ChatRequest):
         unanswered: list[Call] = []
         hidden: list[tuple[int, bytes]] = []  # since the client's last message: each one's place, and its wire
         mixed: list[tuple[int, int, bytes]] = []  # the places of both halves, and the layout
+        expected = 0
         for index, entry in enumerate(entries):
             message, source, edited, wire, drop_media, drop_thinking = entry
             breakpoints: tuple[Breakpoint, ...] = ()
             if source is not None:
                 _, encoded, breakpoints, _ = pieces[source]
+                if hidden and source != expected:
+                    hidden = []  # the turn that followed them was cut, and this one has no part in them
+                expected = source + 1
                 if encoded and (edited or drop_media):
                     encoded = self._edit(pieces[source], message.text, drop_media)
                 if hidden and message.role is Role.ASSISTANT:
