@@ -190,6 +190,18 @@ def test_with_no_file_the_newest_logs_of_both_agents_are_read(home, capsys):
     assert "newest 3 of 4 logs" in result["warnings"][1]
 
 
+def test_a_folder_stands_for_the_logs_below_it(home, capsys):
+    (home / "deep").mkdir()
+    written(home, gzip.compress(json_lines(logs.codex()).encode()), "deep/a.jsonl.gz")
+    written(home, logs.claude_code(), "b.jsonl")
+    for name, text in {"b.meta.json": '{"agent": 1}', "._b.jsonl": "\0\5", "notes.txt": "{"}.items():
+        written(home, text, name)
+    assert main(["simulate", str(home), "--json"]) == 0
+    result = json.loads(capsys.readouterr().out)
+    assert sorted(run["format"] for run in result["runs"]) == ["Claude Code", "Codex"]
+    assert result["warnings"] == [f"skipped 1 file with no request, such as {home / 'b.meta.json'}"]
+
+
 def test_a_stage_that_fails_is_reported(simulate, monkeypatch):
     monkeypatch.setattr("trimtab.rewrite.stages.compact.Compact.apply", lambda *_: 1 / 0)
     assert "balanced: the compact stage failed on 4 requests" in simulate([calls_run()])["warnings"]
@@ -207,7 +219,7 @@ def test_standard_input_may_be_gzipped(monkeypatch, capsys):
     [
         ([], "trimtab simulate --example"),
         (["missing.json"], "missing.json: No such file"),
-        (["."], "this is a folder"),
+        (["empty"], "file in this folder holds a request"),
         (["trace.jsonl", "--team", "ops"], "no team is named ops"),
         (["trace.jsonl", "--html", "nowhere/report.html"], "a folder that exists"),
         (["--example", "--html", "trace.jsonl"], "would write over a trace"),
@@ -216,6 +228,7 @@ def test_standard_input_may_be_gzipped(monkeypatch, capsys):
 def test_a_mistake_gets_one_line(tmp_path, monkeypatch, capsys, words, error):
     monkeypatch.chdir(tmp_path)
     trace = Path(written(tmp_path, [calls_run()]))
+    (tmp_path / "empty").mkdir()
     assert main(["simulate", *words]) == 1
     [line] = capsys.readouterr().err.splitlines()
     assert error in line and trace.read_text() == json_lines([calls_run()])

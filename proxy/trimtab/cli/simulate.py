@@ -22,8 +22,8 @@ from trimtab.cli.simulation.report import report_of
 from trimtab.cli.simulation.summary import as_json, heading_of, remarks_on, rows_of, verdict_of
 from trimtab.cli.terminal import report_console
 from trimtab.cli.trace_options import add_trace_options, chosen_team, trace_files, typed_as
-from trimtab.cli.traces.finding import own_records
-from trimtab.cli.traces.records import Record, read_records
+from trimtab.cli.traces.finding import named_records, own_records
+from trimtab.cli.traces.records import Record
 from trimtab.cli.traces.runs import runs_of
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.schema import Policy, Price
@@ -35,7 +35,7 @@ EXAMPLE_MODEL = "gpt-5.6"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    about = "a log or a trace, gzipped or not; - is stdin (default: your newest Claude Code and Codex logs)"
+    about = "a log, a trace or a folder of them; - is stdin (default: your newest Claude Code and Codex logs)"
     parser.add_argument("files", nargs="*", metavar="FILE", help=about)
     about = f"with no FILE: read logs until they hold this many requests (default: {OWN_REQUESTS})"
     parser.add_argument("--requests", type=int, default=OWN_REQUESTS, metavar="N", help=about)
@@ -85,7 +85,7 @@ def _compare(arguments: argparse.Namespace, paths: list[str], note: Callable[[st
     model = arguments.model or (EXAMPLE_MODEL if is_bare_example else "")
     server = ModelProfile(arguments.window, local=arguments.local, truncates=arguments.local)
     replay = Replay(_policies(arguments), server, model)
-    records: Iterator[Record] = (record for path in paths for record in read_records(path, note))
+    records: Iterator[Record] = (record for path in paths for record in named_records(path, note))
     with _progress() as progress:
         reading = progress.add_task("reading", total=None)
         runs = runs_of(progress.track(records if paths else own_records(arguments.requests, note), task_id=reading))

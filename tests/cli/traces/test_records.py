@@ -109,11 +109,19 @@ def test_whatever_is_left_out_is_named_with_its_line(tmp_path):
         assert expected in told
 
 
+@pytest.mark.parametrize("end", ["", "\n", "\r\n\r\n"])
+@pytest.mark.parametrize("kept", [1, 14, 60])
+def test_a_last_line_that_is_cut_short_costs_only_itself(tmp_path, kept, end):
+    records, [warning] = read(tmp_path, LINES + LINES[:kept] + end)
+    assert [record.place.line for record in records] == [1, 2]
+    assert "trace:3: skipped the last line" in warning
+
+
 ROBOT = {"role": "robot", "content": "beep"}
 BAD_FILES = {
     "a line cut short": (LINES + LINES[:60] + "\n" + LINES, r"trace:3: not valid JSON"),
     "a line without its brace": (LINES + '{"messages": []\n' + LINES, r"trace:4: .*starts on line 3"),
-    "a file cut short": (LINES + LINES[:14], r"trace:3: not valid JSON: the file ends"),
+    "a file cut short": (LINES[:14], r"trace:1: not valid JSON: the file ends"),
     "a fault in an indented file": ('{\n "messages": [\n  oops\n ]\n}', r"trace:3: not valid JSON"),
     "an unknown role": ([RUNS[0], [MESSAGES[0], ROBOT]], r'trace:2: .*unknown role \(message 2, role "robot"'),
     "an unknown role in an array": (f"[\n{json.dumps(RUNS[0])},\n\n{json.dumps([ROBOT])}]", r"trace:4: .*unknown role"),

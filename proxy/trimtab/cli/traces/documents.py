@@ -59,7 +59,7 @@ def read_documents(path: str, warn: Warn) -> Iterator[Document]:
             source = sys.stdin.buffer if path == "-" else stack.enter_context(Path(path).open("rb"))
             stream = _Peeked(source)
             if stream.head != SQLITE_HEADER:
-                yield from _documents_in(_lines_of(stream, name, warn), name)
+                yield from _documents_in(_lines_of(stream, name, warn), name, warn)
             elif path == "-":
                 raise TraceError(name, "this is a database: name its file")
             else:
@@ -67,7 +67,7 @@ def read_documents(path: str, warn: Warn) -> Iterator[Document]:
     except (EOFError, zlib.error, gzip.BadGzipFile):
         raise TraceError(name, "the gzip data is damaged or cut short") from None
     except IsADirectoryError:
-        raise TraceError(name, f"this is a folder: name its files, as in {Path(name, '*.json')}") from None
+        raise TraceError(name, "this is a folder: name a file in it") from None
     except OSError as error:
         raise TraceError(name, error.strerror or "cannot be read") from None
 
@@ -115,14 +115,20 @@ def _lines_of(stream: _Peeked, name: str, warn: Warn) -> Iterator[str]:
         raise TraceError(Place(name, mistake.line), str(mistake)) from None
 
 
-def _documents_in(lines: Iterator[str], name: str) -> Iterator[Document]:
+def _documents_in(lines: Iterator[str], name: str, warn: Warn) -> Iterator[Document]:
+    any_read = False
     for number, line in enumerate(lines, 1):
         try:
             documents = list(_values_in(line, Place(name, number)))
         except TraceError:
-            # The value may go on over the lines that follow.
-            yield from _values_in(line + "".join(lines), Place(name, number))
+            rest = "".join(lines)
+            if any_read and not rest.strip() and line.lstrip().startswith(("{", "[")):
+                # A log ends so while its agent writes to it, and after a crash.
+                warn(f"{Place(name, number)}: skipped the last line, which is cut short or not valid JSON")
+            else:  # the value may go on over the lines that follow
+                yield from _values_in(line + rest, Place(name, number))
             return
+        any_read = any_read or bool(documents)
         yield from documents
 
 

@@ -1,13 +1,42 @@
-"""Finds the user's own Claude Code and Codex logs."""
+"""Finds logs: in a folder that the user names, or where Claude Code and Codex keep them."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trimtab.cli.options import CommandError
 from trimtab.cli.plain_text import counted, printable
 from trimtab.cli.traces.documents import TraceError, Warn
 from trimtab.cli.traces.records import NothingToRead, Record, read_records
+
+_SUFFIXES = (".json", ".jsonl", ".ndjson")
+
+
+def named_records(path: str, warn: Warn) -> Iterator[Record]:
+    """Of a file, or of every log below a folder, oldest first. Agents keep other JSON beside their logs."""
+    if path == "-" or not Path(path).is_dir():
+        yield from read_records(path, warn)
+        return
+    files = _oldest_first(file for file in Path(path).rglob("*") if _is_json(file))
+    others = []
+    for file in files:
+        try:
+            yield from read_records(str(file), warn)
+        except NothingToRead:
+            others.append(file)
+    if len(others) == len(files):
+        raise TraceError(path, f"no {', '.join(_SUFFIXES)} file in this folder holds a request")
+    if others:
+        warn(f"skipped {counted(len(others), 'file')} with no request, such as {others[0]}")
+
+
+def _is_json(file: Path) -> bool:
+    # macOS puts a binary `._name` beside each file that it copies to another system.
+    return file.name.lower().removesuffix(".gz").endswith(_SUFFIXES) and not file.name.startswith(".")
+
+
+def _oldest_first(paths: Iterable[Path]) -> list[Path]:
+    return sorted(filter(Path.is_file, paths), key=lambda file: (file.stat().st_mtime, file))
 
 
 def own_records(requests: int, warn: Warn) -> Iterator[Record]:
@@ -16,8 +45,7 @@ def own_records(requests: int, warn: Warn) -> Iterator[Record]:
         Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "projects"),
         Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "sessions"),
     ]
-    files = [file for folder in folders for file in folder.rglob("*.jsonl") if file.is_file()]
-    files.sort(key=lambda file: (file.stat().st_mtime, file))
+    files = _oldest_first(file for folder in folders for file in folder.rglob("*.jsonl"))
     logs, found, count = list[list[Record]](), len(files), 0
     while files and count < max(requests, 1):
         try:
