@@ -159,6 +159,21 @@ def test_the_direct_dollars_are_those_of_the_recorded_usage(simulate, tmp_path):
     assert result["lacks"][0].startswith("Not in Claude Code logs: the system prompt and tool definitions: sized")
 
 
+def test_a_session_that_was_already_cut_is_not_saved_on_twice(simulate, tmp_path):
+    steps = list(logs.session(rounds=4, lines=100))
+
+    def with_usage(prompts):
+        counted = [(at, prompt, 0, *rest) for (at, _, _, *rest), prompt in zip(steps, prompts, strict=True)]
+        return simulate(logs.claude_code(counted), *priced(tmp_path))
+
+    whole = with_usage([5000, 8000, 11_000, 14_000, 17_000])
+    cut = with_usage([5000, 8000, 11_000, 5500, 8500])
+    same_start = with_usage([5000, 8000, 11_000, 1000, 1000])
+    assert [result["runs"][0]["already_cut"] for result in (whole, cut)] == [False, True]
+    assert cut["totals"]["direct"]["usd"] == same_start["totals"]["direct"]["usd"]
+    assert " uncut. " in cut["summary"] and "uncut" not in whole["summary"]
+
+
 def test_a_pause_in_the_log_lets_the_cache_expire(simulate):
     quick, slow = (simulate(logs.claude_code(logs.session(pause=pause)))["totals"]["direct"] for pause in (3000, 4000))
     assert quick["cached_tokens"] > 10_000 and slow["cached_tokens"] == 0

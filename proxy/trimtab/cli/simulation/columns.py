@@ -86,9 +86,8 @@ class Replay:
         usage = turn.usage or Usage()
         output = usage.completion or (turn.reply.tokens if turn.reply else 0)
         is_known = usage.prompt and not self._model and not self._server.local
-        return Recorded(
-            usd(replace(usage, completion=0)) if is_known else None, usd(Usage(completion=output)) - usd(Usage())
-        )
+        prompt_usd = usd(replace(usage, completion=0)) if is_known else None
+        return Recorded(prompt_usd, usd(Usage(completion=output)) - usd(Usage()), usage.prompt or 0)
 
 
 def _unguarded(policy: Policy) -> Policy:

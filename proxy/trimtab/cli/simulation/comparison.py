@@ -10,6 +10,8 @@ from trimtab.cli.traces.runs import Run
 from trimtab.rewrite.providers.provider import Provider
 
 DIRECT = "direct"
+# A model that read less than this share of what the log holds was sent a shorter prompt. Tokenizers differ by less.
+SHORTENED = 0.75
 
 
 class Billed(NamedTuple):
@@ -28,6 +30,7 @@ class Recorded(NamedTuple):
 
     prompt_usd: float | None  # None where it has no usage
     output_usd: float
+    prompt_tokens: int = 0
 
 
 class Totals(NamedTuple):
@@ -89,13 +92,35 @@ class Comparison:
             for column in self.columns
         }
 
+    def whole_requests(self, run: int) -> int:
+        """How many requests came before the first whose recorded prompt shrank while the log's did not.
+
+        From there on, something cut the prompts on their way, as in a session under `trimtab run`. Their usage has a
+        saving in it already, and to scale by it would count that twice.
+        """
+        read, logged = 0, 0
+        for place, (real, step) in enumerate(zip(self.recorded[run], self.columns[0].runs[run], strict=True)):
+            if real.prompt_usd:
+                if real.prompt_tokens < min(read, SHORTENED * step.tokens) and step.tokens >= logged:
+                    return place
+                read, logged = real.prompt_tokens, step.tokens
+        return len(self.recorded[run])
+
+    def shortened(self) -> list[int]:
+        """The runs whose prompts were cut before the model read them."""
+        return [run for run, recorded in enumerate(self.recorded) if self.whole_requests(run) < len(recorded)]
+
+    def paid(self, run: int) -> float:
+        """By the recorded usage alone."""
+        return sum((real.prompt_usd or 0) + real.output_usd for real in self.recorded[run])
+
     def _usd(self, column: Column, run: int) -> float:
         """The replay gives a column's share of the direct bill, and the log's usage gives that bill's size.
 
         A model counts more tokens than a log shows, since it has its own tokenizer and reads its own hidden thinking.
         """
         recorded = self.recorded[run]
-        pairs = zip(recorded, self.columns[0].runs[run], strict=True)
+        pairs = zip(recorded[: self.whole_requests(run)], self.columns[0].runs[run], strict=False)
         known = [(real.prompt_usd, step.usd) for real, step in pairs if real.prompt_usd and step.usd]
         scale = ratio(sum(real for real, _ in known), sum(modelled for _, modelled in known))
         return scale * sum(step.usd or 0 for step in column.runs[run]) + sum(real.output_usd for real in recorded)

@@ -26,8 +26,9 @@ def verdict_of(comparison: Comparison) -> str:
     if direct.usd is None or ours.usd is None:
         return f"{through}, these prompts would have cost {_difference(ours.cost, direct.cost)}."
     priced = counted(comparison.requests - comparison.unpriced().total(), "request")
+    cost = f"would have cost {_dollars(direct.usd)} uncut" if comparison.shortened() else f"cost {_dollars(direct.usd)}"
     return (
-        f"At list prices, {priced} cost {_dollars(direct.usd)}. "
+        f"At list prices, {priced} {cost}. "
         f"{through} that would have been {_dollars(ours.usd)}, or {_difference(ours.usd, direct.usd)}."
     )
 
@@ -100,6 +101,12 @@ def _on_dollars(comparison: Comparison) -> Iterator[str]:
         is_recorded = any(step.prompt_usd for run in comparison.recorded for step in run)
         source = "the usage that the logs recorded" if is_recorded else "our own count of tokens"
         yield f"Dollars include the output, and go by {source}. A subscription is not billed by the token."
+    if runs := comparison.shortened():
+        paid, uncut = sum(map(comparison.paid, runs)), sum(comparison.totals(run)[DIRECT].usd or 0 for run in runs)
+        yield (
+            f"The prompts of {counted(len(runs), 'run')} were already cut, by trimtab or by the agent, and so cost "
+            f"{_dollars(paid)}. Direct counts them uncut, at about {_dollars(uncut)}."
+        )
     if unpriced and any(provider.read_price for provider in comparison.providers):
         names = ", ".join(excerpt(model, MODEL_CHARS) or "no model" for model, _ in unpriced.most_common(MODELS_NAMED))
         advice = "name a model with --model, or set `prices` in a policy"
@@ -117,6 +124,7 @@ def lacks_of(comparison: Comparison) -> list[str]:
 
 def as_json(comparison: Comparison, warnings: list[str]) -> dict[str, Any]:
     [(provider, _)] = comparison.providers.most_common(1)
+    shortened = set(comparison.shortened())
     return {
         "summary": verdict_of(comparison),
         "requests": comparison.requests,
@@ -133,6 +141,7 @@ def as_json(comparison: Comparison, warnings: list[str]) -> dict[str, Any]:
                 "models": sorted(set(comparison.models[index])),
                 "requests": len(run.steps),
                 "totals": _with_ratios(comparison.totals(index)),
+                "already_cut": index in shortened,
             }
             for index, run in enumerate(comparison.runs)
         ],

@@ -35,7 +35,11 @@ def with_stand_ins(logged: Logged) -> Logged:
         else:
             field = "instructions" if key == "input" else "system"
             body[field] = as_text(body.get(field)) + filler
-    remedy = "left out" if gap is None else "sized from the recorded usage, and no saving on them is shown"
+    remedy = (
+        "left out where no usage is recorded"
+        if gap is None
+        else "sized from the recorded usage, and no saving on them is shown"
+    )
     return logged._replace(body=body, turns=turns, lacks=[*logged.lacks, f"{' and '.join(missing)}: {remedy}"])
 
 
