@@ -18,6 +18,19 @@ from trimtab.conversation.spans import passage_spans
         "Не используй смайлики.",
         "请用英文回答。",
         "A partir de ahora, responde en español.",
+        "Bitte antworte immer in Stichpunkten.",
+        "Réponds toujours en vers.",
+        "Responde siempre en verso.",
+        "Por favor, responda sempre em versos.",
+        "Rispondi sempre in versi.",
+        "Antwoord voortaan kort.",
+        "Zawsze odpowiadaj krótko.",
+        "Відтепер відповідай коротко.",
+        "Bundan sonra kısa cevap ver.",
+        "必ず箇条書きで答えてください。",
+        "항상 존댓말로 답해 주세요.",
+        "من الآن فصاعدًا أجب باختصار.",
+        "हमेशा हिंदी में जवाब दो.",
     ],
 )
 def test_an_instruction_is_found_among_other_sentences(rule):
@@ -25,7 +38,16 @@ def test_an_instruction_is_found_among_other_sentences(rule):
 
 
 @pytest.mark.parametrize(
-    "text", ["I have never been to Paris.", "I don't know.", "Must I pay?", "Never mind.", "Я не знаю.", "你好。"]
+    "text",
+    [
+        "I have never been to Paris.",
+        "I don't know.",
+        "Must I pay?",
+        "Never mind.",
+        "Я не знаю.",
+        "你好。",
+        "Es regnet immer.",
+    ],
 )
 def test_small_talk_is_no_instruction(text):
     assert not instructions_in(text)

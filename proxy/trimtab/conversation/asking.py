@@ -21,10 +21,24 @@ _LASTING = re.compile(
     r"|请(?:始终|总是|一直|务必|记住)|用.{1,4}[文语]回[答复]|^(?:请?(?:永远|始终|总是)|记住|你是一|扮演)"
     r"|a partir de (?:ahora|agora)|de ahora en adelante|ab (?:jetzt|sofort)|von nun an|désormais|dorénavant"
     r"|à partir de maintenant|d'ora in poi|これからは|今後は|앞으로"
+    r"|d'ora in avanti|daqui (?:para|pra|em) (?:a )?(?:frente|diante)|ab heute|voortaan|vanaf nu|od teraz|od tej pory"
+    r"|відтепер|надалі|bundan (?:sonra|böyle)|từ (?:bây )?giờ|mulai sekarang|من الآن|अब से|ต่อจากนี้|지금부터|이제부터"
     rf"|{_LEAD}(?:always|never(?! mind)|whenever|remember|act as|pretend|you are (?:an?|my|now)|(?:switch|go) back"
     r"|(?:answer|reply|respond|speak|talk|write)(?: to me)? (?:only|in|with|as|like)"
     r"|you (?:can|may) .{1,60}(?:again|now)"
     r"|всегда|никогда|запомни(?:те)?|говори(?:те)?|пиши(?:те)?|siempre|nunca|sempre|toujours|immer)\b",
+    re.IGNORECASE,
+)
+# In any order, "always" or "never" and a verb for answering: most languages put the verb first, or last.
+_ALWAYS = re.compile(
+    r"\b(?:immer|stets|nie|niemals|toujours|jamais|siempre|nunca|sempre|mai|altijd|nooit|zawsze|nigdy|завжди|ніколи"
+    r"|her zaman|hep|asla|luôn|selalu)\b|必ず|常に|いつも|항상|반드시|절대|دائم|हमेशा|เสมอ",
+    re.IGNORECASE,
+)
+_ANSWER = re.compile(
+    r"\b(?:antworte|schreib|sprich|réponds|répondez|écri[sv]|respond[ae]|contesta|escrib[ae]|escreva|rispondi|scrivi"
+    r"|antwoord|schrijf|odpowiadaj|pisz|відповідай|пиши|cevap ver|yanıtla|trả lời|jawab)"
+    r"|答えて|回答して|書いて|답해|답변해|أجب|जवाब|ตอบ",
     re.IGNORECASE,
 )
 _COMMAND = re.compile(
@@ -59,10 +73,15 @@ def instructions_in(text: str) -> list[Instruction]:
         rules = [
             Instruction(sentence, lasting)
             for sentence in said
-            if (lasting := _LASTING.search(sentence) is not None)
-            or (_COMMAND.search(sentence) and not is_question(sentence))
+            if (lasting := _is_lasting(sentence)) or (_COMMAND.search(sentence) and not is_question(sentence))
         ]
         if rules and len(words) <= BRIEF_CHARS and not any(map(is_question, said)):
             rules = [Instruction(words, any(rule.lasting for rule in rules))]
         found += rules
     return found
+
+
+def _is_lasting(sentence: str) -> bool:
+    if _LASTING.search(sentence):
+        return True
+    return bool(_ALWAYS.search(sentence) and _ANSWER.search(sentence)) and not is_question(sentence)
