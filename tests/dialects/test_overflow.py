@@ -174,3 +174,16 @@ def test_a_prompts_path_names_its_dialect(path, name):
 def test_a_deployment_names_the_model_where_the_body_does_not(body, model):
     path = "/openai/deployments/prod/chat/completions"
     assert dialect_for(path).parse(body, path).model == model
+
+
+@pytest.mark.parametrize(
+    ("message", "window"),
+    [
+        ("too many tokens: total number of tokens in the prompt cannot exceed 4081 - received 5000", 4081),
+        ("Request body too large for gpt-4o model. Max size: 8000 tokens.", 8000),
+        ("Prompt exceeds max length", None),
+        ("Total tokens of image and text exceed max message tokens.", None),
+    ],
+)
+def test_smaller_providers_words_are_overflows_too(message, window):
+    assert read_overflow(400, json.dumps({"error": {"message": message}}).encode()) == (window, None)

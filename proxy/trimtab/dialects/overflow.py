@@ -27,6 +27,8 @@ _SIGNS = re.compile(
             r"reduce the length of the messages",  # Groq, Cerebras
             r"`inputs` tokens \+ `max_new_tokens` must be|`inputs` must have less than",  # Together, TGI
             r"exceeded model token limit|range of input length should be",  # Moonshot, Alibaba
+            r"prompt exceeds max length|exceed max message tokens",  # Z.ai, Volcengine
+            r"number of tokens in the prompt cannot exceed|too large for \S{1,80} model\. max size",  # Cohere, GitHub
         ]
     ),
     re.IGNORECASE,
@@ -36,7 +38,7 @@ _WINDOWS = re.compile(
     r"(?:(?:context|prompt|model|input|allowed) (?:length|size|window|limit)(?: is| of(?: only)?)?(?= \(?\d)"
     r"(?<!input length)(?<!prompt length)|maximum (?:prompt|allowed input) length (?:is|of)|(?:configured|the) limit of"
     r"|tokens >|\+ \d{1,9} >|tokens allowed|supports up to|n_ctx:?|for model with|while limit is|must be <="
-    rf"|must have less than|model token limit:|should be \[1,) \(?{_NUMBER}",
+    rf"|must have less than|model token limit:|should be \[1,|prompt cannot exceed|max size:) \(?{_NUMBER}",
     re.IGNORECASE,
 )
 # vLLM's "at least N input tokens" is its limit plus one, not a count, and matches none of these.
