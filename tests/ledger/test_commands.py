@@ -8,6 +8,7 @@ import pytest
 from tests.support.histories import TOOLS, requests_of, run
 from tests.support.ledger import entry, file
 from trimtab.cli.main import main
+from trimtab.ledger.entry import Cut
 
 HOSTILE = "\x1b]0;x\x07[red]a"
 
@@ -64,6 +65,20 @@ async def test_show_gives_each_cut_and_its_text_with_no_control_code(start, stor
     assert f"in {earlier}:\n" in printed and "Cleared, message 4: " in printed
     assert "\x1b" not in printed + await trimtab("stats", "--by", "model")
     assert await trimtab("show", last, "--json") == (await proxy.client.get(f"/api/context/requests/{last}")).json()
+
+
+async def test_show_with_no_id_lists_the_requests_that_were_cut_or_failed(store, trimtab):
+    await file(store, [plain := entry(10)])
+    assert f"The newest is {plain.id}." in await trimtab("show")
+    cuts = [Cut(3, "clear", "r6-35ab", "why", 38_400), Cut(3, "thinking", "1 turns", "it was bound", 0)]
+    cut, failed = entry(7200, decisions=cuts), entry(outcome="upstream_error", conversation="d", model=HOSTILE)
+    await file(store, [cut, failed])
+    printed = await trimtab("show")
+    assert printed.index(failed.id) < printed.index("failed at the upstream") < printed.index(cut.id)
+    assert "38.4k tokens cleared" in printed and plain.id not in printed and "\x1b" not in printed
+    for flags in (["--before", "1h"], ["--conversation", "c"]):
+        assert [one["id"] for one in (await trimtab("show", *flags, "--json"))["requests"]] == [cut.id]
+    assert "signed thinking, 1 turn: it was bound\n" in await trimtab("show", cut.id)
 
 
 async def test_mistakes_are_named(store, trimtab):

@@ -13,7 +13,7 @@ COMMANDS = {
     "run": "run an agent through a proxy of its own, and say what that saved",
     "serve": "run the proxy",
     "stats": "say what was saved, by team, model, user, conversation or day",
-    "show": "show one recorded request, and what was cut from it",
+    "show": "list the requests that were cut, or show one with each cut's reason",
     "simulate": "replay traces with no model, and compare what each preset saves",
     "inspect": "show one request's layers before and after, and each decision",
     "doctor": "check the upstream, its models' windows, the store and the policies",

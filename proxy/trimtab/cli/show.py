@@ -1,4 +1,4 @@
-"""`trimtab show`: one recorded request, and what was cut from it."""
+"""`trimtab show`: one recorded request and what was cut from it, or a list of requests to choose from."""
 
 import argparse
 import json
@@ -8,27 +8,40 @@ from rich.table import Table
 
 from trimtab.cli.ledger_access import add_ledger_flags, read_ledger
 from trimtab.cli.options import CommandError
-from trimtab.cli.plain_text import printable
+from trimtab.cli.plain_text import counted, printable
 from trimtab.cli.terminal import report_console
 from trimtab.ledger.entry import Cut, Entry, iso_time
 from trimtab.ledger.reader import Found, LedgerReader, Viewer
-from trimtab.ledger.wording import deed_of, facts_of, headline_of, subject_of
+from trimtab.ledger.times import parse_time
+from trimtab.ledger.wording import change_of, cuts_of, deed_of, facts_of, headline_of, outcome_of, subject_of
+from trimtab.memory.stores.ledger_rows import END_OF_TIME
 
 SHOWN_LINES = 12
 SHOWN_CHARS = 200
+LISTED_REQUESTS = 20
+SEARCHED_REQUESTS = 2_000
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("id", metavar="ID", help="from the header X-Trimtab-Request-Id, the log or the page")
+    about = "a request's id (default: list the newest requests that made a cut or failed)"
+    parser.add_argument("id", nargs="?", metavar="ID", help=about)
+    about = "with no ID: list those before this age, such as 2h, or date or time in UTC"
+    parser.add_argument("--before", metavar="TIME", help=about)
+    parser.add_argument("--conversation", default="", metavar="NAME", help="with no ID: list only this conversation's")
     add_ledger_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
+    if arguments.id is None:
+        _list(arguments)
+        return 0
+
     async def read(reader: LedgerReader, viewer: Viewer) -> tuple[Found, list[Entry]]:
         if (found := await reader.request(viewer, arguments.id.strip().removeprefix("id="))) is None:
             raise CommandError(
                 f"the ledger has no request {printable(arguments.id)[:40]!r}. "
-                "Check --store, and the policy's `record`, `record_days` and `record_megabytes`"
+                "`trimtab show` lists some. Check --store, and the policy's `record`, `record_days` "
+                "and `record_megabytes`"
             )
         return found, [] if arguments.json else await reader.earlier_cuts(found.entry)
 
@@ -38,6 +51,35 @@ def run(arguments: argparse.Namespace) -> int:
     else:
         _print(report_console(), found, earlier)
     return 0
+
+
+def _list(arguments: argparse.Namespace) -> None:
+    async def read(reader: LedgerReader, viewer: Viewer) -> list[Entry]:
+        until = parse_time(arguments.before, "--before") if arguments.before else END_OF_TIME
+        viewer = viewer.narrowed(conversation=arguments.conversation)
+        return (await reader.requests(viewer, SEARCHED_REQUESTS, until=until))[0]
+
+    entries = read_ledger(arguments, read)
+    notable = [entry for entry in entries if cuts_of(entry) or entry.failed]
+    listed, console = notable[:LISTED_REQUESTS], report_console()
+    if arguments.json:
+        print(json.dumps({"requests": [entry.as_json() for entry in listed]}))
+    elif not entries:
+        console.print("No such requests are recorded. Send some with `trimtab run -- claude`, or check --store.")
+    elif not listed:
+        searched = counted(len(entries), "request")
+        console.print(f"Nothing was cut or failed in the last {searched}. The newest is {entries[0].id}.")
+    else:
+        table = Table(box=None, pad_edge=False)
+        table.add_column("request", no_wrap=True)  # whole on any terminal, to be copied
+        for heading in ("time, in UTC", "model", "what happened"):
+            table.add_column(heading, overflow="fold")
+        for entry in listed:
+            events = [*cuts_of(entry).values(), *[outcome_of(entry)] * entry.failed]
+            table.add_row(entry.id, _time(entry)[:19], printable(entry.model), printable(", ".join(events)))
+        console.print(table)
+        older = " --before lists older ones." * (len(notable) > len(listed) or len(entries) >= SEARCHED_REQUESTS)
+        console.print(f"\n`trimtab show ID` gives each cut and its reason.{older}")
 
 
 def _print(console: Console, found: Found, earlier: list[Entry]) -> None:
@@ -52,7 +94,8 @@ def _print(console: Console, found: Found, earlier: list[Entry]) -> None:
     for cut in entry.decisions:
         console.print(f"  {_line(cut)}", soft_wrap=True)
         if change := changes.pop(cut.subject, None):
-            console.print(f"    {printable(change.source)}", soft_wrap=True)
+            if change.source != subject_of(cut):
+                console.print(f"    {printable(change.source)}", soft_wrap=True)
             console.print("\n".join([*_quoted("-", change.before), *_quoted("+", change.after)]), soft_wrap=True)
     if entry.decisions_left_out:
         console.print(f"  and {entry.decisions_left_out:,} smaller ones")
@@ -71,7 +114,8 @@ def _time(entry: Entry) -> str:
 
 def _line(cut: Cut) -> str:
     subject = f", {subject_of(cut)}" if cut.subject else ""
-    return printable(f"{deed_of(cut.stage)}{subject}: {cut.reason} ({-cut.tokens:+,} tokens)")
+    change = f" ({change_of(cut)})" if cut.tokens else ""
+    return printable(f"{deed_of(cut.stage)}{subject}: {cut.reason}{change}")
 
 
 def _quoted(sign: str, text: str) -> list[str]:

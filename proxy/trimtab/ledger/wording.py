@@ -1,9 +1,10 @@
 """A recorded request in the reader's words, for `trimtab show` and the page alike."""
 
 import re
+from collections import Counter
 
 from trimtab.ledger.entry import Cut, Entry
-from trimtab.ledger.totals import Totals, amount, percent, plural
+from trimtab.ledger.totals import Totals, amount, percent, plural, short_count
 
 # The shortest lifetime of a hosted prompt cache.
 PAUSE_SECONDS = 300
@@ -46,6 +47,19 @@ def deed_of(stage: str) -> str:
     return _DEEDS.get(stage, stage.replace("_", " ").capitalize())
 
 
+def change_of(cut: Cut) -> str:
+    """Empty where there is no count, as for signed thinking, whose size the provider hides."""
+    return f"{-cut.tokens:+,} tokens" if cut.tokens else ""
+
+
+def cuts_of(entry: Entry) -> dict[str, str]:
+    """By stage, in a few words. They count tokens, since one decision may cover many messages."""
+    removed = Counter[str]()
+    for cut in entry.decisions:
+        removed[cut.stage] += max(cut.tokens, 0)
+    return {stage: f"{short_count(tokens)} tokens {done_by(stage)}" for stage, tokens in removed.items() if tokens}
+
+
 def done_by(stage: str) -> str:
     return _DONE.get(stage, "left out")
 
@@ -53,8 +67,8 @@ def done_by(stage: str) -> str:
 def subject_of(cut: Cut) -> str:
     """A reference holds the places of its messages in the request, from 0."""
     spans = [" to ".join(str(int(end) + 1) for end in ends if end) for ends in _REF.findall(cut.subject)]
-    places = ", ".join(spans)
-    return f"message {places}" if places.isdecimal() else f"messages {places}" if places else cut.subject
+    places, words = ", ".join(spans), re.sub(r"^1 (turn|tool)s\b", r"1 \1", cut.subject)
+    return f"message {places}" if places.isdecimal() else f"messages {places}" if places else words
 
 
 def outcome_of(entry: Entry) -> str:

@@ -1,12 +1,11 @@
 """The pieces that the page's views are made of."""
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from trimtab.ledger.entry import Entry, iso_time
 from trimtab.ledger.totals import Bill, Totals, amount, percent
-from trimtab.ledger.wording import PAUSE_SECONDS, done_by, duration, outcome_of
+from trimtab.ledger.wording import PAUSE_SECONDS, cuts_of, duration, outcome_of
 from trimtab.page.markup import Content, Html, query, tag
 
 _UNIT_NOTES = {"usd": "", "cost": "no price", "prefill": "prefill"}
@@ -135,11 +134,9 @@ def request_table(entries: Sequence[Entry], numbers: Sequence[int] = ()) -> Html
 
 
 def _events(entry: Entry) -> list[Html]:
-    cuts, idle = Counter(cut.stage for cut in entry.decisions if cut.tokens > 0), entry.idle_seconds or 0
+    idle = entry.idle_seconds or 0
     events = [badge(f"after {duration(idle)}")] * (idle >= PAUSE_SECONDS)
-    events += [
-        badge(f"{count:,} {done_by(stage)}", "" if stage == "compact" else "accent") for stage, count in cuts.items()
-    ]
+    events += [badge(words, "" if stage == "compact" else "accent") for stage, words in cuts_of(entry).items()]
     events += [badge("cache break", "warn")] * bool(entry.breaks)
     events += [badge("fitted to the window")] * entry.rescued
     return events + [badge(outcome_of(entry), "bad")] * (entry.failed or entry.outcome == "bypassed")

@@ -7,7 +7,7 @@ from typing import Any
 from trimtab.ledger.entry import Cut, Entry
 from trimtab.ledger.prompts import Change
 from trimtab.ledger.reader import Found
-from trimtab.ledger.wording import deed_of, facts_of, headline_of, subject_of
+from trimtab.ledger.wording import change_of, deed_of, facts_of, headline_of, subject_of
 from trimtab.page.markup import Content, Html, query, tag
 from trimtab.page.parts import View, badge, card, conversation_link, named, note, table, when
 
@@ -59,8 +59,8 @@ def _deed(cut: Cut) -> Content:
     return [tag("b", deed_of(cut.stage)), f": {subject_of(cut)}" if cut.subject else None]
 
 
-def _tokens(cut: Cut) -> Html:
-    return badge(f"{-cut.tokens:+,} tokens".replace("-", "−"), "accent" if cut.tokens > 0 else "")
+def _tokens(cut: Cut) -> Html | None:
+    return badge(change_of(cut).replace("-", "−"), "accent" if cut.tokens > 0 else "") if cut.tokens else None
 
 
 def _change(change: Change, opened: bool) -> Html:
