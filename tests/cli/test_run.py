@@ -68,7 +68,22 @@ async def test_a_command_reaches_the_server_that_it_named_with_its_own_login(tri
     assert upstream.last.headers["authorization"] == "Bearer login-token"
     assert len(upstream.last.results[0]) < len(ROWS) / 2
     assert re.match(r"trimtab: 1 request, m has no known price; trimtab saved \d\d% of its prompt bill\n", run.stderr)
-    assert "`prices: {input" in run.stderr
+    assert "`prices: {input" in run.stderr and "`trimtab show` lists the cuts" in run.stderr
+
+
+async def test_a_local_model_gets_its_prefill_and_rescues_in_place_of_a_bill(trimtab):
+    async with FakeUpstream(window=2048).running() as ollama:
+        run = await finished(trimtab(ASKS, "OPENAI_BASE_URL", "/chat/completions", flags=["--upstream", ollama.url]))
+    assert re.search(r"m is local; trimtab rescued 1 oversized prompt and saved \d+% of its prefill", run.stderr)
+    assert "price" not in run.stderr
+
+
+@pytest.mark.parametrize(("file", "told"), [("team.yaml", True), ("default.yml", False)])
+async def test_a_folder_of_policies_that_did_not_apply_is_named(trimtab, upstream, tmp_path, file, told):
+    (tmp_path / file).write_text("mode: shadow")
+    flags = ["--upstream", upstream.url, "--policies", "."]
+    run = await finished(trimtab(ASKS, "OPENAI_BASE_URL", "/chat/completions", flags=flags))
+    assert ("has no default.yaml" in run.stderr) == told
 
 
 async def test_the_proxy_goes_the_way_that_the_command_would_have_gone(trimtab, upstream):
@@ -146,10 +161,25 @@ async def test_a_bad_set_up_is_refused_before_the_command_starts(trimtab, flags,
     assert "Traceback" not in run.stderr
 
 
-def test_a_missing_command_ends_as_in_a_shell():
-    run = subprocess.run([sys.executable, "-m", "trimtab", "run", "no-such-agent"], capture_output=True, text=True)
-    assert run.returncode == 127
-    assert "no-such-agent" in run.stderr
+@pytest.mark.parametrize(
+    ("program", "script", "mode", "status", "cause"),
+    [
+        ("no-such-agent", "", 0o755, 127, "no-such-agent is not a command"),
+        ("python agent", "", 0o755, 127, "no quotes"),
+        ("KEY=1", "", 0o755, 127, "Set variables before"),
+        ("agent", "", 0o755, 127, "write ./agent"),
+        ("./agent", "#!/bin/sh\n", 0o644, 126, "chmod +x"),
+        ("./agent", "#!/bin/sh\r\n", 0o755, 126, "Windows line end"),
+        ("./agent", "echo\n", 0o755, 126, "no #! line"),
+    ],
+)
+def test_a_command_that_cannot_start_ends_as_in_a_shell(trimtab, tmp_path, program, script, mode, status, cause):
+    (tmp_path / "agent").write_bytes(script.encode())
+    (tmp_path / "agent").chmod(mode)
+    options = trimtab("", flags=["--upstream", "http://127.0.0.1:9"])
+    options["args"][-3:] = [program]
+    run = subprocess.run(**options, capture_output=True)
+    assert run.returncode == status and cause in run.stderr
 
 
 def test_a_signal_is_passed_on_and_ends_both_alike(trimtab):

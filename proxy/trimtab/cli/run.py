@@ -11,13 +11,15 @@ from pathlib import Path
 
 from trimtab.cli.launch.agents import point_at_proxy
 from trimtab.cli.launch.command import Command
-from trimtab.cli.launch.process import end_like, run_agent, stderr_to
+from trimtab.cli.launch.process import CannotStart, end_like, run_agent, stderr_to
 from trimtab.cli.launch.proxies import Proxies
 from trimtab.cli.launch.receipt import Totals, receipt, why_nothing
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream_proxy
+from trimtab.policy.listing import SUFFIXES, team_name
+from trimtab.policy.teams import DEFAULT
 from trimtab.server.config import Config
 
-_NOT_FOUND = 127  # as a shell has it
+_CANNOT_START, _NOT_FOUND = 126, 127  # as a shell has them
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,8 +39,9 @@ def run(arguments: argparse.Namespace) -> int:
     if not words:
         raise CommandError("name a command to run, as in: trimtab run -- claude")
     if not shutil.which(words[0]):
-        _say([f"{words[0]} is not a command on the PATH, nor an executable file"])
-        return _NOT_FOUND
+        status, cause = _why_not_found(words[0])
+        _say([cause])
+        return status
     flags = {("mode", "shadow"): arguments.shadow, ("record", "prompts"): arguments.record}
     config = Config(
         upstream=arguments.upstream,
@@ -52,16 +55,40 @@ def run(arguments: argparse.Namespace) -> int:
         proxies = Proxies(config, stack.enter_context(_listening()))
         command = Command(list(words), dict(os.environ), Path.cwd(), scratch, proxies.redirect, bool(config.upstream))
         point_at_proxy(command)
-        with stderr_to(stack.enter_context((scratch / "log").open("ab")).fileno()) as terminal, proxies.serving():
-            status = run_agent(command.words, command.env, terminal)
+        try:
+            with stderr_to(stack.enter_context((scratch / "log").open("ab")).fileno()) as terminal, proxies.serving():
+                status = run_agent(command.words, command.env, terminal)
+        except CannotStart as error:
+            _say([str(error)])
+            return _CANNOT_START
         totals = Totals(proxies.metrics())
         with suppress(OSError):  # a full disk or a closed terminal must not change the exit status
             if totals.requests:
-                _say(receipt(totals) + command.advice)
+                _say(receipt(totals) + _on_policies(arguments.policies, totals) + command.advice)
             else:
                 _say(why_nothing(words[0], status, proxies.requests, command.caveats))
             _say(_keep_warnings(scratch / "log"))
     return end_like(status)
+
+
+def _why_not_found(program: str) -> tuple[int, str]:
+    if os.path.isfile(program):  # noqa: PTH113 - Path raises on a name that is too long
+        if os.access(program, os.X_OK):
+            return _NOT_FOUND, f"{program} is not on the PATH: write ./{program}"
+        return _CANNOT_START, f"{program} is not executable: put its interpreter first, or run chmod +x on it"
+    missing = f"{program} is not a command on the PATH, nor an executable file"
+    if "=" in program.partition(" ")[0]:
+        return _NOT_FOUND, f"{missing}. Set variables before `trimtab run`"
+    return _NOT_FOUND, missing + ". Give the command's words with no quotes around them all" * (" " in program)
+
+
+def _on_policies(folder: Path | None, totals: Totals) -> list[str]:
+    """An agent names no team, so a folder with only other teams' files changes nothing."""
+    if not folder or not totals.of("requests", team=DEFAULT):
+        return []
+    if any(team_name(file) == DEFAULT and file.suffix.lower() in SUFFIXES for file in folder.glob("*")):
+        return []
+    return [f"{folder} has no default.yaml, so the `balanced` preset applied, and none of its files"]
 
 
 def _listening() -> socket.socket:

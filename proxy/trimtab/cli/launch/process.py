@@ -1,5 +1,6 @@
 """Runs the agent as if it had been started directly: the terminal, the signals and the exit status are its own."""
 
+import errno
 import os
 import signal
 import subprocess
@@ -18,6 +19,21 @@ _FROM_KEYS = _signals("SIGINT", "SIGQUIT", "SIGTSTP")
 _PASSED_ON = _FROM_KEYS + _signals("SIGTERM", "SIGHUP", "SIGUSR1", "SIGUSR2", "SIGCONT")
 
 
+class CannotStart(Exception):
+    """The program exists, and the system does not run it."""
+
+
+def _started(words: Sequence[str], env: Mapping[str, str], stderr: int) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(words, env=env, stderr=stderr, close_fds=False)
+    except OSError as error:
+        causes = {
+            errno.ENOENT: "the interpreter on its #! line is missing, or that line has a Windows line end",
+            errno.ENOEXEC: "it has no #! line, or is built for another system",
+        }
+        raise CannotStart(f"cannot start {words[0]}: {causes.get(error.errno or 0, error.strerror)}") from None
+
+
 def run_agent(words: Sequence[str], env: Mapping[str, str], stderr: int) -> int:
     """The exit status, or minus the signal that ended it."""
     agent: subprocess.Popen[bytes] | None = None
@@ -34,7 +50,7 @@ def run_agent(words: Sequence[str], env: Mapping[str, str], stderr: int) -> int:
     # A signal that is ignored, as under nohup, stays so for the agent.
     before = {n: signal.signal(n, pass_on) for n in _PASSED_ON if signal.getsignal(n) != signal.SIG_IGN}
     try:
-        agent = subprocess.Popen(words, env=env, stderr=stderr, close_fds=False)
+        agent = _started(words, env, stderr)
         for number in early:
             agent.send_signal(number)
         return _wait(agent)

@@ -33,12 +33,16 @@ def receipt(totals: Totals) -> list[str]:
     direct, sent = (totals.of("bill_usd", mode="shadow", side=side) for side in ("direct", "sent"))
     if direct:
         sentences.append(f"{_dollars(direct)} spent in shadow; trimtab would have {_change(direct, sent)}")
-    if unpriced := sorted(totals.models("prompt_cost") - totals.models("bill_usd")):
+    local = totals.models("prefill_tokens") - totals.models("bill_usd")
+    sentences += [f"{printable(model)} is local; {_prefill(totals, model)}" for model in sorted(local)]
+    if unpriced := sorted(totals.models("prompt_cost") - totals.models("bill_usd") - local):
         sentences += [f"{printable(model)} has no known price; {_share(totals, model)}" for model in unpriced]
         sentences.append("for dollars, set `prices: {input: USD, output: USD}` in the policy, for a million tokens")
     if unguarded := int(totals.of("unguarded_prompts")):
         sentences.append(f"{counted(unguarded, 'prompt')} passed through unread, outside these figures")
-    return [f"{head}, {sentences[0]}", *sentences[1:]] if sentences else [head]
+    lines = [f"{head}, {sentences[0]}", *sentences[1:]] if sentences else [head]
+    was_cut = any(totals.of(f"{mode}removed_tokens") for mode in ("", "shadow_"))
+    return lines + ["`trimtab show` lists the cuts"] * was_cut
 
 
 def why_nothing(program: str, status: int, other_requests: int, caveats: Sequence[str]) -> list[str]:
@@ -57,6 +61,17 @@ def _share(totals: Totals, model: str) -> str:
     metric, verb = ("shadow_prompt_cost", "would have ") if shadowed else ("prompt_cost", "")
     direct, sent = (totals.of(metric, model=model, side=side) for side in ("direct", "sent"))
     return f"trimtab {verb}{'saved' if sent <= direct else 'added'} {_percent(direct, sent)} of its prompt bill"
+
+
+def _prefill(totals: Totals, model: str) -> str:
+    """A local server sends no bill. What counts there is the tokens that it reads afresh, and its window."""
+    enforced = totals.of("prefill_tokens", model=model, mode="enforce")
+    mode, verb = ("enforce", "") if enforced else ("shadow", "would have ")
+    direct, sent = (totals.of("prefill_tokens", model=model, mode=mode, side=side) for side in ("direct", "sent"))
+    rescued = totals.of("oversized_requests", model=model) - totals.of("team_overflows", model=model, action="refuse")
+    rescue = f"rescued {counted(int(rescued), 'oversized prompt')} and " if rescued > 0 else ""
+    change = f"saved {_percent(direct, sent)} of" if sent <= direct else f"added {_percent(direct, sent)} to"
+    return f"trimtab {verb}{rescue}{change} its prefill"
 
 
 def _change(direct: float, sent: float) -> str:
