@@ -55,3 +55,23 @@ def test_the_hash_of_an_unset_key_is_a_mistake(tmp_path, capsys):
     (tmp_path / "web.yaml").write_text(f"api_keys_sha256: [{hashlib.sha256().hexdigest()}]")
     assert main(["check", str(tmp_path)]) == 1
     assert "empty text" in "".join(capsys.readouterr())
+
+
+def test_a_rollout_is_shown_and_so_is_one_that_has_no_effect(folder, capsys):
+    (folder / "live.yaml").write_text("rollout: 0.1")
+    (folder / "stuck.yaml").write_text("extends: base\nrollout: 0.1")
+    assert main(["check", "."]) == 0
+    printed = capsys.readouterr().out
+    assert "team live, enforce for 10% of conversations" in printed and "team stuck, shadow for all" in printed
+
+
+def test_a_policy_that_was_saved_as_text_is_named(folder, capsys):
+    (folder / "default.yaml.txt").write_text("mode: shadow")
+    assert main(["check", "."]) == 0
+    assert "default.yaml.txt: not read" in capsys.readouterr().err
+
+
+def test_with_no_command_the_commands_are_listed(capsys):
+    with pytest.raises(SystemExit):
+        main([])
+    assert "validate policy files" in capsys.readouterr().out

@@ -147,6 +147,7 @@ async def test_the_greeting_and_json_logs_hold_no_password(served):
         await served.exit_code()
     lines = [json.loads(line) for line in served.log.splitlines()]
     assert f"point OpenAI clients at {served.url}/v1" in served.log and "answers (Ollama)" in served.log
+    assert f"{served.url}/trimtab/" in served.log
     requests = [(line["event"], line["status"], line["team"]) for line in lines if "status" in line]
     assert requests == [("request", 200, "default"), ("other_request", 200, "default")]
     assert "secret" not in served.log and "PELICAN" not in served.log

@@ -87,6 +87,8 @@ async def test_mistakes_are_named(store, trimtab):
     assert (await trimtab("stats", "--json"))["rows"] == []
     assert "--since takes an age" in await trimtab("stats", "--since", "a while", status=1)
     assert "has no request 'abc'" in await trimtab("show", "abc", status=1)
+    await file(store, [entry(team="web")])
+    assert "no team Web, only web" in await trimtab("stats", "--team", "Web")
 
 
 def test_a_mistyped_store_is_not_taken_for_an_empty_one(tmp_path, capsys):

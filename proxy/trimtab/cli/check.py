@@ -6,10 +6,11 @@ import sys
 from pathlib import Path
 
 from trimtab.cli.options import CommandError
-from trimtab.policy.listing import Listing, read_file, read_folder, team_name
+from trimtab.policy.listing import SUFFIXES, Listing, read_file, read_folder, team_name
 from trimtab.policy.problems import PolicyError
 from trimtab.policy.reference import json_schema
 from trimtab.policy.resolve import Snapshot, resolve
+from trimtab.policy.schema import Policy
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -45,8 +46,19 @@ def _check(path: Path) -> int:
         else:
             policy = snapshot.good[name].policy
             access = "needs an API key" if policy.api_keys_sha256 else "open"
-            print(f"{file}: ok (team {name}, {policy.mode}, {access})")
+            print(f"{file}: ok (team {name}, {_mode_of(policy)}, {access})")
+    for file in sorted(path.glob("*")) if path.is_dir() else ():
+        if file.suffix.lower() == ".txt" and Path(file.stem).suffix.lower() in SUFFIXES:  # as Notepad saves it
+            print(f"{file}: not read, since its name ends in .txt", file=sys.stderr)
     return int(any(name in snapshot.errors for name in files))
+
+
+def _mode_of(policy: Policy) -> str:
+    if policy.rollout == 1:
+        return policy.mode
+    if policy.mode == "shadow":
+        return "shadow for all, since `mode: shadow` beats `rollout`"
+    return f"enforce for {100 * policy.rollout:g}% of conversations"
 
 
 def _with_neighbours(file: Path) -> Listing:

@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from trimtab.cli.options import CommandError, add_store
+from trimtab.cli.plain_text import warn
 from trimtab.ledger.labels import user_label
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.times import BadTime
@@ -29,7 +30,10 @@ def read_ledger(arguments: argparse.Namespace, read: Callable[[LedgerReader, Vie
         try:
             await store.check()
             reader = LedgerReader(store.ledger)
-            teams = [arguments.team] if arguments.team else await reader.teams()
+            teams = await reader.teams()
+            if arguments.team and teams and arguments.team not in teams:
+                warn(f"the ledger has no team {arguments.team}, only {', '.join(teams)}")
+            teams = [arguments.team] if arguments.team else teams
             return await read(reader, Viewer(teams, user_label(arguments.user)))
         finally:
             await store.close()

@@ -34,7 +34,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             module = import_module(f"trimtab.cli.{name}")
             module.configure(command)
             command.set_defaults(run=module.run)
-    arguments = parser.parse_args(words)
+    arguments = parser.parse_args(words or ["--help"])
     try:
         return int(arguments.run(arguments))
     except BrokenPipeError:

@@ -203,6 +203,7 @@ async def _preflight(config: Config, port: int) -> list[str]:
     )
     return [
         f"trimtab {__version__}: point OpenAI clients at http://{host}:{port}/v1, and others at http://{host}:{port}",
+        f"what was saved and cut is at http://{host}:{port}/trimtab/",
         f"upstream {upstream.described} {state}",
         f"store {store.address}; teams: {', '.join(teams.names)}",
     ]
