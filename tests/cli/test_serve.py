@@ -55,7 +55,7 @@ class Served(AsyncExitStack):
         flags = (f"--upstream={self.upstream.url}", f"--port={self.port}", *flags)
         self.process = await asyncio.create_subprocess_exec(
             *(sys.executable, *command, "serve", *flags),
-            env={"HOME": str(self.folder), "TMPDIR": str(self.folder), **variables},
+            env={"HOME": str(self.folder), "TMPDIR": str(self.folder), "PYTHONPATH": str(ROOT / "proxy"), **variables},
             cwd=self.folder,
             stderr=self.enter_context((self.folder / "log").open("wb")),
             start_new_session=True,
