@@ -51,14 +51,14 @@ async def test_an_unchanged_file_is_held_once_before_and_after_its_first_read_is
 @pytest.mark.parametrize("name", ["messages", "responses", "chat"])
 async def test_recalled_text_is_never_held_twice_and_is_cleared_again(start, name, policy):
     provider, _, agent = await through_proxy(start, ROUTES[name], policy, lines=120)
-    provider.script.extend(reads(6))
+    provider.script.extend(reads(14))
     await agent.ask(TASK)
     first = len(provider.prompts)
 
     def recall(prompt):
         return {"calls": [recall_of(REF.findall(provider.prompts[first].text)[0 if policy else 1])]}
 
-    one, *rest = reads(9, first=6)
+    one, *rest = reads(14, first=14)
     provider.script.extend([recall, recall, one, recall, *rest])
     await agent.ask("Go on.")
     await agent.ask("And then?")

@@ -18,6 +18,12 @@ _UNCHANGED = re.compile(
     r"already (?:been )?(?:read|in)|same as (?:before|the (?:last|previous|earlier))"
     r"|unverändert|inchangé|sin cambios|не измен|未(?:更改|修改|变)|変更されていません"
 )
+# A notice is about the file or an earlier read of it. A file may just say "state: unchanged".
+_ABOUT_A_READ = re.compile(
+    r"\b(?:files?|contents?|since|read|earlier|previous|above|before|last|context|cached?)\b|\A\W*+unchanged\W*+\Z"
+    r"|datei|seit|fichier|depuis|archivo|desde|файл|момента|文件|上次|ファイル|前回"
+)
+_NUMBERED = re.compile(r"\s*+\d++[\t→|:]")
 
 
 class RestoreUnchanged:
@@ -49,7 +55,9 @@ class RestoreUnchanged:
 
 def _is_stub(text: str) -> bool:
     """A short file that happens to hold such a word has more lines than a notice."""
-    return len(text) <= STUB_CHARS and text.strip().count("\n") < 4 and _UNCHANGED.search(text.casefold()) is not None
+    if len(text) > STUB_CHARS or text.strip().count("\n") >= 4 or _NUMBERED.match(text):
+        return False
+    return bool(_UNCHANGED.search(words := text.casefold()) and _ABOUT_A_READ.search(words))
 
 
 def _last_read(step: Step, call: Call, before: int) -> int | None:

@@ -1,0 +1,25 @@
+"""Only an agent's notice brings a cut file back. A file's new text must never be followed by its old."""
+
+import pytest
+
+from tests.support.edge import CLEARING
+from tests.support.folding import folded, texts
+from tests.support.histories import TOOLS, opening, prose, step
+
+
+@pytest.mark.parametrize(
+    ("second", "is_notice"),
+    [
+        ("File unchanged since last read.", True),
+        ("[unchanged]", True),
+        ("Datei unverändert.", True),
+        ("state: unchanged", False),
+        ("12\t    if file.unchanged:\n13\t        return", False),
+        ("No changes to make: old_string and new_string are the same", False),
+    ],
+)
+def test_a_short_file_is_not_taken_for_a_notice(second, is_notice):
+    read, old = {"path": "state.txt"}, prose("old", 60)
+    between = [message for number in (1, 2, 3) for message in step(number, prose(number, 60))]
+    messages = [*opening(), *step(0, old, arguments=read), *between, *step(4, second, arguments=read)]
+    assert (old in texts(folded(messages, CLEARING, tools=TOOLS))[-1]) == is_notice
