@@ -18,7 +18,7 @@ from trimtab.dialects.hidden import layout_of, without_shown
 from trimtab.dialects.pieces import Piece, cached_pieces
 from trimtab.dialects.reply import Splicer, sendable_arguments
 from trimtab.dialects.request import Fields, JsonDialect, WireRequest, Written, read_system, read_tool_choice
-from trimtab.dialects.toollist import ToolList, ToolShape, read_tools
+from trimtab.dialects.toollist import ToolList, ToolShape, name_in, read_tools
 
 _BOOKKEEPING_KEYS = ("type", "id", "call_id", "status")
 # Here `strict` is on unless it is turned off, and our schemas have optional parameters.
@@ -99,6 +99,7 @@ def _message_for(item: Json) -> Message:
         fixed_media=kind in _PICTURE_KINDS,
         opaque=digest_of(kind, codec.canonical(substance or item)),
         indispensable=role is Role.SYSTEM,
+        tool_names=tuple(map(name_in, as_objects(item.get("tools")))) if kind == "tool_search_output" else (),
         definition_tokens=_TOOL_SHAPE.tokens_of(item["tools"])
         if "tools" in item and kind == "additional_tools"
         else None,

@@ -147,10 +147,13 @@ def _sort_out(state: FoldState, last: int, keep_answer: bool, limit: int | None)
 
 
 def _steps_in_force(slots: Sequence[Slot], room: int | None) -> set[int]:
-    """The steps that keep their places: those that the upstream needs back, and those with rules as far as they fit."""
+    """The steps that keep their places: those that the upstream needs back, then as far as they fit those with rules,
+    and those that loaded a tool, which the model would lose with them.
+    """
     held = {slot.step for slot in slots if slot.original.indispensable}
     rules = {slot.step for slot in slots if slot.is_instruction or (slot.lasting and not slot.entry.drop_media)}
-    for step in sorted(rules - held, reverse=True):
+    loading = {slot.step for slot in slots if slot.kind is Kind.RESULT and slot.original.tool_names}
+    for step in (*sorted(rules - held, reverse=True), *sorted(loading - rules - held, reverse=True)):
         size = sum(slot.tokens for slot in slots if slot.step == step)
         if room is None or size <= room:
             held.add(step)
