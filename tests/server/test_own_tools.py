@@ -155,10 +155,10 @@ async def test_a_found_tool_stays_offered(start, dialect):
 @streamed_or_not
 async def test_an_upstream_error_in_a_later_round_is_never_a_finished_reply(start, stream):
     async def overloaded(request):
-        return web.json_response({"error": {"message": "busy"}}, status=503)
+        return web.json_response({"error": {"message": "busy"}}, status=503, headers={"retry-after": "0"})
 
     proxy = await start(CLEARING)
-    proxy.upstream.script += [recalling("Looking."), overloaded]
+    proxy.upstream.script += [recalling("Looking."), *[overloaded] * 3]
     body = {"model": "m", "messages": HISTORY, "tools": TOOLS, "stream": stream}
     received = b""
     async with proxy.client.stream("POST", "/v1/chat/completions", json=body) as response:
@@ -168,6 +168,19 @@ async def test_an_upstream_error_in_a_later_round_is_never_a_finished_reply(star
     assert response.status_code == (200 if stream else 503)
     assert b'"error"' in received
     assert b"[DONE]" not in received
+
+
+@every_dialect
+@pytest.mark.parametrize("status", [429, 529])
+async def test_a_busy_upstream_is_asked_again_once_the_clients_stream_has_begun(start, dialect, status):
+    async def busy(request):
+        return web.json_response({"error": {"message": "busy"}}, status=status, headers={"retry-after": "0"})
+
+    proxy = await start(CLEARING)
+    proxy.upstream.script += [recalling("Looking. "), busy, busy, {"text": "Found."}]
+    response = await proxy.chat(HISTORY, dialect, tools=TOOLS, stream=True)
+    assert read_reply(dialect, response.content)[:3] == ("Looking. Found.", [], 1)
+    assert (await proxy.metrics()).by("cause", "upstream_retries_total") == {"busy": 2}
 
 
 @every_dialect

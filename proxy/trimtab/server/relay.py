@@ -23,6 +23,10 @@ MAX_REPLY_BYTES = 256 << 20
 # a reply are held until the first that says something, but no longer than this.
 LEAST_WINDOW_TOKENS = 2048
 OPENING_SECONDS = 1.0
+# SDKs try again after these statuses, twice, but never once a stream has begun. So in a later round we do.
+BUSY_STATUSES = (408, 429, 500, 502, 503, 504, 529)
+BUSY_SECONDS = (0.5, 2.0)
+MAX_BUSY_SECONDS = 20
 
 
 class Relay:
@@ -49,6 +53,14 @@ class Relay:
             self._record.refused()
             raise plan.refusal
         response = await self._open(plan)
+        for usual in BUSY_SECONDS if self._client.status else ():
+            wait = _retry_after(response.headers, usual)
+            if response.status not in BUSY_STATUSES or wait > MAX_BUSY_SECONDS:
+                break
+            await response.close()
+            await asyncio.sleep(wait)
+            self._record.retries.append("busy")
+            response = await self._open(plan)
         if response.status >= 300:
             return await _rejection(response, response.decoded() if response.decodable else response.raw())
         if not response.decodable and not self._reply:
@@ -128,6 +140,11 @@ class Relay:
         stopped = not last.complete and not last.failed and is_stream(headers)
         error = ProxyError(502, "upstream_error", "trimtab: the upstream's reply broke off.")
         await self._client.write(self._ending + (reply.abort(error) if stopped else reply.finish()), more=False)
+
+
+def _retry_after(headers: Headers, usual: float) -> float:
+    stated = (float(value) for name, value in headers if name.lower() == b"retry-after" and value.isdigit())
+    return next(stated, usual)
 
 
 async def _rejection(response: UpstreamResponse, chunks: AsyncIterator[bytes], error: bytes = b"") -> Rejection:
