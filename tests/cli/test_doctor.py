@@ -100,3 +100,11 @@ async def test_a_models_own_upstream_is_checked_too(doctor):
         status, printed = await doctor(server.url, lab=f'models: {{"big*": {{upstream: "{dead}"}}}}')
     assert status == 1
     assert f"upstream of lab: the upstream at {dead} cannot be reached" in printed
+
+
+async def test_behind_a_company_proxy_the_advice_is_the_flag(doctor, monkeypatch):
+    monkeypatch.setenv("https_proxy", "http://127.0.0.1:9")
+    for name in ("no_proxy", "NO_PROXY"):
+        monkeypatch.delenv(name, raising=False)
+    _, printed = await doctor(f"https://127.0.0.1:{free_port()}")
+    assert "Add `--upstream-proxy env`" in printed and "ollama serve" not in printed

@@ -48,7 +48,8 @@ async def test_stats_compares_a_rollout(store, trimtab):
     await file(store, sides(range(10, 60)))
     (rollout,) = (await trimtab("stats", "--json"))["rollout"]
     assert rollout["conversations"] == {"enforced": 30, "shadow": 30} and rollout["usd"]["verdict"] == "lower"
-    assert "dollars $0.60 $1.00 -$0.40 to -$0.40 lower" in " ".join((await trimtab("stats")).split())
+    printed = " ".join((await trimtab("stats")).split())
+    assert "dollars $0.60 $1.00 -$0.40 to -$0.40 lower steps 1.00 1.00 0.00 to 0.00" in printed
 
 
 async def test_show_gives_each_cut_and_its_text_with_no_control_code(start, store_url, trimtab):
@@ -79,6 +80,8 @@ async def test_show_with_no_id_lists_the_requests_that_were_cut_or_failed(store,
     for flags in (["--before", "1h"], ["--conversation", "c"]):
         assert [one["id"] for one in (await trimtab("show", *flags, "--json"))["requests"]] == [cut.id]
     assert "signed thinking, 1 turn: it was bound\n" in await trimtab("show", cut.id)
+    await file(store, [entry(decisions=cuts, mode="shadow")])
+    assert (await trimtab("show")).count("in shadow: 38.4k") == 1
 
 
 async def test_mistakes_are_named(store, trimtab):

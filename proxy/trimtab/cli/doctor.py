@@ -15,9 +15,11 @@ from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyError, PolicyFolder
 from trimtab.policy.teams import Team
+from trimtab.upstream.address import Address
 from trimtab.upstream.calls import call
 from trimtab.upstream.client import Headers, Upstream, UpstreamError
 from trimtab.upstream.models import Models
+from trimtab.upstream.outbound import unused_proxy
 from trimtab.upstream.probe_cache import Declined
 from trimtab.upstream.profile import ModelReport
 from trimtab.upstream.servers.base import ModelServer
@@ -96,6 +98,8 @@ async def _findings(arguments: argparse.Namespace) -> AsyncIterator[Finding]:
             advice = "Start the server (for Ollama: `ollama serve`), or correct its URL."
             if upstream.proxy:
                 advice = "Check the proxy's URL and login, and that the proxy may reach this server."
+            elif unused_proxy(Address.parse(url).origin):
+                advice = "Add `--upstream-proxy env`, here and to `trimtab serve`. If that fails too, check the URL."
             yield Finding(Verdict.PROBLEM, f"{label}: {error}", advice)
         except Declined as declined:
             yield _declined(f"{label}: {upstream.address}", declined.status, bool(auth))

@@ -76,7 +76,8 @@ def _list(arguments: argparse.Namespace) -> None:
             table.add_column(heading, overflow="fold")
         for entry in listed:
             events = [*cuts_of(entry).values(), *[outcome_of(entry)] * entry.failed]
-            table.add_row(entry.id, _time(entry)[:19], printable(entry.model), printable(", ".join(events)))
+            happened = "in shadow: " * (entry.mode == "shadow") + ", ".join(events)
+            table.add_row(entry.id, _time(entry)[:19], printable(entry.model), printable(happened))
         console.print(table)
         older = " --before lists older ones." * (len(notable) > len(listed) or len(entries) >= SEARCHED_REQUESTS)
         console.print(f"\n`trimtab show ID` gives each cut and its reason.{older}")

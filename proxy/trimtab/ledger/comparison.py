@@ -31,8 +31,12 @@ class Difference(NamedTuple):
     def cells(self) -> list[str]:
         """The two means, and the interval of their difference."""
         means = ["-" if mean is None else self._shown(mean) for mean in (self.enforced, self.shadow)]
-        ends = [f"{'+' if end >= 0 else '-'}{self._shown(abs(end))}" for end in self.interval or ()]
+        ends = [self._signed(end) for end in self.interval or ()]
         return [*means, " to ".join(ends) or "-"]
+
+    def _signed(self, value: float) -> str:
+        size = self._shown(abs(value))
+        return size if size == self._shown(0) else f"{'+' if value > 0 else '-'}{size}"
 
     def _shown(self, value: float) -> str:
         return dollars(value) if self.measure == "usd" else short_count(value) if value >= 100 else f"{value:.2f}"
