@@ -268,7 +268,9 @@ class FoldState:
 
     def set_slots(self, slots: list[Slot], cause: str) -> None:
         pairs = zip(self.slots, slots, strict=False)
-        self._break_at(next((i for i, (old, new) in enumerate(pairs) if old is not new), len(slots)), cause)
+        first = next((i for i, (old, new) in enumerate(pairs) if old is not new), len(slots))
+        self._break_at(first, cause)
+        self.anchor = min(self.anchor, first)  # also where an earlier stage of this step broke the cache before it
         self.offers = tuple(self._moved(offer, slots) for offer in self.offers)
         if self.signed:
             self.report.dropped_thinking += sum(s.shows_thinking for s in self.slots) - sum(
