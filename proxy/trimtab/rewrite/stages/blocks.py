@@ -140,9 +140,10 @@ def _apply(step: Step, start: int, end: int, folded: list[Slot]) -> None:
     state.set_slots([*state.slots[:start], *folded, *state.slots[end:]], "clear")
     state.update_memo(_Memo, wait_for=0)
     state.cleared_calls.update(fetch_key(slot.call, slot.original) for slot in leaving if slot.call)
-    moment = "the cache had expired" if state.report.expired else "a new request" if step.request else "a large saving"
+    why = "a new request began" if step.request else "the saving was large"
+    why = "the cache had expired" if state.report.expired else why
     refs = " ".join(slot.ref for slot in folded if slot.members) or "results"
-    state.record("clear", refs, f"finished steps were folded into blocks: {moment}", before - state.tokens)
+    state.record("clear", refs, f"finished steps were shortened, since {why}", before - state.tokens)
     mend_pointers(state, {slot.ref for slot in leaving}, start, "clear")
     note_cut(state, step.conversation, step.settings, "clear")
     # Last, since tools that join the list move the anchor back to the start.
