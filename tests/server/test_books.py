@@ -49,18 +49,18 @@ async def test_short_cache_reads_stop_breaks_by_choice_and_absent_figures_do_not
 @pytest.mark.parametrize("recalls", [0, 7])
 async def test_a_conversation_that_is_behind_gets_no_break_by_choice(start, log, recalls):
     provider, _, agent = await through_proxy(start, CHAT, lines=100)
-    provider.script.extend(reads(6))
+    provider.script.extend(reads(12))
     await agent.ask(TASK)
 
     def search(prompt):
         """The long reasoning is what costs: the client never gets it, and it adds nothing to the next prompt."""
         return {"calls": [recall_of(REF.findall(prompt.text)[0], search="x")], "reasoning": "So. " * 900}
 
-    provider.script.extend([search] * recalls + reads(6, first=6))
+    provider.script.extend([search] * recalls + reads(12, first=12))
     await agent.ask("Go on.")
     first, records = len(provider.prompts), records_in(log)
     assert (sum(r.cost_sent for r in records) > 1.05 * sum(r.cost_direct for r in records)) == bool(recalls)
-    provider.script.extend(reads(3, first=12))
+    provider.script.extend(reads(3, first=24))
     await agent.ask("And the rest.")
     assert provider.unoffered == []
     assert bool(breaks_in(provider.prompts[first - 1 :])) == (not recalls)
