@@ -38,9 +38,11 @@ class Threads:
         self.heavy = ThreadPoolExecutor(heavy_turns.capacity, "trimtab-heavy")
         self.medium = ThreadPoolExecutor(1, "trimtab-medium")
         self.light = ThreadPoolExecutor(_LIGHT_THREADS, "trimtab-light")
+        # A burst of large bodies is parsed before any of it is known to be heavy, so it keeps off the light threads.
+        self.parsing = ThreadPoolExecutor(1, "trimtab-parsing")
 
     def close(self) -> None:
-        for pool in (self.heavy, self.medium, self.light):
+        for pool in (self.heavy, self.medium, self.light, self.parsing):
             pool.shutdown(wait=False)
 
 
@@ -66,8 +68,10 @@ _workload: ContextVar[Workload | None] = ContextVar("workload", default=None)
 
 async def parsed(work: Callable[[], Result], body_bytes: int) -> Result:
     """Runs `work`, which parses a body."""
-    least = LIGHT_CHARS if body_bytes > LARGE_PARSE_BYTES else 0
-    return await computed(work, max(body_bytes // PARSED_BYTES_A_CHAR, least))
+    workload, chars = _workload.get(), body_bytes // PARSED_BYTES_A_CHAR
+    if workload and body_bytes > LARGE_PARSE_BYTES and chars <= LIGHT_CHARS:
+        return await _in_thread(workload.threads.parsing, work)
+    return await computed(work, chars)
 
 
 async def computed(work: Callable[[], Result], new_chars: int = 0) -> Result:
@@ -78,18 +82,21 @@ async def computed(work: Callable[[], Result], new_chars: int = 0) -> Result:
     workload = _workload.get()
     if workload is None or (new_chars <= INLINE_CHARS and workload.body_bytes <= LARGE_BODY_BYTES):
         return work()
-    threads, loop, unwanted = workload.threads, asyncio.get_running_loop(), threading.Event()
+    threads = workload.threads
     if new_chars <= HEAVY_CHARS:
-        outcome = loop.run_in_executor(
-            threads.light if new_chars <= LIGHT_CHARS else threads.medium, paced, work, unwanted
-        )
-    else:
-        await threads.heavy_turns.enter(1, returning=workload.had_turn)
-        workload.had_turn = True
-        outcome = loop.run_in_executor(threads.heavy, paced, work, unwanted)
-        # Work that was cancelled may hold its thread a little longer. The pool's size bounds it all the same.
-        outcome.add_done_callback(lambda _: threads.heavy_turns.leave(1))
+        return await _in_thread(threads.light if new_chars <= LIGHT_CHARS else threads.medium, work)
+    await threads.heavy_turns.enter(1, returning=workload.had_turn)
+    workload.had_turn = True
     try:
-        return await outcome
+        return await _in_thread(threads.heavy, work)
+    finally:
+        # Work that was cancelled may hold its thread a little longer. The pool's size bounds it all the same.
+        threads.heavy_turns.leave(1)
+
+
+async def _in_thread(pool: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
+    unwanted = threading.Event()
+    try:
+        return await asyncio.get_running_loop().run_in_executor(pool, paced, work, unwanted)
     finally:
         unwanted.set()
