@@ -1,4 +1,5 @@
 import asyncio
+import ctypes
 import sqlite3
 import subprocess
 import sys
@@ -134,6 +135,26 @@ async def test_a_locked_file_costs_one_deadline_and_reads_go_on(tmp_path, connec
         assert fails_without_waiting(store.write({"d": b"v"}, {}))
         assert await store.read(["p"]) == [b"v"]
     assert await recovered(lambda: store.write({}, {"q": b"w"})) == {"q": b"w"}
+
+
+async def test_a_pause_of_the_process_does_not_count_as_waiting_for_a_lock(tmp_path, connect):
+    store = connect(f"sqlite://{tmp_path}/s.db")
+    await store.check()
+    with closing(sqlite3.connect(tmp_path / "s.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        write = asyncio.ensure_future(store.write({}, {"p": b"v"}))
+        await asyncio.sleep(0.05)
+        ctypes.PyDLL(None).sleep(1)  # Keeps Python's global lock, as the garbage collector does.
+        await asyncio.sleep(0.05)
+    assert await write == {"p": b"v"}
+
+
+async def test_a_worker_waits_while_another_creates_the_file_on_a_slow_disk(tmp_path, connect):
+    with closing(sqlite3.connect(tmp_path / "s.db", isolation_level=None)) as creator:
+        creator.execute("BEGIN EXCLUSIVE")
+        write = asyncio.ensure_future(connect(f"sqlite://{tmp_path}/s.db").write({}, {"p": b"v"}))
+        await asyncio.sleep(1)
+    assert await write == {"p": b"v"}
 
 
 FULL_DISK = """

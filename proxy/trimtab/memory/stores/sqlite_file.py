@@ -17,6 +17,10 @@ Result = TypeVar("Result")
 
 APPLICATION_ID = int.from_bytes(b"trim")
 LOCK_SECONDS = 0.5
+# A worker that cannot open the file yet sees no commits, and the one creating it syncs the disk several times.
+OPENING_LOCK_SECONDS = 3.0
+# The most that one try adds to a wait. In a longer one the process stood still, and maybe the lock's holder too.
+LONGEST_TRY_SECONDS = 0.05
 STALL_SECONDS = 5.0
 QUEUED_CALLS = 64
 # The write that fills the log waits for the disk. At SQLite's own 4 MB, enough requests do to show in p99.
@@ -108,8 +112,9 @@ class Lane:
 
     def _when_unlocked(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
         """A lock that changes hands is other workers at work. Only one that nobody commits under is a fault."""
-        give_up, seen = time.monotonic() + LOCK_SECONDS, None
+        waited, seen = 0.0, None
         while True:
+            started = time.monotonic()
             try:
                 self._database = self._database or self._connect()
                 return work(self._database)
@@ -117,12 +122,13 @@ class Lane:
                 if _code(error) != sqlite3.SQLITE_BUSY:
                     raise
                 commits = self._commits()
-                if seen is not None and commits != seen:
-                    give_up = time.monotonic() + LOCK_SECONDS
-                elif time.monotonic() > give_up:
+                if commits != seen:
+                    waited = 0.0
+                elif waited > (LOCK_SECONDS if self._database else OPENING_LOCK_SECONDS):
                     raise
                 seen = commits
                 time.sleep(0.001)
+                waited += min(time.monotonic() - started, LONGEST_TRY_SECONDS)
 
     def _commits(self) -> object:
         with suppress(sqlite3.OperationalError):
