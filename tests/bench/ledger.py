@@ -15,7 +15,7 @@ from tests.support.redis_server import RedisServer
 from trimtab.ledger.entry import Cut
 from trimtab.ledger.layout import Bounds
 from trimtab.ledger.writer import BATCH_REQUESTS, FLUSH_SECONDS
-from trimtab.memory.stores.open import open_store
+from trimtab.store.open import open_store
 
 SMALL, LARGE = 10_000, 1_000_000
 STEPS, USERS, MODELS, DAYS = 25, 20, ("claude-opus-5-5", "gpt-5.6", "gpt-4o"), 29

@@ -8,10 +8,10 @@ import time
 from datetime import UTC, datetime, timedelta
 from itertools import accumulate
 
-from trimtab.memory.notebook import Notebook
-from trimtab.memory.notes import Note, Saved, Scope
-from trimtab.memory.stores.open import open_store
+from trimtab.notes.notebook import Notebook
+from trimtab.notes.notes import Note, Saved, Scope
 from trimtab.policy.schema import NotesPolicy
+from trimtab.store.open import open_store
 
 SIZES = (1_000, 10_000)
 QUERIES = 200

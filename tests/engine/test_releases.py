@@ -68,7 +68,7 @@ async def test_a_reworded_mark_is_counted_as_a_break(start, monkeypatch):
     for steps in range(6):
         await proxy.sent(run(steps), tools=TOOLS)
     assert (await proxy.metrics()).total("cache_breaks_total", reason="drift") == 0
-    monkeypatch.setattr("trimtab.rewrite.marks.cleared", lambda *_: "[gone]")
+    monkeypatch.setattr("trimtab.rewrite.write.marks.cleared", lambda *_: "[gone]")
     upgraded = await start(CLEARING)
     for steps in (6, 7):
         await upgraded.sent(run(steps), tools=TOOLS)

@@ -6,7 +6,7 @@ from contextlib import closing
 
 from tests.support.redis_server import RedisServer
 from trimtab.ledger.times import now
-from trimtab.memory.stores.ledger_rows import ROW_OVERHEAD_BYTES, SECOND, Pool, Row, Scan
+from trimtab.store.ledger_rows import ROW_OVERHEAD_BYTES, SECOND, Pool, Row, Scan
 
 NOW = now()
 POOL = Pool("requests:a", 3600, 1 << 30)

@@ -11,7 +11,7 @@ from trimtab.ledger.layout import DAY, HOUR, MINUTE
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.times import BadTime, now, parse_time
 from trimtab.ledger.totals import Totals
-from trimtab.memory.stores.ledger_rows import END_OF_TIME, add_counts
+from trimtab.store.ledger_rows import END_OF_TIME, add_counts
 
 ALL = Viewer(["default"])
 

@@ -13,8 +13,8 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Role
 from trimtab.conversation.steps import Kind
-from trimtab.rewrite.marks import BROUGHT_BACK
 from trimtab.rewrite.stages import bring_back
+from trimtab.rewrite.write.marks import BROUGHT_BACK
 
 CLAUSE = "Bicycles may be stored only in the blue shed, whose padlock opens with 4471."
 PETS = "Parrots are welcome, provided that they are silent after ten."

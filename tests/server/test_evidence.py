@@ -7,7 +7,7 @@ import pytest
 from aiohttp import web
 
 from tests.support.histories import TOOLS, assistant, opening, prose, run, user
-from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.store.base import StoreUnavailable
 
 PICTURE = {"type": "image_url", "image_url": {"url": "https://pictures.example/a.png"}}
 PDF = {"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}}

@@ -25,7 +25,7 @@ FAULTS = {
     "rewrite.stages.fit.clear_to_fit": ("clear", True),
     "engine.rewriter.check_promises": ("rewrite", False),
     "dialects.request.WireRequest.render": ("rewrite", False),
-    "memory.notebook.Notebook.select": ("notes", True),
+    "notes.notebook.Notebook.select": ("notes", True),
     "engine.pinning.read_choices": ("pins", True),
     "engine.pinning.write_choices": ("pins", True),
     "engine.learning.stats_from": ("habits", True),
@@ -158,7 +158,7 @@ async def test_broken_metrics_fail_no_request(start, monkeypatch):
 async def test_a_fault_in_our_own_routes_is_no_500(start, monkeypatch, log):
     proxy = await start()
     with monkeypatch.context() as patch:
-        patch.setattr("trimtab.memory.notebook.Notebook.list", explode)
+        patch.setattr("trimtab.notes.notebook.Notebook.list", explode)
         patch.setattr("trimtab.telemetry.metrics.Metrics.render", explode)
         for path in ("/api/context/notes", "/metrics"):
             response = await proxy.client.get(path)

@@ -16,10 +16,10 @@ from tests.support.histories import TASK, user
 from tests.support.providers_client import reads
 from tests.support.providers_runs import REF, ROUTES, recall_of, records_in, share_clock, through_proxy
 from tests.support.proxy import serving
-from trimtab.memory.stores.base import StoreUnavailable
-from trimtab.memory.stores.open import open_store
 from trimtab.policy import folder
 from trimtab.server.config import Config
+from trimtab.store.base import StoreUnavailable
+from trimtab.store.open import open_store
 
 POLICIES = (
     "",

@@ -9,9 +9,9 @@ from tests.support import wire
 from trimtab.conversation.cache import BoundedCache
 from trimtab.dialects.registry import DIALECTS
 from trimtab.policy.folder import PolicyFolder
+from trimtab.providers.models import Route, describe
 from trimtab.rewrite.choices import Choice
 from trimtab.rewrite.history import History
-from trimtab.rewrite.providers.models import Route, describe
 from trimtab.rewrite.settings import Settings
 
 

@@ -6,7 +6,7 @@ from itertools import count, groupby
 from trimtab.ledger.entry import Entry
 from trimtab.ledger.layout import Bounds, pool_of, rows_of, trial_totals
 from trimtab.ledger.times import now
-from trimtab.memory.stores.ledger_rows import SECOND
+from trimtab.store.ledger_rows import SECOND
 
 BOUNDS = Bounds(days=30, megabytes=128)
 _numbers = count()

@@ -6,9 +6,9 @@ import time
 import pytest
 
 from tests.support.redis_server import RedisServer
-from trimtab.memory.stores.base import StoreUnavailable
-from trimtab.memory.stores.in_memory import InMemoryStore
-from trimtab.memory.stores.open import open_store
+from trimtab.store.base import StoreUnavailable
+from trimtab.store.in_memory import InMemoryStore
+from trimtab.store.open import open_store
 
 
 @pytest.fixture(scope="session")

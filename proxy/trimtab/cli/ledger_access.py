@@ -11,8 +11,8 @@ from trimtab.cli.plain_text import warn
 from trimtab.ledger.labels import user_label
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.times import BadTime
-from trimtab.memory.stores.base import StoreError, StoreUnavailable
-from trimtab.memory.stores.open import open_store
+from trimtab.store.base import StoreError, StoreUnavailable
+from trimtab.store.open import open_store
 
 Result = TypeVar("Result")
 

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store
 from trimtab.cli.plain_text import counted
-from trimtab.memory.note_files import ImportFailed, Reading
-from trimtab.memory.note_text import note_text
-from trimtab.memory.notebook import Notebook
-from trimtab.memory.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Scope, parse_draft
-from trimtab.memory.stores.base import StoreError, StoreUnavailable
-from trimtab.memory.stores.open import open_store
+from trimtab.notes.note_files import ImportFailed, Reading
+from trimtab.notes.note_text import note_text
+from trimtab.notes.notebook import Notebook
+from trimtab.notes.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Scope, parse_draft
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import Mistake, PolicyError
+from trimtab.store.base import StoreError, StoreUnavailable
+from trimtab.store.open import open_store
 
 NOTES_A_WRITE = 200
 PREVIEW_CHARS = 100

@@ -21,8 +21,6 @@ from uvicorn.supervisors import Multiprocess
 from trimtab import __version__
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream, add_upstream_proxy
 from trimtab.conversation.tokens import vocabulary
-from trimtab.memory.stores.base import StoreError, StoreUnavailable
-from trimtab.memory.stores.open import open_store
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import PolicyError
 from trimtab.policy.teams import Teams
@@ -30,6 +28,8 @@ from trimtab.server.access import is_loopback
 from trimtab.server.app import App
 from trimtab.server.config import Config
 from trimtab.server.protocol import Protocol
+from trimtab.store.base import StoreError, StoreUnavailable
+from trimtab.store.open import open_store
 from trimtab.telemetry.logs import configure_logging, logger
 from trimtab.upstream.client import Upstream
 from trimtab.upstream.models import OTHER, Models

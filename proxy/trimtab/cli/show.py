@@ -14,7 +14,7 @@ from trimtab.ledger.entry import Cut, Entry, iso_time
 from trimtab.ledger.reader import Found, LedgerReader, Viewer
 from trimtab.ledger.times import parse_time
 from trimtab.ledger.wording import change_of, cuts_of, deed_of, facts_of, headline_of, outcome_of, subject_of
-from trimtab.memory.stores.ledger_rows import END_OF_TIME
+from trimtab.store.ledger_rows import END_OF_TIME
 
 SHOWN_LINES = 12
 SHOWN_CHARS = 200

@@ -3,8 +3,8 @@
 import json
 from collections.abc import Iterable, Sequence
 
-from trimtab.conversation.agents import COMPACTION_HEADERS, COMPACTION_OPENINGS
 from trimtab.conversation.model import Message, Role
+from trimtab.recognise.agents import COMPACTION_HEADERS, COMPACTION_OPENINGS
 
 # The instruction may follow a warning or a reminder, but not a pasted document.
 _REACH_CHARS = 4000

@@ -2,8 +2,8 @@
 
 from trimtab.dialects.base import Usage
 from trimtab.engine.prices import Tariff
-from trimtab.rewrite.providers.bill import Bill, Report, dollars
-from trimtab.rewrite.providers.provider import Provider
+from trimtab.providers.bill import Bill, Report, dollars
+from trimtab.providers.provider import Provider
 from trimtab.telemetry.record import Charge
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trimtab.conversation.agents import SESSION_HEADERS
 from trimtab.conversation.model import digest_of
 from trimtab.policy.schema import Policy
 from trimtab.policy.teams import Team
+from trimtab.recognise.agents import SESSION_HEADERS
 
 
 @dataclass(frozen=True, slots=True)

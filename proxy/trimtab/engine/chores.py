@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable, Coroutine
 from typing import Any
 
-from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.store.base import StoreUnavailable
 from trimtab.telemetry.failures import log_failure
 
 MAX_CHORES = 1000

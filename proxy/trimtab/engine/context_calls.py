@@ -7,12 +7,12 @@ from trimtab.conversation.model import Call
 from trimtab.dialects.base import Round
 from trimtab.engine.notes import Notes
 from trimtab.engine.side_calls import SideCalls
-from trimtab.memory.notes import NoteError, parse_draft
-from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.notes.notes import NoteError, parse_draft
 from trimtab.rewrite.choices import HiddenTurn, OwnCall
 from trimtab.rewrite.context_tools.definitions import job_of
 from trimtab.rewrite.context_tools.recall import UNKNOWN_REF, arguments_of, ref_in, text_behind
 from trimtab.rewrite.history import History
+from trimtab.store.base import StoreUnavailable
 from trimtab.telemetry.record import RequestRecord
 
 MAX_CALLS_A_TURN = 16

@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from trimtab.conversation.cache import BoundedCache, ReadOnlyCache
 from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
-from trimtab.memory.notebook import Notebook
-from trimtab.memory.stores.base import Store
-from trimtab.memory.stores.read_only import read_only
+from trimtab.notes.notebook import Notebook
 from trimtab.rewrite.history import Checkpoints
+from trimtab.store.base import Store
+from trimtab.store.read_only import read_only
 
 CHECKPOINT_BYTES = 96 << 20
 

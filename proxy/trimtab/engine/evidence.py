@@ -14,7 +14,7 @@ from trimtab.engine.backend import Backend
 from trimtab.engine.calibration import Calibration, Finding
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
-from trimtab.memory.stores.base import DRAFT_SECONDS
+from trimtab.store.base import DRAFT_SECONDS
 
 # A window that an error named may change with the key's plan, or with the next deployment.
 TOLD_WINDOW_SECONDS = 3600

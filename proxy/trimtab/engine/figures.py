@@ -3,7 +3,7 @@
 from trimtab.engine.pinning import Pinning
 from trimtab.engine.rewriter import Written
 from trimtab.engine.window import Window
-from trimtab.rewrite.providers.bill import Forecast, uncached
+from trimtab.providers.bill import Forecast, uncached
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.tools.memo import Pruning
 from trimtab.telemetry.record import Figures, GuardAction

@@ -7,8 +7,8 @@ import msgspec
 
 from trimtab.conversation.model import digest_of
 from trimtab.engine.caller import Caller
-from trimtab.memory.stores.base import Store
 from trimtab.rewrite.state import FoldState
+from trimtab.store.base import Store
 
 
 class Latest(msgspec.Struct, frozen=True):

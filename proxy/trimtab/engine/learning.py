@@ -12,7 +12,7 @@ from trimtab.conversation.stretches import stretch_before
 from trimtab.dialects.base import Round
 from trimtab.engine.engine import Engine
 from trimtab.engine.notes import Notes, episode_key
-from trimtab.memory.notes import Draft
+from trimtab.notes.notes import Draft
 from trimtab.policy.schema import NotesPolicy
 from trimtab.rewrite.agent_stats import agent_of, lessons_of, stats_from
 from trimtab.rewrite.choices import AgentStats

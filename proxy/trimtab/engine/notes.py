@@ -8,8 +8,8 @@ from msgspec import structs
 from trimtab.conversation.model import Conversation, Role
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
-from trimtab.memory.notebook import Notebook
-from trimtab.memory.notes import Draft, Note, Saved, Scope
+from trimtab.notes.notebook import Notebook
+from trimtab.notes.notes import Draft, Note, Saved, Scope
 from trimtab.policy.schema import Policy
 from trimtab.rewrite.choices import Attachment, Choice
 from trimtab.rewrite.history import History

@@ -10,7 +10,7 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Prompt
 from trimtab.dialects.base import Rejection
 from trimtab.policy.schema import BudgetPolicy, Policy
-from trimtab.rewrite.providers.provider import Provider
+from trimtab.providers.provider import Provider
 from trimtab.rewrite.stages.images import KEEP_IMAGES
 
 REMEMBERED_SECONDS = 24 * 3600

@@ -15,15 +15,15 @@ from trimtab.engine.pins import Found, encoded_choice, read_choices, reply_key, 
 from trimtab.engine.receipts import Receipt, receipt_in
 from trimtab.engine.seed import Seeds
 from trimtab.engine.side_calls import SideCalls
-from trimtab.memory.sensitive import mask
-from trimtab.memory.stores.base import Store
+from trimtab.notes.sensitive import mask
+from trimtab.providers.provider import Provider
 from trimtab.rewrite.choices import Choice, HiddenTurn, OwnCall
 from trimtab.rewrite.context_tools.definitions import job_of
 from trimtab.rewrite.context_tools.recall import arguments_of
 from trimtab.rewrite.history import Checkpoint, History, reply_ids
-from trimtab.rewrite.providers.provider import Provider
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.tools.memo import Pruning
+from trimtab.store.base import Store
 from trimtab.telemetry.record import RequestRecord
 
 # What a message and a tool cost to fold beside their text, in characters that take as long.

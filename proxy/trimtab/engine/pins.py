@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import msgspec
 
-from trimtab.memory.stores.base import Store
 from trimtab.rewrite.choices import Choice
+from trimtab.store.base import Store
 
 StepKey = Callable[[int], str]
 

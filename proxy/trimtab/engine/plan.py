@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from trimtab.dialects.base import Headers, ProxyError
 from trimtab.engine.objections import Objection
-from trimtab.rewrite.providers.bill import Forecast
+from trimtab.providers.bill import Forecast
 from trimtab.rewrite.state import FoldState
 from trimtab.telemetry.record import Figures
 

@@ -23,14 +23,14 @@ from trimtab.engine.rewriter import Written, original, rewritten
 from trimtab.engine.seed import seeds_of
 from trimtab.engine.side_calls import SideCalls
 from trimtab.engine.window import Window
-from trimtab.memory.notes import Scope
+from trimtab.notes.notes import Scope
 from trimtab.policy.schema import Policy
+from trimtab.providers.bill import Bill, Forecast, bill_of, shadow_bill_of
+from trimtab.providers.models import Route, describe
+from trimtab.providers.provider import Provider
 from trimtab.rewrite.agent_stats import resends_history
 from trimtab.rewrite.context_tools.definitions import own_names
 from trimtab.rewrite.history import History
-from trimtab.rewrite.providers.bill import Bill, Forecast, bill_of, shadow_bill_of
-from trimtab.rewrite.providers.models import Route, describe
-from trimtab.rewrite.providers.provider import Provider
 from trimtab.rewrite.settings import Settings
 from trimtab.telemetry.record import Charge, RequestRecord
 

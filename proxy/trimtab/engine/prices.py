@@ -7,7 +7,7 @@ from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
 from trimtab.policy.schema import PricesPolicy
-from trimtab.rewrite.providers.models import PriceList
+from trimtab.providers.models import PriceList
 
 if TYPE_CHECKING:
     from genai_prices.types import ModelInfo, Provider

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct, structs
 
-from trimtab.rewrite.providers.bill import Bill
+from trimtab.providers.bill import Bill
 
 # A conversation counts as behind past this share of its direct bill, so that our tools' own few tokens do not stop it.
 BEHIND_SHARE = 0.02

@@ -11,7 +11,7 @@ from trimtab.dialects.base import ChatRequest, Overrides
 from trimtab.engine.offload import computed
 from trimtab.engine.pinning import Pinning
 from trimtab.engine.window import Window
-from trimtab.rewrite.providers.rules import RULES
+from trimtab.providers.rules import RULES
 from trimtab.rewrite.state import FoldState
 
 # The first pass goes by an estimate; the others, by what the upstream counted.

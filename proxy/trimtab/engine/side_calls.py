@@ -11,14 +11,14 @@ from trimtab.engine.billing import charge_of, report_of
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
 from trimtab.engine.prices import tariff_of
-from trimtab.memory.sensitive import mask
+from trimtab.notes.sensitive import mask
 from trimtab.policy.schema import Policy, PricesPolicy
+from trimtab.providers.bill import bill_of, uncached
+from trimtab.providers.models import Route, describe
 from trimtab.rewrite.context_tools.recall import abridged_transcript
 from trimtab.rewrite.history import History
-from trimtab.rewrite.marks import middle_cut
-from trimtab.rewrite.providers.bill import bill_of, uncached
-from trimtab.rewrite.providers.models import Route, describe
-from trimtab.rewrite.recap import Recap
+from trimtab.rewrite.write.marks import middle_cut
+from trimtab.rewrite.write.recap import Recap
 from trimtab.telemetry.record import Charge, RequestRecord
 from trimtab.upstream.client import Headers
 from trimtab.upstream.completion import complete

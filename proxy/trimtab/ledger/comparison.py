@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from trimtab.ledger.totals import dollars, percent, short_count
-from trimtab.memory.stores.ledger_rows import Counts
+from trimtab.store.ledger_rows import Counts
 
 # Costs are skewed, and the mean of fewer is too far from normal for the interval to hold.
 LEAST_CONVERSATIONS = 30

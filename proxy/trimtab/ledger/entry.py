@@ -8,8 +8,8 @@ from typing import Any, Literal
 from msgspec import Struct, structs, to_builtins
 
 from trimtab.ledger.labels import Labels, label
-from trimtab.memory.stores.ledger_rows import SECOND, Counts
 from trimtab.rewrite.state import Decision
+from trimtab.store.ledger_rows import SECOND, Counts
 from trimtab.telemetry.record import RequestRecord
 
 MAX_DECISIONS = 200

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from msgspec import msgpack
 
 from trimtab.ledger.entry import Entry
-from trimtab.memory.stores.ledger_rows import SECOND, Counts, Pool, Row, add_counts
+from trimtab.store.ledger_rows import SECOND, Counts, Pool, Row, add_counts
 
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 MINUTES_KEPT_DAYS = 2

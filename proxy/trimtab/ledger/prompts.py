@@ -11,9 +11,9 @@ from msgspec import Struct
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Conversation, Message, digest_of
 from trimtab.dialects import codec
-from trimtab.memory.sensitive import mask
-from trimtab.rewrite.marks import resolve
+from trimtab.notes.sensitive import mask
 from trimtab.rewrite.state import FoldState, Form
+from trimtab.rewrite.write.marks import resolve
 
 MAX_BODY_BYTES = 16 << 20
 MASKED_CACHE_BYTES = 16 << 20

@@ -13,7 +13,7 @@ from trimtab.ledger.layout import Trial, periods, pool_name, team_of, totals_kin
 from trimtab.ledger.prompts import Prompts, unpacked
 from trimtab.ledger.times import now
 from trimtab.ledger.totals import Totals
-from trimtab.memory.stores.ledger_rows import END_OF_TIME, Counts, LedgerRows, Row, Scan, add_counts
+from trimtab.store.ledger_rows import END_OF_TIME, Counts, LedgerRows, Row, Scan, add_counts
 
 THREAD_REQUESTS = 500
 

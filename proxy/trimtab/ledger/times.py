@@ -4,7 +4,7 @@ import re
 import time
 from datetime import UTC, datetime
 
-from trimtab.memory.stores.ledger_rows import END_OF_TIME, SECOND
+from trimtab.store.ledger_rows import END_OF_TIME, SECOND
 
 _AGO = re.compile(r"(\d{1,9}(?:\.\d{1,9})?) ?([smhdw])")
 _SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400, "w": 604_800}

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-from trimtab.memory.stores.ledger_rows import Counts
+from trimtab.store.ledger_rows import Counts
 
 # Dollars; the prompt bill of a model with no known price, in plain input tokens; what a local server had to read.
 Unit = Literal["usd", "cost", "prefill"]

@@ -14,8 +14,8 @@ from trimtab.ledger.filing import Filing
 from trimtab.ledger.layout import Bounds, Writes, pool_of, rows_of, trial_totals
 from trimtab.ledger.prompts import MAX_BODY_BYTES, Masker
 from trimtab.ledger.times import now
-from trimtab.memory.stores.base import StoreUnavailable
-from trimtab.memory.stores.ledger_rows import LedgerRows, Row
+from trimtab.store.base import StoreUnavailable
+from trimtab.store.ledger_rows import LedgerRows, Row
 from trimtab.telemetry.failures import log_failure
 from trimtab.telemetry.record import RequestRecord
 

@@ -7,13 +7,13 @@ from trimtab.ledger.labels import label, user_label
 from trimtab.ledger.reader import THREAD_REQUESTS, LedgerReader, Viewer
 from trimtab.ledger.times import BadTime, parse_time
 from trimtab.ledger.totals import plural
-from trimtab.memory.stores.ledger_rows import END_OF_TIME
 from trimtab.page.conversation_view import conversation_view
 from trimtab.page.frame import key_view, problem_view
 from trimtab.page.markup import Content, query, tag
 from trimtab.page.overview import empty, overview
 from trimtab.page.parts import View, named, note, pager, request_table
 from trimtab.page.request_view import request_view
+from trimtab.store.ledger_rows import END_OF_TIME
 
 CONVERSATIONS_A_PAGE = 25
 REQUESTS_A_PAGE = 100

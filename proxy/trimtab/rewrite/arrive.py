@@ -7,9 +7,9 @@ from trimtab.conversation.model import Call, Conversation, Entry, Message, Offer
 from trimtab.conversation.steps import Part
 from trimtab.policy.globs import matches
 from trimtab.rewrite.compact.sources import reads_a_file
-from trimtab.rewrite.marks import ref_of
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.state import FoldState, Slot
+from trimtab.rewrite.write.marks import ref_of
 
 
 def fetch_key(call: Call, result: Message) -> int:

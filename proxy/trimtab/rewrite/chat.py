@@ -7,13 +7,13 @@ from typing import NamedTuple
 from trimtab.conversation.asking import instructions_in
 from trimtab.conversation.model import Role
 from trimtab.conversation.steps import Kind
-from trimtab.rewrite.chat_recap import ChatRecap, fit_instructions
 from trimtab.rewrite.context_tools.definitions import note_cut
-from trimtab.rewrite.marks import middle_cut, ref_of, shortened
-from trimtab.rewrite.pastes import without_retrieved
 from trimtab.rewrite.stages.clear import mend_pointers
 from trimtab.rewrite.state import FoldState, Slot
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write.chat_recap import ChatRecap, fit_instructions
+from trimtab.rewrite.write.marks import middle_cut, ref_of, shortened
+from trimtab.rewrite.write.pastes import without_retrieved
 
 # Shares of the limit. They are allowances, not tunings: a recap is as small as its contents.
 OPENING_SHARE = 0.2  # an opening up to this size stays whole, since it may be a role or a task

@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from trimtab.rewrite.providers.provider import Provider
+from trimtab.providers.provider import Provider
 
 
 class AgentStats(Struct, frozen=True, omit_defaults=True):

@@ -7,9 +7,9 @@ import re
 from fnmatch import fnmatchcase
 from functools import lru_cache
 
-from trimtab.conversation import agents
 from trimtab.conversation.model import Call
 from trimtab.policy.globs import matches
+from trimtab.recognise import agents
 from trimtab.rewrite.compact.sources import reads_a_file
 
 # Longer arguments hold a file that is being written, not the name of one to read.

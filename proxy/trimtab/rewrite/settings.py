@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from trimtab.conversation.model import Conversation
 from trimtab.policy.schema import Policy
-from trimtab.rewrite.providers.provider import Provider
+from trimtab.providers.provider import Provider
 
 
 @dataclass(frozen=True, slots=True)

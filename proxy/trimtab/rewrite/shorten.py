@@ -9,10 +9,10 @@ from trimtab.conversation.spans import is_question, sentences
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.context_tools.definitions import note_cut
-from trimtab.rewrite.pastes import cut_by_question, without_retrieved
-from trimtab.rewrite.recap import fair_share
 from trimtab.rewrite.state import FoldState, Form
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write.pastes import cut_by_question, without_retrieved
+from trimtab.rewrite.write.recap import fair_share
 
 # A floor, not a tuning: a few lines on each side of a mark.
 USEFUL_CUT_TOKENS = 160

@@ -13,12 +13,12 @@ from trimtab.conversation.layers import layers_of
 from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt, digest_of
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
+from trimtab.providers.provider import Provider
+from trimtab.providers.rules import RULES
+from trimtab.providers.rules.base import Cached
 from trimtab.rewrite.choices import AgentStats, Attachment
-from trimtab.rewrite.marks import NOTES_HEADING
-from trimtab.rewrite.providers.provider import Provider
-from trimtab.rewrite.providers.rules import RULES
-from trimtab.rewrite.providers.rules.base import Cached
-from trimtab.rewrite.recap import Recap
+from trimtab.rewrite.write.marks import NOTES_HEADING
+from trimtab.rewrite.write.recap import Recap
 
 Memo = TypeVar("Memo")
 

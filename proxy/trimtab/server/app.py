@@ -16,7 +16,6 @@ from trimtab.dialects.base import ProxyError
 from trimtab.dialects.registry import DIALECTS, dialect_for, error_dialect
 from trimtab.engine.gate import Overloaded
 from trimtab.ledger.labels import new_request_id
-from trimtab.memory.stores.ledger_rows import StoreWithLedger
 from trimtab.server.access import Origins, identify, preflight, route_of
 from trimtab.server.chat import serve_chat
 from trimtab.server.client import Client, HungUp
@@ -25,6 +24,7 @@ from trimtab.server.context_routes import PREFIX, ContextRoutes
 from trimtab.server.ledger_routes import PAGE
 from trimtab.server.passthrough import pass_through
 from trimtab.server.runtime import Runtime
+from trimtab.store.ledger_rows import StoreWithLedger
 from trimtab.telemetry.logs import log_other
 
 _OPEN_ROUTES = ("/metrics", "/healthz", "/readyz")

@@ -18,11 +18,11 @@ from trimtab.engine.caller import Caller
 from trimtab.engine.inspect import inspect_request
 from trimtab.engine.last_request import read_latest
 from trimtab.engine.offload import computed
-from trimtab.memory.notes import Draft, NoteError, Scope, parse_draft, parse_kind
-from trimtab.memory.stores.base import StoreUnavailable
+from trimtab.notes.notes import Draft, NoteError, Scope, parse_draft, parse_kind
 from trimtab.server.client import MAX_BODY_BYTES, Client
 from trimtab.server.ledger_routes import PAGE, LedgerRoutes
 from trimtab.server.runtime import Runtime
+from trimtab.store.base import StoreUnavailable
 
 PREFIX = "/api/context"
 MAX_NOTE_BODY_BYTES = 1 << 20

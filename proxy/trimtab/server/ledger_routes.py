@@ -12,14 +12,14 @@ from trimtab.engine.caller import Caller
 from trimtab.ledger.entry import iso_time
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.times import BadTime, parse_time
-from trimtab.memory.stores.base import StoreUnavailable
-from trimtab.memory.stores.ledger_rows import END_OF_TIME
 from trimtab.page import frame
 from trimtab.page.parts import View
 from trimtab.page.views import Visit
 from trimtab.policy.teams import TeamError
 from trimtab.server.access import identify, route_of
 from trimtab.server.runtime import Runtime
+from trimtab.store.base import StoreUnavailable
+from trimtab.store.ledger_rows import END_OF_TIME
 
 PAGE = "/trimtab"
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000

@@ -11,13 +11,13 @@ from trimtab.engine.chores import Chores
 from trimtab.engine.engine import Engine
 from trimtab.engine.gate import Gate, Overloaded
 from trimtab.ledger.writer import LedgerWriter
-from trimtab.memory.notebook import Notebook
-from trimtab.memory.stores.base import StoreError, StoreUnavailable
-from trimtab.memory.stores.ledger_rows import StoreWithLedger
-from trimtab.memory.stores.open import open_store
+from trimtab.notes.notebook import Notebook
 from trimtab.policy.folder import PolicyFolder
 from trimtab.server.admission import Admission, busy
 from trimtab.server.config import Config
+from trimtab.store.base import StoreError, StoreUnavailable
+from trimtab.store.ledger_rows import StoreWithLedger
+from trimtab.store.open import open_store
 from trimtab.telemetry.failures import log_failure
 from trimtab.telemetry.logs import logger
 from trimtab.telemetry.metrics import Metrics

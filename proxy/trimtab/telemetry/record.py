@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from trimtab.dialects.base import ProxyError, Usage
-from trimtab.memory.stores.base import StoreUnavailable
 from trimtab.rewrite.state import Decision
+from trimtab.store.base import StoreUnavailable
 from trimtab.telemetry.failures import log_failure
 
 Outcome = Literal[

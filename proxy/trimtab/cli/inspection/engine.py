@@ -8,10 +8,10 @@ from tempfile import TemporaryDirectory
 from trimtab.cli.options import DEFAULT_UPSTREAM, CommandError
 from trimtab.engine.backend import Backend, StatedServer
 from trimtab.engine.engine import Engine
-from trimtab.memory.notebook import Notebook
-from trimtab.memory.stores.base import StoreError, StoreUnavailable
-from trimtab.memory.stores.open import open_store
-from trimtab.memory.stores.sqlite_store import SqliteStore
+from trimtab.notes.notebook import Notebook
+from trimtab.store.base import StoreError, StoreUnavailable
+from trimtab.store.open import open_store
+from trimtab.store.sqlite_store import SqliteStore
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.models import Models
 from trimtab.upstream.profile import ModelProfile

@@ -12,7 +12,7 @@ from trimtab.cli.plain_text import excerpt, printable
 from trimtab.conversation.layers import LAYERS
 from trimtab.conversation.model import Conversation
 from trimtab.conversation.steps import parts_of, step_ends
-from trimtab.rewrite.marks import ref_of
+from trimtab.rewrite.write.marks import ref_of
 
 LONGEST_BAR = 50
 BESIDE_THE_BAR = 38

@@ -17,11 +17,11 @@ from starlette.types import Receive, Scope, Send
 from trimtab.cli.launch.process import signals_held
 from trimtab.cli.options import CommandError
 from trimtab.cli.serve import SERVER_OPTIONS, tune_interpreter
-from trimtab.memory.stores.base import StoreError, StoreUnavailable
 from trimtab.policy.problems import PolicyError
 from trimtab.server.access import is_loopback
 from trimtab.server.app import App
 from trimtab.server.config import Config
+from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.telemetry.logs import configure_logging
 from trimtab.upstream.address import Address
 from trimtab.upstream.outbound import FROM_ENVIRONMENT

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from trimtab.cli.simulation.replay import Fit
 from trimtab.cli.traces.runs import Run
-from trimtab.rewrite.providers.provider import Provider
+from trimtab.providers.provider import Provider
 
 DIRECT = "direct"
 # A model that read less than this share of what the log holds was sent a shorter prompt. Tokenizers differ by less.

@@ -13,10 +13,10 @@ from trimtab.engine.caller import Caller, Route
 from trimtab.engine.engine import Engine
 from trimtab.engine.plan import Plan
 from trimtab.engine.planner import Planner
-from trimtab.memory.notebook import Notebook
-from trimtab.memory.stores.in_memory import InMemoryStore
+from trimtab.notes.notebook import Notebook
 from trimtab.policy.schema import Policy
 from trimtab.policy.teams import DEFAULT, Team
+from trimtab.store.in_memory import InMemoryStore
 from trimtab.telemetry.record import RequestRecord
 from trimtab.upstream.client import Upstream
 from trimtab.upstream.profile import ModelProfile

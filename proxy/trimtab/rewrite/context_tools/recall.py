@@ -7,8 +7,8 @@ from typing import Any
 
 from trimtab.conversation.model import Message
 from trimtab.conversation.tokens import head_within
-from trimtab.rewrite.marks import CUT_MARK_TOKENS, middle_cut, ref_of, resolve
-from trimtab.rewrite.recap import fair_share
+from trimtab.rewrite.write.marks import CUT_MARK_TOKENS, middle_cut, ref_of, resolve
+from trimtab.rewrite.write.recap import fair_share
 
 MATCH_CHARS = 400
 HINT_TOKENS = 40

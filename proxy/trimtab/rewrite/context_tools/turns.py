@@ -8,11 +8,11 @@ from trimtab.rewrite.choices import HiddenTurn, OwnCall
 from trimtab.rewrite.compact.repeats import fingerprints
 from trimtab.rewrite.context_tools.definitions import job_of
 from trimtab.rewrite.context_tools.recall import arguments_of, recall, ref_in
-from trimtab.rewrite.marks import resolve
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.compact import with_pointers
 from trimtab.rewrite.stages.prune import find_tools
 from trimtab.rewrite.state import FoldState, Slot
+from trimtab.rewrite.write.marks import resolve
 
 RECALL_TOKENS_WITHOUT_WINDOW = 60_000
 # Folded steps come back in pages: all of a block at once can cost more than folding it saved.

@@ -10,14 +10,14 @@ from typing import NamedTuple
 from trimtab.conversation.model import Entry, Message, Role
 from trimtab.conversation.steps import Kind
 from trimtab.rewrite.arrive import fetch_key
-from trimtab.rewrite.block import Shown, Thrift, block_text
 from trimtab.rewrite.context_tools.definitions import cut_adds_tools, note_cut
 from trimtab.rewrite.cost import break_pays, is_long_run
 from trimtab.rewrite.excerpt.lines import shown_by, shown_by_last, words_in
-from trimtab.rewrite.marks import ref_of
 from trimtab.rewrite.stages.clear import cleared_slot, is_clearable, mend_pointers
 from trimtab.rewrite.state import Form, Slot
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write.block import Shown, Thrift, block_text
+from trimtab.rewrite.write.marks import ref_of
 
 # The tokens that a break must save: after the cache has expired, at a new request, and in mid-task, where the work is
 # likeliest to be needed again. These and the sizes below were measured on 26 recorded runs of Claude Code and Codex.

@@ -14,12 +14,12 @@ from trimtab.conversation.retrieved import retrieved_spans
 from trimtab.conversation.spans import Span, passage_spans
 from trimtab.conversation.steps import Kind, parts_of
 from trimtab.conversation.tokens import count_tokens, head_within
-from trimtab.rewrite import marks
 from trimtab.rewrite.chat import chat_limit, is_chat
 from trimtab.rewrite.relevance import relevant_passages
 from trimtab.rewrite.stages.fit import make_room
 from trimtab.rewrite.state import Form
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write import marks
 
 # Allowances, not measured. What one question may bring back: a share of the limit, and a cap for large windows.
 ROOM_SHARE = 0.2

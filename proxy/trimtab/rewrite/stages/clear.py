@@ -10,7 +10,6 @@ from typing import NamedTuple
 from trimtab.conversation.model import Conversation
 from trimtab.conversation.ranking import terms
 from trimtab.conversation.steps import Kind
-from trimtab.rewrite import marks
 from trimtab.rewrite.arrive import fetch_key
 from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command
 from trimtab.rewrite.context_tools.definitions import cut_adds_tools, note_cut
@@ -21,6 +20,7 @@ from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.compact import with_pointers
 from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write import marks
 
 # With less history than this there is no pressure, and clearing only makes a model run its commands again.
 PRESSURE_TOKENS = 3500

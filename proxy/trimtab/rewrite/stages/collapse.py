@@ -12,12 +12,12 @@ from trimtab.rewrite.chat import collapse_before, exchange_starts, is_chat
 from trimtab.rewrite.context_tools.definitions import READERS, note_cut
 from trimtab.rewrite.cost import gain_of_break
 from trimtab.rewrite.excerpt.select import key_line
-from trimtab.rewrite.marks import ref_of, shortened
-from trimtab.rewrite.recap import FENCE_TOKENS, Quote, Recap, fit_quotes
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.clear import mend_pointers
 from trimtab.rewrite.state import FoldState, Slot
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write.marks import ref_of, shortened
+from trimtab.rewrite.write.recap import FENCE_TOKENS, Quote, Recap, fit_quotes
 
 # Caps on the recap's extracts. On 321 steps of coding runs in 7,000 tokens, the findings and the remark each took 1.5%
 # of the prefill. The remark kept what one more step quoted; the findings, none, and are there for their references.

@@ -4,12 +4,12 @@ from trimtab.conversation.model import Entry, Role
 from trimtab.conversation.steps import Kind, is_briefed_action, parts_of, step_ends
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.chat import Shape, is_chat
-from trimtab.rewrite.chat_recap import ChatRecap
-from trimtab.rewrite.marks import middle_cut, ref_of
-from trimtab.rewrite.recap import Quote, Recap
 from trimtab.rewrite.stages.collapse import collapse_steps
 from trimtab.rewrite.state import Form, Slot
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write.chat_recap import ChatRecap
+from trimtab.rewrite.write.marks import middle_cut, ref_of
+from trimtab.rewrite.write.recap import Quote, Recap
 
 # An agent may ask a question or two before it acts. Later, one observation is likelier output that a person pasted.
 EARLY_STEPS = 3

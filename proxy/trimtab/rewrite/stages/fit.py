@@ -9,8 +9,6 @@ from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.chat import chat_limit, is_chat
 from trimtab.rewrite.context_tools.definitions import note_cut, withdraw_own_tools
 from trimtab.rewrite.limits import ENOUGH_SHARE, TARGET_SHARE
-from trimtab.rewrite.marks import CUT_MARK_TOKENS, cleared, middle_cut, without_refs
-from trimtab.rewrite.recap import fair_share
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.shorten import REASON, USEFUL_CUT_TOKENS, cut_requests, drop_attached, drop_retrieved
 from trimtab.rewrite.stages.clear import clear, clear_to_fit, mend_pointers
@@ -19,6 +17,8 @@ from trimtab.rewrite.stages.fit_chat import fit_chat, make_room_in_chat
 from trimtab.rewrite.stages.prune import prune_to_fit
 from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write.marks import CUT_MARK_TOKENS, cleared, middle_cut, without_refs
+from trimtab.rewrite.write.recap import fair_share
 
 # Allowances, not measured: the most of the room that the tools, and a request that has to be cut, may take.
 TOOLS_SHARE = 0.7

@@ -8,11 +8,11 @@ from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.chat import chat_limit, collapse_before, exchange_starts
 from trimtab.rewrite.limits import ENOUGH_SHARE, TARGET_SHARE
-from trimtab.rewrite.marks import CUT_MARK_TOKENS
 from trimtab.rewrite.shorten import REASON, USEFUL_CUT_TOKENS, cut_requests, drop_attached, drop_retrieved
 from trimtab.rewrite.stages.collapse import restate_recap
 from trimtab.rewrite.state import Slot
 from trimtab.rewrite.step import Step
+from trimtab.rewrite.write.marks import CUT_MARK_TOKENS
 
 WHOLE_EXCHANGES = 2
 # A message with more than this share of the limit is a paste: it may be cut, where others stay whole or go whole.

@@ -1,1 +1,0 @@
-"""Notes, pins and what is learned of agents, on SQLite or Redis."""

@@ -1,0 +1,57 @@
+"""A note's way into the store and back: checked, filtered, encoded."""
+
+import hashlib
+import json
+from dataclasses import replace
+
+from trimtab.notes.notes import MAX_LABEL_CHARS, Draft, Note, NoteError, Saved, check_size, parse_kind
+from trimtab.notes.sensitive import mask
+from trimtab.store.base import NoteRow
+
+
+def filtered(note: Note, *, allow_contacts: bool) -> Saved:
+    """The note as it may be stored. Raises NoteError."""
+    _check(note)
+    found: list[str] = []
+
+    def clean(text: str) -> str:
+        text, names = mask(text, allow_contacts=allow_contacts) if text else (text, [])
+        found.extend(names)
+        return text
+
+    key = clean(note.key)
+    safe = replace(
+        note,
+        kind=parse_kind(note.kind),
+        text=clean(note.text),
+        source=clean(note.source),
+        status=clean(note.status),
+        evidence=clean(note.evidence),
+        tags=tuple(dict.fromkeys(map(clean, note.tags))),
+        # Keys that differ only in what was masked must stay different, or one note would replace the other.
+        key=key if key == note.key else f"{key}~{fingerprint(note.key)[:8]}",
+    )
+    _check(safe)
+    return Saved(safe, tuple(dict.fromkeys(found)))
+
+
+def encoded(note: Note) -> NoteRow:
+    slot = fingerprint(note.user, note.conversation, note.key) if note.key else ""
+    body = json.dumps(note.as_json(), ensure_ascii=False, separators=(",", ":"))
+    return NoteRow(note.id, slot, note.automatic, body.encode("utf-8", "surrogatepass"))
+
+
+def decoded(body: bytes) -> Note:
+    return Note.from_json(json.loads(body))
+
+
+def fingerprint(*parts: str) -> str:
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
+
+
+def _check(note: Note) -> None:
+    check_size(
+        Draft(note.text, source=note.source, tags=note.tags, key=note.key, status=note.status, evidence=note.evidence)
+    )
+    if max(len(note.user), len(note.conversation)) > MAX_LABEL_CHARS:
+        raise NoteError(413, f"the name of a user or a conversation has at most {MAX_LABEL_CHARS} characters")

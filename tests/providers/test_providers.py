@@ -1,0 +1,132 @@
+"""The description of a provider, its cache rule and its bill, as pure functions."""
+
+import pytest
+
+from tests.support.folding import policy_of
+from trimtab.engine.receipts import DOUBT_AFTER_BREAK, DOUBT_REQUESTS, Receipt, receipt_in
+from trimtab.providers.bill import Bill, Forecast, Report, bill_of, dollars, shadow_bill_of, uncached
+from trimtab.providers.models import PriceList, Route, describe
+from trimtab.providers.provider import Provider
+from trimtab.providers.rules import RULES
+from trimtab.providers.rules.base import Cached
+
+MESSAGES = Route(is_anthropics=True, adds_tools=True, breakpoint_seconds=300)
+MARKS = Provider("marks", read_price=0.1, write_price=1.25, lifetime=300, least_tokens=1024)
+# We send 10,000 tokens where the client sent 30,000, and the last 1,000 of each are new.
+STEADY = Forecast(tokens=10_000, cached=9000, direct_tokens=30_000, direct_cached=29_000)
+STEADY_DIRECT = 29_000 * 0.1 + 1000 * 1.25
+
+
+def described(model, route=None, prices=None, cache=""):
+    return describe(model, route or Route(), prices, policy_of(f"cache: {{{cache}}}").cache)
+
+
+@pytest.mark.parametrize(
+    ("rule", "reaches"),
+    [
+        ("prefix", [0, 1, 3, 4, 7, 10]),
+        ("marks", [0, 1, 1, 4, 4, 4]),
+        ("message_ends", [0, 1, 2, 4, 6, 10]),
+        ("none", [0, 0, 0, 0, 0, 0]),
+    ],
+)
+def test_what_the_cache_still_serves_after_an_edit(rule, reaches):
+    cached = Cached(system=1, anchor=4, requests=(2, 6, 8, 10))
+    assert [RULES[rule].reach(cached, edit) for edit in (0, 1, 3, 4, 7, 10)] == reaches
+
+
+def test_an_old_requests_end_is_out_of_reach_unless_it_is_marked():
+    cached, rule = Cached(system=1, requests=tuple(range(2, 32, 2))), RULES["message_ends"]
+    assert [rule.reach(cached, 11), rule.reach(cached, 12), rule.reach(cached._replace(anchor=8), 11)] == [1, 12, 8]
+
+
+@pytest.mark.parametrize(
+    ("model", "route", "rule", "binds", "marks"),
+    [
+        ("claude-3-5-sonnet-20241022", MESSAGES, "marks", False, True),
+        ("claude-opus-4-20250514", MESSAGES, "marks", False, True),
+        ("claude-opus-4-8", MESSAGES, "marks", False, True),
+        ("claude-opus-5-5", MESSAGES, "marks", True, True),
+        ("us.anthropic.claude-fable-5-1-v1:0", MESSAGES, "marks", True, True),
+        ("unheard-of", MESSAGES, "marks", True, True),
+        ("claude-opus-5-5", Route(is_anthropics=True), "none", True, False),
+        ("anthropic/Claude-Opus-5.5", Route(), "marks", True, False),
+        ("gpt-5.5", Route(), "prefix", False, False),
+        ("gpt-5.6-sol", Route(), "message_ends", False, True),
+        ("openai/gpt-6", Route(), "message_ends", False, True),
+        ("gpt-35-turbo", Route(), "prefix", False, False),
+        ("gpt-oss-120b", Route(), "prefix", False, False),
+        ("claude-opus-5-5", MESSAGES._replace(local=True), "prefix", False, False),
+    ],
+)
+def test_a_provider_is_known_by_its_model_and_route(model, route, rule, binds, marks):
+    provider = described(model, route)
+    assert (provider.rule, provider.binds_thinking, provider.takes_breakpoints) == (rule, binds, marks)
+
+
+def test_prices_are_the_lists_unless_the_policy_states_them():
+    def prices(route=MESSAGES, cache=""):
+        provider = described("claude-opus-5-5", route, PriceList(4, 20, 0.2, 5, 8), cache)
+        return provider.read_price, provider.write_price, provider.output_price, provider.lifetime
+
+    assert prices() == (0.05, 1.25, 5, 300)
+    assert prices(MESSAGES._replace(breakpoint_seconds=3600)) == (0.05, 2, 5, 3600)
+    assert prices(cache="read_price: 0.3, write_price: 1.5") == (0.3, 1.5, 5, 300)
+    assert prices(cache="rule: none") == (1, 1, 5, 0)
+
+
+def test_a_list_with_no_price_for_reads_means_no_cache_unless_the_policy_knows_of_one():
+    assert described("old", prices=PriceList(1, 2)).rule == "none"
+    stated = described("old", prices=PriceList(1, 2), cache="read_price: 0.2")
+    assert (stated.rule, stated.read_price) == ("prefix", 0.2)
+
+
+def test_a_prompt_too_short_for_the_cache_is_billed_plainly():
+    assert [MARKS.bill(1000, 900), MARKS.bill(2000, 1500), MARKS.bill(2000, 9000)] == pytest.approx([1000, 775, 200])
+
+
+@pytest.mark.parametrize(
+    ("forecast", "report", "direct", "sent", "surprising"),
+    [
+        (STEADY, Report(10_000, 9000, 1000), STEADY_DIRECT, 900 + 1250, False),
+        (STEADY, Report(), STEADY_DIRECT, 900 + 1250, False),
+        (STEADY, Report(10_000, 9000, 1000, long_written=400), STEADY_DIRECT, 900 + 600 * 1.25 + 400 * 2, False),
+        # Our break is ours alone.
+        (STEADY._replace(cached=2000, broke=True), Report(10_000, 2000, 8000), STEADY_DIRECT, 200 + 10_000, False),
+        # A cold cache is cold for both sides, whether or not we saw it coming.
+        (STEADY._replace(expired=True), Report(10_000, 0, 10_000), 37_500, 12_500, False),
+        (STEADY, Report(10_000, 0, 10_000), 37_500, 12_500, True),
+        (STEADY, Report(10_000, 0, 0), 30_000, 10_000, True),
+        (uncached(10_000), Report(12_000, 8000, 4000), 800 + 5000, 800 + 5000, False),
+    ],
+)
+def test_both_sides_of_a_bill_go_by_the_same_rule(forecast, report, direct, sent, surprising):
+    bill = bill_of(MARKS, forecast, report)
+    assert (bill.direct, bill.sent, bill.surprising) == (pytest.approx(direct), pytest.approx(sent), surprising)
+
+
+def test_a_read_from_a_cache_that_should_not_exist_is_a_surprise():
+    provider = described("m", cache="rule: none")
+    assert [bill_of(provider, STEADY, Report(10_000, read)).surprising for read in (None, 0, 1)] == [False, False, True]
+
+
+def test_in_shadow_mode_the_report_is_of_the_direct_side():
+    bill = shadow_bill_of(MARKS, STEADY, Report(30_000, 29_000, 1000))
+    assert (bill.direct, bill.sent) == pytest.approx((STEADY_DIRECT, 900 + 1250))
+
+
+def test_dollars_count_the_output_too():
+    assert dollars(PriceList(4, 20), 1_000_000, 100_000) == 6
+
+
+@pytest.mark.parametrize(("broke", "requests"), [(False, DOUBT_REQUESTS), (True, DOUBT_AFTER_BREAK)])
+def test_doubt_lasts_until_enough_requests_have_gone_as_forecast(broke, requests):
+    receipt, doubts = Receipt().after(Bill(1, 1, 1, 1, surprising=True), broke), []
+    for _ in range(requests + 1):
+        doubts.append(receipt.doubt > 0)
+        receipt = receipt_in(receipt.after(Bill(1, 1, 1, 1), broke=False).encoded())
+    assert doubts == [True] * requests + [False]
+
+
+def test_our_own_tools_few_tokens_do_not_put_a_conversation_behind():
+    assert [Receipt(direct=1000, sent=sent).is_behind for sent in (900, 1010, 1030)] == [False, False, True]
