@@ -208,10 +208,10 @@ def test_a_large_result_keeps_less_than_the_same_lines_would_in_a_small_one():
     assert not set(lines) & set(kept([*lines, *CHATTER * 8]))
 
 
-def test_doubt_grows_with_what_had_to_be_left_out():
+def test_risk_grows_with_what_had_to_be_left_out():
     rows = "\n".join(f"order[{n}] {90210 + n}" for n in range(40))
-    assert excerpt(rows, 100, API, set(), set()).doubt == 1
-    assert excerpt("\n".join(CHATTER), 100, SHELL, set(), set()).doubt < 0.3
+    assert excerpt(rows, 100, API, set(), set()).risk == 1
+    assert excerpt("\n".join(CHATTER), 100, SHELL, set(), set()).risk < 0.3
 
 
 @pytest.mark.parametrize("text", ["a" * 1_000_000, "\\n" * 200_000, "1 " * 300_000, "\ud800_x\n" * 9000, "", " \n"])

@@ -6,6 +6,7 @@ from itertools import islice
 
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Call
+from trimtab.recognise.notices import is_unchanged_notice
 
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+")
 _FILE_WORDS = frozenset({"file", "readfile", "cat", "grep", "diff", "patch", "edit", "editor", "blob", "notebook"})
@@ -69,6 +70,11 @@ def _is_a_file_tool(call: Call) -> bool:
     ):
         return True
     return bool(_FILE_ARGUMENT.search(call.arguments))
+
+
+def says_unchanged(call: Call, text: str) -> bool:
+    """Whether the result is the agent's notice that a file is as it was last read."""
+    return is_unchanged_notice(text) and reads_a_file(call)
 
 
 def runs_a_command(call: Call) -> bool:

@@ -37,8 +37,8 @@ RATED_CHARS = 22_000
 # Bounds for a list or a page snapshot. Each line shows another id, so all rate alike and too many would stay.
 LIST_SHARE = 0.33
 LIST_CHARS = 800
-# A bound: `doubt` is estimated from about this many lines.
-DOUBT_SAMPLE = 16
+# A bound: `risk` is estimated from about this many lines.
+RISK_SAMPLE = 16
 
 _DIGIT = re.compile(r"\d")
 _EXTENSION = re.compile(r"\.[a-z]{1,4}$")
@@ -47,7 +47,7 @@ _PLAIN_COMPOUND = re.compile(r"[^\W\d_]+(?:-[^\W\d_]+)+")
 
 class Excerpt(NamedTuple):
     text: str
-    doubt: float  # the mean squared rating of what was left out, from 0 (nothing will be missed) to 1
+    risk: float  # the mean squared rating of what was left out, from 0 (nothing will be missed) to 1
 
 
 def excerpt(
@@ -56,14 +56,14 @@ def excerpt(
     call: Call | None,
     visible: Set[str],
     spoken: Set[str],
-    lenience: float = 1,
-    with_doubt: bool = True,
+    rating_factor: float = 1,
+    with_risk: bool = True,
 ) -> Excerpt:
     """Counts, then errors and the closing line, then the lines that rate 1 or more, as far as `chars` allows.
 
     Each line comes under its own headings, and a line of `…` stands for each gap. Only counts may exceed `chars`.
     `visible` holds the lines and terms that the prompt shows anyway; `spoken`, the words of the user and the model.
-    `lenience` multiplies every rating. The doubt takes time to estimate, and is 0 unless `with_doubt`.
+    `rating_factor` multiplies every rating. The risk takes time to estimate, and is 0 unless `with_risk`.
     """
     features = features_of(text, from_file=call is not None and reads_a_file(call))
     stripped, is_source = features.lines.stripped, features.is_source
@@ -72,7 +72,7 @@ def excerpt(
     draft = Draft(features.lines, features.parents, chars)
     rater = _Rater(
         features,
-        lenience * SCALE / sqrt(max(len(text), SMALL_CHARS)),
+        rating_factor * SCALE / sqrt(max(len(text), SMALL_CHARS)),
         call is not None and runs_a_command(call),
         visible,
         spoken,
@@ -88,7 +88,7 @@ def excerpt(
         # A line is worth less once others show its names, or if its headings must come with it.
         if (cost := draft.cost(index)) and rater.rating(index, cost) >= 1:
             rater.note_shown(draft.add(index))
-    return Excerpt(draft.written(), rater.doubt(draft.kept) if with_doubt else 0.0)
+    return Excerpt(draft.written(), rater.risk(draft.kept) if with_risk else 0.0)
 
 
 def key_line(text: str) -> str:
@@ -124,9 +124,9 @@ class _Rater:
         }
         return sorted(ratings, key=ratings.__getitem__, reverse=True)
 
-    def doubt(self, kept: Set[int]) -> float:
+    def risk(self, kept: Set[int]) -> float:
         left = list(filterfalse(kept.__contains__, range(len(self._lines))))
-        sample = [(len(self._lines[i]), min(self.rating(i), 1.0) ** 2) for i in left[:: len(left) // DOUBT_SAMPLE + 1]]
+        sample = [(len(self._lines[i]), min(self.rating(i), 1.0) ** 2) for i in left[:: len(left) // RISK_SAMPLE + 1]]
         return sum(size * rating for size, rating in sample) / max(sum(size for size, _ in sample), 1)
 
     def rating(self, index: int, chars: int = 0) -> float:

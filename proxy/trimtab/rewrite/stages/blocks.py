@@ -16,7 +16,8 @@ from trimtab.rewrite.excerpt.lines import shown_by, shown_by_last, words_in
 from trimtab.rewrite.stages.clear import cleared_slot, is_clearable, mend_pointers
 from trimtab.rewrite.state import Form, Slot
 from trimtab.rewrite.step import Step
-from trimtab.rewrite.write.block import Shown, Thrift, block_text
+from trimtab.rewrite.write.allowance import Allowance, Shown, block_allowance
+from trimtab.rewrite.write.block import Member, block_text
 from trimtab.rewrite.write.marks import ref_of
 
 # The tokens that a break must save: after the cache has expired, at a new request, and in mid-task, where the work is
@@ -25,10 +26,6 @@ EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 12_000, 40_000
 # In mid-task a smaller saving will do, once this many times `min_age` steps have gathered.
 MID_TASK_AGE, GATHERED_TOKENS = 12, 4000
 GUESSED_SAVING = 0.7
-# What a block keeps; shares are of `digest_share`. It is lean where its work is surely finished: when it is written
-# again after a long pause, and under bound thinking, which allows no break in mid-task.
-FULL = Thrift(share=0.5, least_chars=100, most_chars=14_000, argument_chars=2000, lenience=1.5)
-LEAN = Thrift(share=0.2, least_chars=100, most_chars=5000, argument_chars=240, lenience=1.0)
 # A bound: how much of the earlier prompt is searched for lines that need no repeating.
 LOOK_BACK_CHARS = 400_000
 
@@ -85,9 +82,8 @@ def _folded(step: Step, start: int, end: int) -> list[Slot]:
     pairs = zip(slots, foldable, strict=True)
     runs = groupby(pairs, lambda pair: (pair[1], pair[0].step < state.slots[state.anchor - 1].step + 1))
     for (folds, aged), run in reversed([(kind, [slot for slot, _ in run]) for kind, run in runs]):
-        kind = LEAN if aged or state.is_bound else FULL
-        thrift = kind._replace(share=share * kind.share)
-        written.append(_as_block(step, run, thrift, shown) if folds else _in_place(step, run, thrift, shown))
+        allowance = block_allowance(share, finished=aged or state.is_bound)
+        written.append(_as_block(step, run, allowance, shown) if folds else _in_place(step, run, allowance, shown))
     return [slot for run in reversed(written) for slot in run]
 
 
@@ -112,22 +108,23 @@ def _is_plain(slot: Slot) -> bool:
     return not (special or is_observation or slot.never_clear or slot.lasting)
 
 
-def _as_block(step: Step, run: Sequence[Slot], thrift: Thrift, shown: Shown) -> list[Slot]:
+def _as_block(step: Step, run: Sequence[Slot], allowance: Allowance, shown: Shown) -> list[Slot]:
     """Hidden turns leave no trace: what they fetched can be fetched again."""
     theirs = tuple(slot for slot in run if slot.entry.source is not None)
     if not theirs:
         return []
     messages = step.conversation.messages
     ref = ref_of(messages, theirs[0].entry.source or 0, theirs[-1].entry.source)
-    block = Message(Role.USER, block_text(theirs, messages, ref, thrift, shown))
+    members = [Member(slot.entry.source or 0, slot.compacted, slot.call) for slot in theirs]
+    block = Message(Role.USER, block_text(members, messages, allowance, shown))
     return [Slot(Entry(block), block.tokens, block, Kind.TURN, run[-1].step, block.text, ref, members=theirs)]
 
 
-def _in_place(step: Step, run: Sequence[Slot], thrift: Thrift, shown: Shown) -> list[Slot]:
+def _in_place(step: Step, run: Sequence[Slot], allowance: Allowance, shown: Shown) -> list[Slot]:
     def shortened(slot: Slot) -> Slot:
         if slot.form is Form.CLEARED or not is_clearable(slot, step.settings):
             return slot
-        stub = cleared_slot(step.state, slot, thrift.chars_for(slot.compacted), shown.visible, shown.spoken)
+        stub = cleared_slot(step.state, slot, allowance, shown)
         return stub if stub.tokens < slot.tokens or slot.points_at else slot
 
     return [shortened(slot) for slot in reversed(run)][::-1]

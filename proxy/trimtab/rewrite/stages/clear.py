@@ -1,7 +1,7 @@
 """Old results give way to a mark and an excerpt, in batches that repay the cache they break."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence, Set
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from itertools import islice
 from types import MappingProxyType
@@ -15,12 +15,12 @@ from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command
 from trimtab.rewrite.context_tools.definitions import cut_adds_tools, note_cut
 from trimtab.rewrite.cost import best_break, is_long_run
 from trimtab.rewrite.excerpt.lines import shown_by, words_in
-from trimtab.rewrite.excerpt.select import Excerpt, excerpt
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.stages.compact import with_pointers
 from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.step import Step
-from trimtab.rewrite.write import marks
+from trimtab.rewrite.write.allowance import FORCED, OUTPUT, Allowance, Shown, result_allowance
+from trimtab.rewrite.write.result import Result, bare_result, cleared_result
 
 # With less history than this there is no pressure, and clearing only makes a model run its commands again.
 PRESSURE_TOKENS = 3500
@@ -30,7 +30,6 @@ MARK_TOKENS = 12
 LARGE_TOKENS, LARGE_AGE = 1500, 3
 # How many steps longer a result stays once the model has fetched it again.
 REFETCHED_STEPS = 8
-LEAST_CHARS = 100
 # These two keep a long history linear: older results are not weighed again, and older text is forgotten.
 REACH_SLOTS = 240
 MAX_REMEMBERED = 30_000
@@ -38,25 +37,6 @@ MAX_REMEMBERED = 30_000
 # Each step reads these for every slot in reach, and an enum's attributes are slow to look up.
 _RESULT, _CLEARED = Kind.RESULT, Form.CLEARED
 _STRING_END = re.compile(r'\\n|":"|","|"}')
-
-
-class _Keeping(NamedTuple):
-    """How much of a cleared result stays."""
-
-    share: float  # at most; the policy's `digest_share` may be less
-    most_chars: int
-    lenience: float  # of the excerpt's ratings
-    caution: float  # how much of the saving is written off when all that goes may be missed
-
-
-# Measured on 66 recorded runs of coding and MCP agents, billed by GPT-5.6's rules. A tool's data is mostly ids that
-# later calls need. Of a command's output or a file, an agent is after a few lines.
-DATA = _Keeping(1.0, 8000, 1.0, 0.6)
-OUTPUT = _Keeping(0.1, 2400, 0.6, 0.0)
-FILE = _Keeping(0.1, 2400, 0.6, 0.0)
-UNFETCHABLE_FILE = _Keeping(1.0, 8000, 2.0, 0.0)
-# Where a window or a policy's limit forces the clearing, room counts for more.
-FORCED = _Keeping(0.25, 2800, 1.0, 0.5)
 
 
 class _Memo(NamedTuple):
@@ -106,7 +86,7 @@ def _clear_when_it_pays(state: FoldState, conversation: Conversation, settings: 
             slot = slots[index]
             worth = state.memo(_Memo).worth.get(slot.ref)
             if (
-                saving := (_guessed_saving(slot, settings, _keeping(state, slot, False)) if worth is None else worth)
+                saving := (_guessed_saving(slot, settings, False) if worth is None else worth)
                 - borrowed.get(slot.ref, 0)
             ) > 0:
                 savings[index] = saving
@@ -145,18 +125,19 @@ def _is_in_use(state: FoldState, slot: Slot, settings: Settings) -> bool:
     policy = settings.policy.results
     is_recent = policy.keep_last == "auto" and state.step - slot.step < LARGE_AGE * policy.min_age
     is_large = slot.kind is _RESULT and slot.form is Form.WHOLE and slot.tokens >= LARGE_TOKENS
-    return is_recent and is_large and state.can_fetch and _keeping(state, slot, forced=False) is not OUTPUT
+    return is_recent and is_large and state.can_fetch and not _is_output(slot)
 
 
-def cleared_slot(state: FoldState, slot: Slot, chars: int, visible: set[str], spoken: Set[str]) -> Slot:
-    """The result as a mark and an excerpt of at most `chars`, whose lines are added to `visible`."""
-    lines = excerpt(_output_of(slot), chars, slot.call, visible, spoken, with_doubt=False).text if chars else ""
-    visible |= shown_by(lines)
-    return _stub(state, slot, lines)
+def cleared_slot(state: FoldState, slot: Slot, allowance: Allowance, shown: Shown) -> Slot:
+    """The result as a mark and an excerpt, whose lines are added to `shown`."""
+    cleared = cleared_result(result_in(state, slot), allowance, shown)
+    shown.visible.update(cleared.shows)
+    return slot.shown_as(cleared.text, Form.CLEARED)
 
 
-def _output_of(slot: Slot) -> str:
-    return reduce(lambda text, part: text.replace(part, ""), slot.lasting, slot.compacted)
+def result_in(state: FoldState, slot: Slot) -> Result:
+    output = reduce(lambda text, part: text.replace(part, ""), slot.lasting, slot.compacted)
+    return Result(slot.original, output, slot.call, state.shown_ref(slot.ref))
 
 
 def clear_to_fit(state: FoldState, target: int, conversation: Conversation, settings: Settings) -> None:
@@ -178,7 +159,7 @@ def clear_to_fit(state: FoldState, target: int, conversation: Conversation, sett
         if excess <= 0 or refetched:
             break
         batch.append(index)
-        excess -= _guessed_saving(state.slots[index], settings, FORCED)
+        excess -= _guessed_saving(state.slots[index], settings, True)
     if batch:
         clear(state, sorted(batch), conversation, settings, "overflow", "the prompt would not fit")
 
@@ -199,16 +180,10 @@ def _drafts(state: FoldState, batch: Sequence[int], settings: Settings, forced: 
     # Newest first: of two views of one thing, the later keeps the lines that they share.
     for index in reversed(batch):
         slot = state.slots[index]
-        keeping = _keeping(state, slot, forced)
-        chars = _excerpt_chars(slot, settings, keeping)
-        text, with_doubt = _output_of(slot), keeping.caution > 0
-        lines, doubt = (
-            excerpt(text, chars, slot.call, visible, memo.spoken, keeping.lenience, with_doubt)
-            if chars
-            else Excerpt("", 0.0)
-        )
-        stub, shows = _stub(state, slot, lines), shown_by(lines)
-        drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - keeping.caution * doubt)))
+        allowance = result_allowance(slot.call, settings.policy.results.digest_share, state.can_fetch, forced)
+        text, shows, discount = cleared_result(result_in(state, slot), allowance, Shown(visible, memo.spoken))
+        stub = slot.shown_as(text, Form.CLEARED)
+        drafts[index] = _Draft(stub, shows, int((slot.tokens - stub.tokens) * (1 - discount)))
         if stub.tokens < slot.tokens or not forced:
             visible |= shows
     return dict(reversed(drafts.items()))
@@ -246,7 +221,7 @@ def mend_pointers(state: FoldState, gone: set[str], start: int, cause: str) -> N
         if newest[slot.compacted] == index or slot.step == state.step:
             mended = with_pointers(state, index, slot)
         else:
-            mended = _stub(state, slot, "")
+            mended = slot.shown_as(bare_result(result_in(state, slot)), Form.CLEARED)
             gone.add(slot.ref)
         state.put(index, mended, cause)
         state.record("compact", slot.ref, "the result that it pointed at left the window", slot.tokens - mended.tokens)
@@ -260,11 +235,6 @@ def mend_pointers(state: FoldState, gone: set[str], start: int, cause: str) -> N
                     changed.add(slot.ref)
                     state.put(index, mended, cause)
                     state.record("compact", slot.ref, "its target changed", slot.tokens - mended.tokens)
-
-
-def _stub(state: FoldState, slot: Slot, lines: str) -> Slot:
-    mark = marks.cleared(slot.call.name if slot.call else "", slot.original.tokens, state.shown_ref(slot.ref), lines)
-    return slot.shown_as(mark, Form.CLEARED)
 
 
 def _stale(state: FoldState, settings: Settings) -> list[int]:
@@ -300,22 +270,13 @@ def _text_tokens(slot: Slot) -> int:
     return slot.tokens
 
 
-def _keeping(state: FoldState, slot: Slot, forced: bool) -> _Keeping:
-    if forced:
-        return FORCED
-    if slot.call and reads_a_file(slot.call):
-        return FILE if state.can_fetch else UNFETCHABLE_FILE
-    return OUTPUT if slot.call and runs_a_command(slot.call) else DATA
+def _is_output(slot: Slot) -> bool:
+    return slot.call is not None and runs_a_command(slot.call) and not reads_a_file(slot.call)
 
 
-def _excerpt_chars(slot: Slot, settings: Settings, keeping: _Keeping) -> int:
-    share = min(settings.policy.results.digest_share, keeping.share)
-    return min(max(int(len(slot.compacted) * share), LEAST_CHARS), keeping.most_chars) if share else 0
-
-
-def _guessed_saving(slot: Slot, settings: Settings, keeping: _Keeping) -> int:
+def _guessed_saving(slot: Slot, settings: Settings, forced: bool) -> int:
     """The guess for a file or a record is low, which stands for the chance that it is fetched again."""
-    kept = min(settings.policy.results.digest_share, OUTPUT.share if keeping is OUTPUT else FORCED.share)
+    kept = min(settings.policy.results.digest_share, OUTPUT.share if _is_output(slot) and not forced else FORCED.share)
     return int(_text_tokens(slot) * (1 - kept)) - MARK_TOKENS
 
 

@@ -1,6 +1,5 @@
 """Collapses the oldest whole steps of a run into one recap, which is attached to the task."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,6 +7,7 @@ from trimtab.conversation.model import Conversation, Entry, Message, Role
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.stretches import trace_step
 from trimtab.conversation.tokens import count_tokens
+from trimtab.recognise.todos import writes_todo_list
 from trimtab.rewrite.chat import collapse_before, exchange_starts, is_chat
 from trimtab.rewrite.context_tools.definitions import READERS, note_cut
 from trimtab.rewrite.cost import gain_of_break
@@ -25,7 +25,6 @@ FINDINGS = 12
 FINDING_TOKENS = 48
 REMARK_TOKENS = 80
 RECAP_GUESS_TOKENS = 200  # an allowance for a recap that is not yet written
-_TODO_TOOL = re.compile(r"to_?do|(?:update|write|set)_?plan|task_?(?:list|tracker)|checklist", re.IGNORECASE)
 
 
 class Collapse:
@@ -201,7 +200,7 @@ def _absorbed(
     }
     # What could never be shown again is forgotten, so that an endless chat does not grow the state.
     remembered = instructions if limit is None else tuple(fit_quotes(instructions, max(limit, 2000), refs))
-    todos = [_quote(s, call.arguments) for s in turns for call in s.original.calls if _TODO_TOOL.search(call.name)]
+    todos = [_quote(s, call.arguments) for s in turns for call in s.original.calls if writes_todo_list(*call[:2])]
     findings = [*recap.findings, *filter(None, map(_finding, results))]
     remarks = [slot for slot in turns if slot.body.strip()]
     return replace(

@@ -11,14 +11,15 @@ from trimtab.rewrite.context_tools.definitions import note_cut, withdraw_own_too
 from trimtab.rewrite.limits import ENOUGH_SHARE, TARGET_SHARE
 from trimtab.rewrite.settings import Settings
 from trimtab.rewrite.shorten import REASON, USEFUL_CUT_TOKENS, cut_requests, drop_attached, drop_retrieved
-from trimtab.rewrite.stages.clear import clear, clear_to_fit, mend_pointers
+from trimtab.rewrite.stages.clear import clear, clear_to_fit, mend_pointers, result_in
 from trimtab.rewrite.stages.collapse import collapse_steps, has_reader, last_step_to_collapse, restate_recap
 from trimtab.rewrite.stages.fit_chat import fit_chat, make_room_in_chat
 from trimtab.rewrite.stages.prune import prune_to_fit
 from trimtab.rewrite.state import FoldState, Form, Slot
 from trimtab.rewrite.step import Step
-from trimtab.rewrite.write.marks import CUT_MARK_TOKENS, cleared, middle_cut, without_refs
+from trimtab.rewrite.write.marks import CUT_MARK_TOKENS, without_refs
 from trimtab.rewrite.write.recap import fair_share
+from trimtab.rewrite.write.result import bare_result, cut_result
 
 # Allowances, not measured: the most of the room that the tools, and a request that has to be cut, may take.
 TOOLS_SHARE = 0.7
@@ -181,7 +182,7 @@ def _clear_all_read(state: FoldState, conversation: Conversation, settings: Sett
     gone = set()
     for index, slot in enumerate(state.slots[: len(state.slots) - state.report.unread]):
         if slot.kind is Kind.RESULT and slot.ref and not slot.never_clear:
-            mark = cleared(slot.call.name if slot.call else "", slot.original.tokens, state.shown_ref(slot.ref), "")
+            mark = bare_result(result_in(state, slot))
             if (bare := slot.shown_as(mark, Form.CLEARED)).tokens < slot.tokens:
                 state.put(index, bare, "overflow")
                 state.record("clear", slot.ref, REASON, slot.tokens - bare.tokens)
@@ -213,7 +214,7 @@ def _cut_middles(
         for index, size in sizes.items():
             slot = state.slots[index]
             if size > cap:
-                shorter = slot.shown_as(middle_cut(slot.compacted, cap, state.shown_ref(slot.ref)), Form.CUT)
+                shorter = slot.shown_as(cut_result(result_in(state, slot), cap), Form.CUT)
                 if shorter.tokens < slot.tokens:
                     state.put(index, shorter, "overflow")
                     state.record("cut", slot.ref, "too large for the window", slot.tokens - shorter.tokens)

@@ -7,23 +7,11 @@ from msgspec import structs
 
 from trimtab.conversation.model import Call
 from trimtab.conversation.steps import Kind, parts_of, step_ends
-from trimtab.rewrite.compact.sources import reads_a_file
+from trimtab.rewrite.compact.sources import says_unchanged
 from trimtab.rewrite.state import Form
 from trimtab.rewrite.step import Step
 
-STUB_CHARS = 800
 HEADING = "[That earlier result was cut from this conversation, so here it is again]"
-_UNCHANGED = re.compile(
-    r"unchanged|unmodified|(?:not|n't) (?:been )?(?:changed|modified)|no changes? (?:since|to)|"
-    r"already (?:been )?(?:read|in)|same as (?:before|the (?:last|previous|earlier))"
-    r"|unverändert|inchangé|sin cambios|не измен|未(?:更改|修改|变)|変更されていません"
-)
-# A notice is about the file or an earlier read of it. A file may just say "state: unchanged".
-_ABOUT_A_READ = re.compile(
-    r"\b(?:files?|contents?|since|read|earlier|previous|above|before|last|context|cached?)\b|\A\W*+unchanged\W*+\Z"
-    r"|datei|seit|fichier|depuis|archivo|desde|файл|момента|文件|上次|ファイル|前回"
-)
-_NUMBERED = re.compile(r"\s*+\d++[\t→|:]")
 
 
 class RestoreUnchanged:
@@ -33,7 +21,7 @@ class RestoreUnchanged:
         state = step.state
         for index in range(len(state.slots) - len(step.parts), len(state.slots)):
             stub = state.slots[index]
-            if stub.kind is not Kind.RESULT or not stub.call or not _is_stub(stub.body) or not reads_a_file(stub.call):
+            if stub.kind is not Kind.RESULT or not stub.call or not says_unchanged(stub.call, stub.body):
                 continue
             if (source := _last_read(step, stub.call, stub.entry.source or 0)) is None:
                 continue
@@ -53,13 +41,6 @@ class RestoreUnchanged:
                 )
 
 
-def _is_stub(text: str) -> bool:
-    """A short file that happens to hold such a word has more lines than a notice."""
-    if len(text) > STUB_CHARS or text.strip().count("\n") >= 4 or _NUMBERED.match(text):
-        return False
-    return bool(_UNCHANGED.search(words := text.casefold()) and _ABOUT_A_READ.search(words))
-
-
 def _last_read(step: Step, call: Call, before: int) -> int | None:
     """The latest full result of a read of the same file, with the same arguments if there is one."""
     conversation = step.conversation
@@ -68,7 +49,12 @@ def _last_read(step: Step, call: Call, before: int) -> int | None:
     for start, end in reversed(list(zip([0, *ends], ends, strict=False))):
         for part in reversed(parts_of(conversation, start, end)):
             result = conversation.messages[part.index]
-            if part.call and part.call.name == call.name and not result.failed and not _is_stub(result.text):
+            if (
+                part.call
+                and part.call.name == call.name
+                and not result.failed
+                and not says_unchanged(call, result.text)
+            ):
                 if part.call.arguments == call.arguments:
                     return part.index
                 if other_range is None and files and _files_in(part.call) == files:

@@ -18,8 +18,8 @@ _REF = re.compile(r"r(\d{1,9})(?:-(\d{1,9}))?([a-z]{2})")
 
 def ref_of(messages: Sequence[Message], first: int, last: int | None = None) -> str:
     """Names one message, or a run of them. Two check letters make another conversation's reference miss."""
-    excerpt = messages[first if last is None else last].digest
-    check = "".join(chr(ord("a") + byte % 26) for byte in excerpt[:2])
+    digest = messages[first if last is None else last].digest
+    check = "".join(chr(ord("a") + byte % 26) for byte in digest[:2])
     return f"r{first}{check}" if last is None else f"r{first}-{last}{check}"
 
 
