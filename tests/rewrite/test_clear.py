@@ -11,6 +11,7 @@ from tests.support.folding import folded, parsed, texts
 from tests.support.histories import TOOLS, opening, prose, requests_of, run, step, user
 from trimtab.conversation.cache import BoundedCache
 from trimtab.rewrite.context_tools.recall import text_behind
+from trimtab.rewrite.excerpt.select import Excerpt
 from trimtab.rewrite.stages import clear
 from trimtab.rewrite.state import Form
 
@@ -143,9 +144,9 @@ def test_a_result_whose_digest_would_not_pay_is_digested_once(monkeypatch):
 
     def keeping_all(text, *_):
         seen.append(text)
-        return clear.Excerpt(text, 0.0)
+        return Excerpt(text, 0.0)
 
-    monkeypatch.setattr(clear, "excerpt", keeping_all)
+    monkeypatch.setattr("trimtab.rewrite.write.result.excerpt", keeping_all)
     assert not cleared(folded(opening() + commands(30)))
     assert seen and len(seen) == len(set(seen))
 
