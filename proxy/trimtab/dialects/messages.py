@@ -14,19 +14,13 @@ from trimtab.dialects.breakpoints import ANTHROPIC_KEY, Breakpoint, breakpoints_
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import is_text, message_of, parts_of, signature_of, with_breakpoint
 from trimtab.dialects.errors import anthropic_error
+from trimtab.dialects.fields import Fields, read_system
 from trimtab.dialects.hidden import layout_of, without_shown
 from trimtab.dialects.pieces import MAX_MESSAGES, Holder, Piece, too_many_messages
 from trimtab.dialects.reply import Splicer
-from trimtab.dialects.request import (
-    Fields,
-    JsonDialect,
-    WireRequest,
-    Written,
-    cached_writing,
-    read_system,
-    read_tool_choice,
-)
+from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
 from trimtab.dialects.toollist import ToolList, ToolShape, read_tools
+from trimtab.dialects.written import Written, cached_writing
 
 _TOOL_SHAPE = ToolShape(nested=False, schema_key="input_schema")
 _ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}

@@ -11,6 +11,7 @@ from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, Sid
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import message_of
 from trimtab.dialects.errors import ollama_error
+from trimtab.dialects.fields import Fields
 from trimtab.dialects.framing import Framer
 from trimtab.dialects.hidden import CLIENT_CALL
 from trimtab.dialects.openai import (
@@ -21,7 +22,7 @@ from trimtab.dialects.openai import (
     side_call_messages,
 )
 from trimtab.dialects.reply import Splicer
-from trimtab.dialects.request import Fields, JsonDialect, WireRequest
+from trimtab.dialects.request import JsonDialect, WireRequest
 from trimtab.dialects.toollist import read_tools
 
 HOLD_SECONDS = 30

@@ -13,10 +13,11 @@ from trimtab.dialects.breakpoints import KEYS, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import is_text, message_of, signature_of
 from trimtab.dialects.errors import openai_error
+from trimtab.dialects.fields import Fields
 from trimtab.dialects.hidden import CLIENT_CALL, after, without_shown
 from trimtab.dialects.pieces import Piece
 from trimtab.dialects.reply import Splicer, sendable_arguments
-from trimtab.dialects.request import Fields, JsonDialect, WireRequest, read_tool_choice
+from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
 from trimtab.dialects.toollist import ToolShape, read_tools
 
 TOOL_SHAPE = ToolShape(nested=True, schema_key="parameters", type_name="function")

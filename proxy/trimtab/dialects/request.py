@@ -1,109 +1,36 @@
 """What every dialect's request shares: its fields, and writing a prompt back over the client's bytes."""
 
 import re
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from operator import attrgetter
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
 
-from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.compaction import asks_for_compaction
 from trimtab.conversation.model import Call, Entry, Offer, Prompt, Role
-from trimtab.conversation.pacing import give_way
 from trimtab.conversation.steps import take_call
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Round, SideCall, Unreadable
-from trimtab.dialects.blobs import lifted, restored
+from trimtab.dialects.blobs import restored
 from trimtab.dialects.breakpoints import (
-    ANTHROPIC_KEY,
-    MAX_BREAKPOINTS,
     OPENAI_KEY,
     Breakpoint,
-    breakpoints_in,
     last_lifetime,
-    message_without_breakpoints,
-    own_breakpoint,
 )
-from trimtab.dialects.codec import Encoded, Json, as_count, as_object, as_objects
-from trimtab.dialects.content import message_of, with_breakpoint, with_text
+from trimtab.dialects.codec import Json, as_object, as_objects
+from trimtab.dialects.content import with_breakpoint, with_text
+from trimtab.dialects.fields import Fields
 from trimtab.dialects.hidden import filled, in_call_order
-from trimtab.dialects.images import image_rule
-from trimtab.dialects.pieces import Merger, Piece, Reader, ReadMessage, cached_pieces, read_array
+from trimtab.dialects.pieces import Piece
+from trimtab.dialects.placement import cache_hidden_rounds, move_breakpoints, place_breakpoints, top_breakpoints
 from trimtab.dialects.reply import Splicer
 from trimtab.dialects.toollist import ToolList, name_in
+from trimtab.dialects.written import Written, cached_writing
 
 # Azure names the model in the path.
 _DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/?]+")
-
-_edits: BoundedCache[Hashable, bytes] = BoundedCache(32 << 20)
-
-
-def cached_writing(key: tuple[Hashable, ...], write: Callable[[], bytes]) -> bytes:
-    """An edit is repeated on every later request of its conversation. `key` holds all that it is made from."""
-    written = _edits.get(key)
-    if written is None:
-        give_way()
-        written = write()
-        _edits.put(
-            key, written, len(written) + sum(sys.getsizeof(part) for part in key if isinstance(part, str | bytes))
-        )
-    return written
-
-
-class Fields:
-    """A body's top level. Values stay encoded until they are asked for, and keep their bytes unless they are set."""
-
-    def __init__(self, encoded: dict[str, Encoded], blobs: dict[bytes, memoryview] | None = None) -> None:
-        self.encoded = encoded
-        self.blobs = {} if blobs is None else blobs  # those that `pieces` left out
-
-    def get(self, key: str) -> Any:
-        return codec.loads(self.encoded[key]) if key in self.encoded else None
-
-    def set(self, key: str, value: Any) -> None:
-        self.encoded[key] = codec.dumps(value)
-
-    def remove(self, *keys: str) -> None:
-        for key in keys:
-            self.encoded.pop(key, None)
-
-    def text(self, key: str) -> str:
-        return codec.as_text(self.get(key))
-
-    def flag(self, key: str, default: bool) -> bool:
-        value = self.get(key)
-        if not isinstance(value, bool | None):
-            raise Unreadable(f"`{key}` is not a boolean")
-        return default if value is None else value
-
-    def limit(self, key: str) -> int | None:
-        return as_count(self.get(key)) or None
-
-    def lower(self, key: str, limit: int | None) -> None:
-        if limit is not None and (self.limit(key) or 0) > limit:
-            self.set(key, limit)
-
-    def pieces(self, key: str, read: ReadMessage, merge: Merger = list) -> list[Piece]:
-        if key not in self.encoded:
-            raise Unreadable(f"`{key}` is missing")
-        array, blobs = lifted(self.encoded[key])
-        self.blobs.update(blobs)
-        return read_array(Reader(read, image_rule(self.text("model"))), array, self.blobs, merge)
-
-
-def read_system(fields: Fields, key: str) -> tuple[Piece, ...]:
-    """A system prompt that lives beside the messages."""
-
-    def read() -> tuple[Piece, ...]:
-        content = fields.get(key)
-        return (Piece(message_of(Role.SYSTEM, content), b"", breakpoints_in({"content": content})),) if content else ()
-
-    encoded = bytes(fields.encoded.get(key, b""))
-    return cached_pieces((key, encoded), len(encoded), read)
 
 
 class JsonDialect(ABC):
@@ -175,17 +102,6 @@ def _allowed_tools(choice: Json) -> Json:
     return as_object(choice.get("allowed_tools", choice)) if choice.get("type") == "allowed_tools" else {}
 
 
-@dataclass(slots=True)
-class Written:
-    """An entry of the prompt as it goes on the wire."""
-
-    role: Role
-    encoded: bytes  # empty if it is left out, or lives outside the array
-    index: int | None  # in the prompt; None for what the dialect adds
-    source: int | None = None
-    breakpoints: tuple[Breakpoint, ...] = ()
-
-
 @dataclass(slots=True, kw_only=True)
 class WireRequest(ChatRequest):
     fields: Fields
@@ -204,7 +120,7 @@ class WireRequest(ChatRequest):
         in_tools = [point for _, point in self.tools.breakpoints]
         in_messages = [point for piece in self.pieces for point in piece.breakpoints]
         self.compacting |= asks_for_compaction(self.conversation.messages)
-        self.breakpoint_seconds = last_lifetime([*in_tools, *in_messages, *self._top_breakpoints()])
+        self.breakpoint_seconds = last_lifetime([*in_tools, *in_messages, *top_breakpoints(self.fields)])
         self.has_breakpoints = bool(in_tools or in_messages)
         opening = takewhile(lambda piece: piece.message.role is Role.SYSTEM, self.pieces)
         self.can_mark_opening = any(piece.encoded for piece in opening)
@@ -212,11 +128,11 @@ class WireRequest(ChatRequest):
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
         fields = Fields(dict(self.fields.encoded))
         written = self._write_entries(prompt.entries)
-        self._move_breakpoints(written)
-        self._cache_hidden_rounds(written)
+        move_breakpoints(self, written)
+        cache_hidden_rounds(self, written)
         written = self.arrange(fields, written, prompt.offers)
         if overrides.breakpoint_key in self.breakpoint_keys:
-            self._place_breakpoints(fields, written, prompt, overrides.breakpoint_key)
+            place_breakpoints(self, fields, written, prompt, overrides.breakpoint_key)
         fields.encoded[self.messages_key] = self.assemble(written)
         if overrides.final_round and prompt.offers and self.no_calls and not self.conversation.must_call:
             fields.set(self.choice_key, self.no_calls)
@@ -342,89 +258,6 @@ class WireRequest(ChatRequest):
             return codec.dumps(wire | {key: content})
 
         return cached_writing((type(self), piece.encoded, text, drop_media), write)
-
-    def _top_breakpoints(self) -> list[Breakpoint]:
-        """A `cache_control` at the top of the body stands for one on the last block."""
-        value = self.fields.get(ANTHROPIC_KEY)
-        return [Breakpoint(ANTHROPIC_KEY, value, on_part=False)] if value else []
-
-    def _put_breakpoint(self, target: Written, point: Breakpoint) -> bool:
-        """Says whether the entry now ends in a breakpoint."""
-
-        def write() -> bytes:
-            wire = codec.object_in(target.encoded)
-            changed = self.with_breakpoint(wire, point) if wire else None
-            if not wire or not changed:
-                return b""
-            # One on the message itself, or on its calls, already lies at its end.
-            before = breakpoints_in(wire)
-            is_new = len(breakpoints_in(changed)) > len(before) and all(each.on_part for each in before)
-            return codec.dumps(changed) if is_new else target.encoded
-
-        key = (type(self), target.encoded, point.key, codec.dumps(point.value), point.on_part)
-        encoded = cached_writing(key, write)
-        if encoded and encoded != target.encoded:
-            target.encoded, target.breakpoints = encoded, (*target.breakpoints, point)
-        return bool(encoded)
-
-    def _move_breakpoints(self, written: list[Written]) -> None:
-        """A dropped message's breakpoint goes to the last entry before the gap, so it closes the same prefix."""
-        if not any(map(attrgetter("breakpoints"), self.pieces)):
-            return
-        gaps: dict[int, Breakpoint] = {}
-        expected = 0
-        for position, source in enumerate([*(each.source for each in written), len(self.pieces)]):
-            if source is not None:
-                if source > expected and (
-                    lost := [p for gone in self.pieces[expected:source] for p in gone.breakpoints]
-                ):
-                    gaps[position] = lost[-1]
-                expected = source + 1
-        floor = 0
-        for gap, point in gaps.items():
-            for target in (*reversed(written[floor:gap]), *written[gap : gap + 1]):
-                if target.encoded and (target.breakpoints or self._put_breakpoint(target, point)):
-                    break
-            floor = gap
-
-    def _cache_hidden_rounds(self, written: list[Written]) -> None:
-        """Moves the client's closing `cache_control` past our results, or the next request pays for them again."""
-        if not written or written[-1].source is not None or written[-1].role is not Role.RESULT:
-            return
-        theirs = next((each for each in reversed(written) if each.source is not None and each.encoded), None)
-        if not theirs or [point.key for point in theirs.breakpoints] != [ANTHROPIC_KEY]:
-            return
-        wire = codec.object_in(theirs.encoded)
-        if wire and self._put_breakpoint(written[-1], theirs.breakpoints[0]):
-            theirs.encoded, theirs.breakpoints = codec.dumps(message_without_breakpoints(wire)), ()
-
-    def _place_breakpoints(self, fields: Fields, written: list[Written], prompt: Prompt, key: str) -> None:
-        """Adds ours, the most valuable first, while the provider's count has room beside the client's."""
-        if not prompt.breakpoints:
-            return
-        top = self._top_breakpoints()
-        theirs = [*(p for _, p in self.tools.breakpoints), *(p for each in written for p in each.breakpoints), *top]
-        room = MAX_BREAKPOINTS - sum(point.key == key for point in theirs)
-        if key == OPENAI_KEY and as_object(fields.get("prompt_cache_options")).get("mode") != "explicit":
-            room -= 1  # OpenAI writes one of its own
-        elif key == OPENAI_KEY and room == MAX_BREAKPOINTS:
-            return  # explicit mode with no breakpoint is how a client turns caching off
-        places = {each.index: place for place, each in enumerate(written)}
-        places[-1] = len(list(takewhile(lambda each: each.role is Role.SYSTEM, written))) - 1
-        for index in prompt.breakpoints:
-            place = places.get(index)
-            if room <= 0 or place is None or (top and key == ANTHROPIC_KEY and place == len(written) - 1):
-                continue
-            later = [*(point for each in written[place + 1 :] for point in each.breakpoints), *top]
-            for target in reversed(written[: place + 1]):
-                count = len(target.breakpoints)
-                if target.encoded and self._put_breakpoint(target, own_breakpoint(key, later)):
-                    room -= len(target.breakpoints) - count
-                    break
-                if target.encoded and target.breakpoints:
-                    break  # the client's is as near as ours could be
-            else:
-                room -= self.break_after_opening(fields, own_breakpoint(key, later))
 
     def write_tools(self, fields: Fields, offers: Sequence[Offer], later: Sequence[Offer] = ()) -> None:
         """`offers` open the prompt. `later` are declared elsewhere."""

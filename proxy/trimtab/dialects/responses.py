@@ -14,11 +14,13 @@ from trimtab.dialects.breakpoints import OPENAI_KEY, Breakpoint, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import message_of, parts_of, readable
 from trimtab.dialects.errors import openai_error
+from trimtab.dialects.fields import Fields, read_system
 from trimtab.dialects.hidden import layout_of, without_shown
 from trimtab.dialects.pieces import Piece, cached_pieces
 from trimtab.dialects.reply import Splicer, sendable_arguments
-from trimtab.dialects.request import Fields, JsonDialect, WireRequest, Written, read_system, read_tool_choice
+from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
 from trimtab.dialects.toollist import ToolList, ToolShape, name_in, read_tools
+from trimtab.dialects.written import Written
 
 _BOOKKEEPING_KEYS = ("type", "id", "call_id", "status")
 # Here `strict` is on unless it is turned off, and our schemas have optional parameters.

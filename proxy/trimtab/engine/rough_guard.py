@@ -7,8 +7,8 @@ from msgspec import structs
 
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Dialect
+from trimtab.dialects.fields import Fields
 from trimtab.dialects.ollama import GenerateDialect
-from trimtab.dialects.request import Fields
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
 from trimtab.engine.offload import computed
