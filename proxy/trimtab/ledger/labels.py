@@ -12,6 +12,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from trimtab.conversation.model import Message, Role, digest_of
+from trimtab.recognise.origin import agent_of, project_of
 
 MAX_LABEL_CHARS = 128
 
@@ -35,6 +36,8 @@ class Labels(NamedTuple):
     user: str = ""
     conversation: str = ""
     thread: str = ""  # tells a conversation's sub-agents and title calls apart
+    agent: str = ""
+    project: str = ""
 
 
 def new_request_id() -> str:
@@ -44,11 +47,15 @@ def new_request_id() -> str:
 
 def labels_of(headers: Mapping[bytes, bytes], user: str, messages: Sequence[Message] = ()) -> Labels:
     """With no header to name it, a conversation is the requests of one user that open alike."""
-    user, thread = user_label(user), _opening(messages)
-    for name in _CONVERSATION_HEADERS:
-        if named := headers.get(name, b"").strip():
-            return Labels(user, label(named.decode("utf-8", "backslashreplace")), thread)
-    return Labels(user, thread and digest_of(user, thread).hex()[:16], thread)
+    opening = _opening(messages)
+    user, thread = user_label(user), _thread(opening)
+    conversation = next(filter(None, (headers.get(name, b"").strip() for name in _CONVERSATION_HEADERS)), b"")
+    named = label(conversation.decode("utf-8", "backslashreplace"))
+    texts = [(message.text, message.role is Role.SYSTEM) for message in opening]
+    agent = agent_of(headers, next((text for text, is_system in texts if is_system), ""))
+    return Labels(
+        user, named or (thread and digest_of(user, thread).hex()[:16]), thread, agent, label(project_of(texts))
+    )
 
 
 def user_label(user: str) -> str:
@@ -69,14 +76,19 @@ def rollout_place(team: str, conversation: str) -> float:
     return int.from_bytes(blake2b(digest_of(team, conversation), digest_size=6).digest()) / 2**48
 
 
-def _opening(messages: Sequence[Message]) -> str:
-    """A hash of what the user said before the model first answered. System text is left out: it may hold a clock."""
-    said: list[bytes] = []
-    for message in messages:
-        if message.role is Role.USER:
-            said.append(message.digest)
-        elif message.calls or (said and message.role is Role.ASSISTANT and message.text != _CANNED_ANSWER):
-            break
-    if not said and messages:
-        said = [digest_of(_NUMBER.sub("0", messages[0].text))]
+def _opening(messages: Sequence[Message]) -> Sequence[Message]:
+    """All before the model's first answer to the user."""
+    asked = False
+    for place, message in enumerate(messages):
+        if message.calls or (asked and message.role is Role.ASSISTANT and message.text != _CANNED_ANSWER):
+            return messages[: place or 1]
+        asked = asked or message.role is Role.USER
+    return messages
+
+
+def _thread(opening: Sequence[Message]) -> str:
+    """A hash of what the user said. System text is left out: it may hold a clock."""
+    said = [message.digest for message in opening if message.role is Role.USER]
+    if not said and opening:
+        said = [digest_of(_NUMBER.sub("0", opening[0].text))]
     return digest_of(*said).hex()[:12] if said else ""
