@@ -22,7 +22,7 @@ def check_promises(conversation: Conversation, prompt: Prompt) -> None:
 
 def _check_edits(conversation: Conversation, prompt: Prompt) -> None:
     owed, messages = 0, conversation.messages
-    for message, source, edited, _, _, _ in prompt.entries:
+    for message, source, edited, _, _, _, _ in prompt.entries:
         role = message.role
         if source is None:
             _require(role is not _SYSTEM, "a system message was added")

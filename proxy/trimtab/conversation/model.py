@@ -67,6 +67,11 @@ class Message:
     interleaved: bool = False  # other parts stand between its texts, as pictures do between their captions
     tool_names: tuple[str, ...] = ()  # the tools that its parts add, remove or load
     definition_tokens: int | None = None  # of the tools that it loads: counted in place of `reasoning`
+    # The names of the fields that make a call or result not ours to edit, so that it keeps its bytes and its place: a
+    # program reads it (`caller`), the call still runs (`status`, `async`), or we do not know the field. A call passes
+    # them on to its results.
+    foreign: tuple[str, ...] = ()
+    supersedes: bool = False  # it holds the provider's summary of all before it, which the model reads instead
     _digest: bytes = field(default=b"", init=False, repr=False, compare=False)
     _tokens: int = field(default=0, init=False, repr=False, compare=False)
 
@@ -153,6 +158,13 @@ class Conversation:
     choices: int = 1  # `n`
 
     @property
+    def superseded(self) -> range:
+        """The messages that the provider skips for a later summary of its own. They take no room, and cost nothing."""
+        messages = self.messages
+        end = next((index for index in reversed(range(len(messages))) if messages[index].supersedes), 0)
+        return range(next((index for index in range(end) if messages[index].role is not Role.SYSTEM), end), end)
+
+    @property
     def tokens(self) -> int:
         return self.toolset.tokens + sum(message.tokens for message in self.messages)
 
@@ -166,6 +178,7 @@ class Entry(NamedTuple):
     wire: bytes = b""  # a hidden assistant turn, as its dialect wrote it down
     drop_media: bool = False  # its images and other media are left out
     drop_thinking: bool = False  # its signed thinking is left out
+    media_from: tuple[int, ...] = ()  # on a result of ours: the client's messages whose media it shows again
 
 
 class Offer(NamedTuple):

@@ -123,6 +123,8 @@ class ChatRequest(ABC):
     # tools: a stored reply can end in one of our calls.
     may_continue: bool = False
     compacting: bool = False  # the agent asks for a summary that will replace its history
+    repeats: bool = False  # it holds a token that is valid only with the prompt of an earlier request
+    foreign_fields: frozenset[str] = frozenset()  # the names in every `Message.foreign`
     breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for; 0 if it set none
     has_breakpoints: bool = False  # of the client's, under either key
     can_mark_opening: bool = False  # it opens with a system message that is an item of the list, and so takes one

@@ -8,6 +8,7 @@ from trimtab.conversation.model import Call, Message, Role, digest_of
 from trimtab.dialects.base import Unreadable
 from trimtab.dialects.breakpoints import Breakpoint, breakpoints_on, without_breakpoints
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text, canonical
+from trimtab.dialects.foreign import KnownFields, merged
 from trimtab.dialects.images import image_in
 
 _TEXT_TYPES = ("text", "input_text", "output_text")
@@ -15,6 +16,7 @@ _THINKING_TYPES = ("thinking", "redacted_thinking")
 _MEDIA_WORDS = ("image", "audio", "video", "file", "document", "screenshot")
 # These stand for, or change, what came before them, so a history is wrong without them.
 _INDISPENSABLE_TYPES = ("compaction", "tool_addition", "tool_removal", "mcp_tool_listing")
+_TEXT_FIELDS = KnownFields(("type", "text", "citations", "logprobs"))
 _MEDIA_GONE = "[media left out]"
 _GAP = "[…]"
 _BLOB_CHARS = 256
@@ -66,7 +68,7 @@ def message_of(
     """`thought` and `thinking` are the reasoning that a wire keeps beside the content, as text and as blocks."""
     texts, unaltered, others, media, indispensable = [], [thought], [], 0, False
     signatures = list(map(signature_of, thinking))
-    parts = parts_of(content)
+    parts, supersedes = parts_of(content), False
     for part in parts:
         if is_text(part):
             texts.append(part["text"])
@@ -77,6 +79,7 @@ def message_of(
             bare = without_breakpoints(part)
             others.append(canonical(bare))
             indispensable |= bare.pop("type", "") in _INDISPENSABLE_TYPES
+            supersedes |= part.get("type") == "compaction" and bool(part.get("content"))  # null: it failed
             media += is_media(part)
             # The model reads a document's or an unknown part's words, so they must count against the window.
             if not is_media(part) or as_object(part.get("source")).get("type") in ("text", "content"):
@@ -92,10 +95,20 @@ def message_of(
         opaque=digest_of(*others) if others else b"",
         signature=digest_of(*filter(None, signatures)) if any(signatures) else b"",
         indispensable=indispensable,
+        supersedes=supersedes,
         images=tuple(filter(None, map(image_in, filter(is_media, parts)))) if media else (),
         interleaved=bool(media) and _is_interleaved(parts),
         tool_names=tuple(_tools_named(parts)) if others else (),
     )
+
+
+def foreign_in_text(content: Any) -> tuple[str, ...]:
+    """The unknown fields on a result's text parts, which an edit would join into one."""
+    return merged(*(_TEXT_FIELDS.foreign_in(part) for part in as_objects(content) if is_text(part)))
+
+
+def media_in(content: Any) -> list[Json]:
+    return [without_breakpoints(part) for part in as_objects(content) if is_media(part)]
 
 
 def _is_interleaved(parts: Sequence[Json]) -> bool:

@@ -12,9 +12,10 @@ from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
 from trimtab.dialects.breakpoints import ANTHROPIC_KEY, Breakpoint, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
-from trimtab.dialects.content import is_text, message_of, parts_of, signature_of, with_breakpoint
+from trimtab.dialects.content import foreign_in_text, is_text, message_of, parts_of, signature_of, with_breakpoint
 from trimtab.dialects.errors import anthropic_error
 from trimtab.dialects.fields import Fields, read_system
+from trimtab.dialects.foreign import KnownFields, flagged
 from trimtab.dialects.hidden import layout_of, without_shown
 from trimtab.dialects.pieces import MAX_MESSAGES, Holder, Piece, too_many_messages
 from trimtab.dialects.reply import Splicer
@@ -24,6 +25,10 @@ from trimtab.dialects.written import Written, cached_writing
 
 _TOOL_SHAPE = ToolShape(nested=False, schema_key="input_schema")
 _ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
+_CALL_FIELDS = KnownFields(("type", "id", "name", "input", "toolset_name"), {"caller": ({"type": "direct"},)})
+_RESULT_FIELDS = KnownFields(
+    ("type", "tool_use_id", "content", "is_error", "toolset_name"), {"status": ("completed", "failed")}
+)
 _LEAST_THINKING_BUDGET = 1024
 _TELLING_KEYS = ("system", "stop_sequences")
 _TELLING_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
@@ -45,7 +50,8 @@ def _read_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
         if block.get("type") == "tool_use"
     ]
     said = [block for block in blocks if block.get("type") != "tool_use"]
-    return (Piece(message_of(role, said, calls=calls), encoded, breakpoints_in(wire)),)
+    piece = Piece(message_of(role, said, calls=calls), encoded, breakpoints_in(wire))
+    return (flagged(piece, of_calls=map(_CALL_FIELDS.foreign_in, filter(_is_call, blocks))),)
 
 
 def _read_results(wire: Json, blocks: list[Json], encoded: bytes) -> tuple[Piece, ...]:
@@ -59,7 +65,8 @@ def _read_results(wire: Json, blocks: list[Json], encoded: bytes) -> tuple[Piece
             failed = block.get("is_error") is True or block.get("status") == "failed"
             call_id = as_text(block.get("tool_use_id"))
             message = message_of(Role.RESULT, block.get("content"), call_id=call_id, failed=failed)
-            pieces.append(Piece(message, block_bytes, breakpoints_in(block)))
+            foreign = (*_RESULT_FIELDS.foreign_in(block), *foreign_in_text(block.get("content")))
+            pieces.append(flagged(Piece(message, block_bytes, breakpoints_in(block)), of_result=foreign))
         else:
             others.append(block_bytes)
     if others:
@@ -118,8 +125,9 @@ class MessagesRequest(WireRequest):
         others = [(name, value) for name, value in headers if name.lower() != _BETA_HEADER]
         return [*others, (_BETA_HEADER, b",".join([*betas, _TOOL_CHANGES_BETA]))]
 
-    def write_result(self, text: str, call: Call) -> Json:
-        return {"type": "tool_result", "tool_use_id": call.id, "content": text}
+    def write_result(self, text: str, call: Call, media: list[Any]) -> Json:
+        content = [{"type": "text", "text": text}, *media] if media else text
+        return {"type": "tool_result", "tool_use_id": call.id, "content": content}
 
     def is_call(self, part: Json) -> bool:
         return _is_call(part)
@@ -473,6 +481,7 @@ class MessagesDialect(JsonDialect):
             bypass="server_history" if threaded else "" if messages else "no_prompt",
             advice="send the whole history in `messages`, without `thread`" if threaded else "",
             compacting=bool(fields.get("compaction")),
+            repeats=bool(fields.get("fallback_credit_token") or as_object(fields.get("resumption")).get("token")),
             fields=fields,
             pieces=pieces,
             tools=tools,

@@ -81,8 +81,12 @@ def _finalise(fields: Fields, overrides: Overrides) -> None:
 class OllamaRequest(WireRequest):
     no_calls: ClassVar[Any] = None
 
-    def write_result(self, text: str, call: Call) -> Json:
-        return {"role": "tool", "content": text, "tool_name": call.name, "tool_call_id": call.id}
+    def write_result(self, text: str, call: Call, media: list[Any]) -> Json:
+        result = {"role": "tool", "content": text, "tool_name": call.name, "tool_call_id": call.id}
+        return result | ({"images": media} if media else {})
+
+    def media_of(self, wire: Json) -> list[Any]:
+        return images if isinstance(images := wire.get("images"), list) else []
 
     def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
         return chat_turn_without_repeats(encoded, hidden_turns)

@@ -11,9 +11,10 @@ from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
 from trimtab.dialects.breakpoints import KEYS, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
-from trimtab.dialects.content import is_text, message_of, signature_of
+from trimtab.dialects.content import foreign_in_text, is_text, message_of, signature_of
 from trimtab.dialects.errors import openai_error
 from trimtab.dialects.fields import Fields
+from trimtab.dialects.foreign import KnownFields, flagged, merged
 from trimtab.dialects.hidden import CLIENT_CALL, after, without_shown
 from trimtab.dialects.pieces import Piece
 from trimtab.dialects.reply import Splicer, sendable_arguments
@@ -34,6 +35,10 @@ _ROLES = {
     "tool": Role.RESULT,
     "function": Role.RESULT,
 }
+_CALL_FIELDS = KnownFields(("id", "type", "function", "custom"))
+_FUNCTION_FIELDS = KnownFields(("name", "arguments", "input", "description"))
+_RESULT_FIELDS = KnownFields(("role", "type", "content", "tool_call_id", "name", "tool_name", "is_error", "images"))
+_RECALLED_MEDIA = "[The media of the result above]"
 _PROSE_KEYS = ("content", "reasoning_content", "reasoning")
 _STREAMED_KEYS = frozenset([*_PROSE_KEYS, "thinking", "refusal", "text", "summary", "arguments", "input"])
 _CALL_REASONS = ("tool_calls", "function_call")
@@ -49,16 +54,24 @@ def read_chat_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
     content = wire.get("content")
     if isinstance(images := wire.get("images"), list) and isinstance(content, str | None):
         content = [{"type": "text", "text": content or ""}, *({"type": "image", "data": image} for image in images)]
+    calls = _calls_in(wire) if role is Role.ASSISTANT else []
     message = message_of(
         role,
         content,
-        calls=_calls_in(wire) if role is Role.ASSISTANT else (),
+        calls=list(map(_read_call, calls)),
         call_id=as_text(wire.get("tool_call_id")),
         failed=wire.get("is_error") is True,
         thought=next(filter(None, (as_text(wire.get(key)) for key in _REASONING_KEYS)), ""),
         thinking=[block for key in _THINKING_LISTS for block in as_objects(wire.get(key))],
     )
-    return (Piece(message, encoded, breakpoints_in(wire)),)
+    foreign = (*_RESULT_FIELDS.foreign_in(wire), *foreign_in_text(content)) if role is Role.RESULT else ()
+    piece = Piece(message, encoded, breakpoints_in(wire))
+    return (flagged(piece, of_calls=map(_foreign_in_call, calls), of_result=foreign),)
+
+
+def _foreign_in_call(call: Json) -> tuple[str, ...]:
+    function = as_object(call.get("custom") or call.get("function"))
+    return merged(_CALL_FIELDS.foreign_in(call), _FUNCTION_FIELDS.foreign_in(function))
 
 
 def _role_named(name: str) -> Role:
@@ -70,11 +83,11 @@ def _role_named(name: str) -> Role:
     raise Unreadable("a message has an unknown role")
 
 
-def _calls_in(wire: Json) -> list[Call]:
+def _calls_in(wire: Json) -> list[Json]:
     calls = wire.get("tool_calls") or ([{"function": wire["function_call"]}] if wire.get("function_call") else [])
     if not isinstance(calls, list) or not all(isinstance(call, dict) for call in calls):
         raise Unreadable("`tool_calls` is not a list of objects")
-    return [_read_call(call) for call in calls]
+    return calls
 
 
 def _read_call(call: Json) -> Call:
@@ -149,7 +162,10 @@ class OpenAIRequest(WireRequest):
             as_object(wire.get("provider_specific_fields")).pop(key, None)
         return codec.dumps(wire) if _says_or_calls(wire) else b""
 
-    def write_result(self, text: str, call: Call) -> Json:
+    def write_sequel(self, media: list[Any]) -> bytes:
+        return codec.dumps({"role": "user", "content": [{"type": "text", "text": _RECALLED_MEDIA}, *media]})
+
+    def write_result(self, text: str, call: Call, media: list[Any]) -> Json:
         if self.tools.shape is _LEGACY_SHAPE:
             return {"role": "function", "name": call.name, "content": text}
         return {"role": "tool", "tool_call_id": call.id, "content": text}
@@ -192,11 +208,11 @@ def _merge_values(key: str, values: list[Any]) -> Any:
     if key == "thinking_blocks":
         return _whole_blocks([block for value in values for block in as_objects(value)])
     if all(isinstance(value, list) for value in values):
-        merged: list[Any] = []
+        joined: list[Any] = []
         for identity, group in groupby((element for value in values for element in value), _fragment_of):
             fragments = list(group)
-            merged += [merge_deltas(fragments)] if identity else fragments
-        return merged
+            joined += [merge_deltas(fragments)] if identity else fragments
+        return joined
     return next(filter(None, reversed(values)), values[-1])
 
 

@@ -46,6 +46,7 @@ class Piece(NamedTuple):
     encoded: bytes  # empty for one that lives outside the array, such as a top-level system prompt
     breakpoints: tuple[Breakpoint, ...] = ()
     holder: Holder | None = None
+    foreign_calls: tuple[str, ...] = ()  # the ids of the calls that gave the message its `foreign`
 
 
 class _Span(NamedTuple):

@@ -1,6 +1,5 @@
 """Where cache breakpoints go in a prompt that we write: the client's are kept or moved, and ours are added."""
 
-from collections.abc import Sequence
 from itertools import takewhile
 from operator import attrgetter
 from typing import Protocol
@@ -26,7 +25,7 @@ from trimtab.dialects.written import Written, cached_writing
 class Markable(Protocol):
     """What placing needs from a request, in any format."""
 
-    pieces: Sequence[Piece]
+    pieces: list[Piece]
     tools: ToolList
 
     def with_breakpoint(self, wire: Json, point: Breakpoint) -> Json | None: ...

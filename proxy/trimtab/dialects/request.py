@@ -3,8 +3,8 @@
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from dataclasses import dataclass, replace
+from itertools import groupby, takewhile
 from typing import Any, ClassVar, NamedTuple
 from urllib.parse import quote
 
@@ -20,8 +20,9 @@ from trimtab.dialects.breakpoints import (
     last_lifetime,
 )
 from trimtab.dialects.codec import Json, as_object, as_objects
-from trimtab.dialects.content import with_breakpoint, with_text
+from trimtab.dialects.content import media_in, with_breakpoint, with_text
 from trimtab.dialects.fields import Fields
+from trimtab.dialects.foreign import tie_results
 from trimtab.dialects.hidden import filled, in_call_order
 from trimtab.dialects.pieces import Piece
 from trimtab.dialects.placement import cache_hidden_rounds, move_breakpoints, place_breakpoints, top_breakpoints
@@ -105,7 +106,7 @@ def _allowed_tools(choice: Json) -> Json:
 @dataclass(slots=True, kw_only=True)
 class WireRequest(ChatRequest):
     fields: Fields
-    pieces: Sequence[Piece]  # one for each message of the conversation
+    pieces: list[Piece]  # one for each message of the conversation
     tools: ToolList
     tools_key: str = "tools"
     choice_key: str = "tool_choice"
@@ -117,6 +118,8 @@ class WireRequest(ChatRequest):
     breakpoint_keys: ClassVar[tuple[str, ...]] = ()  # those that the wire can carry
 
     def __post_init__(self) -> None:
+        if any(piece.message.foreign for piece in self.pieces):
+            self._tie_results()
         in_tools = [point for _, point in self.tools.breakpoints]
         in_messages = [point for piece in self.pieces for point in piece.breakpoints]
         self.compacting |= asks_for_compaction(self.conversation.messages)
@@ -124,6 +127,13 @@ class WireRequest(ChatRequest):
         self.has_breakpoints = bool(in_tools or in_messages)
         opening = takewhile(lambda piece: piece.message.role is Role.SYSTEM, self.pieces)
         self.can_mark_opening = any(piece.encoded for piece in opening)
+
+    def _tie_results(self) -> None:
+        known, called = self.conversation, tie_results(self.pieces)
+        messages = [piece.message for piece in self.pieces]
+        chosen = known.chosen_tools | called.intersection(tool.name for tool in known.toolset.tools)
+        self.conversation = replace(known, messages=messages, chosen_tools=chosen)
+        self.foreign_fields = frozenset(name for message in messages for name in message.foreign)
 
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
         fields = Fields(dict(self.fields.encoded))
@@ -140,8 +150,16 @@ class WireRequest(ChatRequest):
         return restored(codec.join_members(fields.encoded), self.fields.blobs)
 
     @abstractmethod
-    def write_result(self, text: str, call: Call) -> Json:
-        """Our answer to a hidden call."""
+    def write_result(self, text: str, call: Call, media: list[Any]) -> Json:
+        """Our answer to a hidden call. `media` is from `media_of`."""
+
+    def write_sequel(self, media: list[Any]) -> bytes:
+        """Where a result can hold no media: the message that shows it after the results."""
+        return b""
+
+    def media_of(self, wire: Json) -> list[Any]:
+        key = self.content_key(wire)
+        return media_in(wire.get(key)) if key else []
 
     @abstractmethod
     def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
@@ -207,10 +225,11 @@ class WireRequest(ChatRequest):
         mixed: list[tuple[int, int, bytes]] = []  # the places of both halves, and the layout
         expected = 0
         for index, entry in enumerate(entries):
-            message, source, edited, wire, drop_media, drop_thinking = entry
+            message, source, edited, wire, drop_media, drop_thinking, media_from = entry
+            sequel = b""
             breakpoints: tuple[Breakpoint, ...] = ()
             if source is not None:
-                _, encoded, breakpoints, _ = pieces[source]
+                _, encoded, breakpoints, _, _ = pieces[source]
                 if hidden and source != expected:
                     hidden = []  # the turn that followed them was cut, and this one has no part in them
                 expected = source + 1
@@ -227,7 +246,10 @@ class WireRequest(ChatRequest):
                     hidden = []
             elif message.role is Role.RESULT:
                 call = take_call(unanswered, message.call_id) or Call("", "{}")
-                encoded = codec.dumps(self.write_result(message.text, call._replace(id=message.call_id or call.id)))
+                media = [each for at in media_from for each in self.media_of(codec.object_in(pieces[at].encoded) or {})]
+                call = call._replace(id=message.call_id or call.id)
+                encoded = codec.dumps(self.write_result(message.text, call, media))
+                sequel = self.write_sequel(media) if media else b""
             elif wire:
                 unanswered = list(message.calls)
                 hidden.append((index, wire))
@@ -236,10 +258,10 @@ class WireRequest(ChatRequest):
                 encoded = self._cached(_own_message, message.role, message.text)
             if drop_thinking and encoded and message.role is Role.ASSISTANT:
                 encoded = self._cached(self.without_thinking, encoded)
-            written.append(Written(message.role, encoded, index, source, breakpoints))
+            written.append(Written(message.role, encoded, index, source, breakpoints, sequel))
         for ours, theirs, turn in mixed:
             _join_results(written, ours, theirs, self.parts_in(turn))
-        return written
+        return _with_sequels(written) if any(each.sequel for each in written) else written
 
     def _is_mixed(self, hidden_turn: bytes) -> bool:
         return any(isinstance(part, str) for part in self.parts_in(hidden_turn))
@@ -279,6 +301,14 @@ class WireRequest(ChatRequest):
 
 def _own_message(role: Role, text: str) -> bytes:
     return codec.dumps({"role": role.value, "content": text})
+
+
+def _with_sequels(written: list[Written]) -> list[Written]:
+    arranged: list[Written] = []
+    for _, group in groupby(written, lambda each: each.role is Role.RESULT):
+        run = list(group)
+        arranged += [*run, *(Written(Role.USER, each.sequel, None) for each in run if each.sequel)]
+    return arranged
 
 
 def _join_results(written: list[Written], ours: int, theirs: int, layout: Sequence[Any]) -> None:

@@ -10,11 +10,12 @@ from trimtab.conversation.model import Call, Conversation, Message, Offer, Role,
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
 from trimtab.dialects.blobs import restored
-from trimtab.dialects.breakpoints import OPENAI_KEY, Breakpoint, breakpoints_in
+from trimtab.dialects.breakpoints import OPENAI_KEY, Breakpoint, breakpoints_in, without_breakpoints
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
-from trimtab.dialects.content import message_of, parts_of, readable
+from trimtab.dialects.content import foreign_in_text, message_of, parts_of, readable
 from trimtab.dialects.errors import openai_error
 from trimtab.dialects.fields import Fields, read_system
+from trimtab.dialects.foreign import KnownFields, flagged, merged
 from trimtab.dialects.hidden import layout_of, without_shown
 from trimtab.dialects.pieces import Piece, cached_pieces
 from trimtab.dialects.reply import Splicer, sendable_arguments
@@ -28,6 +29,21 @@ _TOOL_SHAPE = ToolShape(nested=False, schema_key="parameters", type_name="functi
 _ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "apply_patch_call_output")
 _PICTURE_KINDS = ("computer_call_output", "image_generation_call")
+_DIRECT: dict[str, tuple[Any, ...]] = {"caller": ({"type": "direct"},)}
+_CALL_FIELDS = KnownFields(
+    (
+        *(*_BOOKKEEPING_KEYS, "name", "namespace", "arguments", "input", "action", "actions", "operation"),
+        *("environment", "execution", "pending_safety_checks", "server_label"),
+    ),
+    _DIRECT | {"async": (False,)},
+)
+_OUTPUT_FIELDS = KnownFields(
+    (
+        *("type", "id", "call_id", "name", "namespace", "output", "max_output_length", "tools", "execution"),
+        *("acknowledged_safety_checks", "approval_request_id", "approve", "reason"),
+    ),
+    _DIRECT | {"status": ("completed", "incomplete", "failed")},
+)
 _LEAST_OUTPUT_TOKENS = 16
 # A model may report a tool that is in no namespace as being in this one.
 _DEFAULT_NAMESPACE = "functions"
@@ -71,7 +87,19 @@ def call_of(item: Json) -> Call:
 
 
 def _read_item(item: Json, encoded: bytes) -> tuple[Piece, ...]:
-    return (Piece(_message_for(item), encoded, breakpoints_in(item)),)
+    piece = Piece(_message_for(item), encoded, breakpoints_in(item))
+    if is_output(item):
+        return (flagged(piece, of_result=(*_OUTPUT_FIELDS.foreign_in(item), *foreign_in_text(item.get("output")))),)
+    return (flagged(piece, of_calls=[_CALL_FIELDS.foreign_in(item)]) if piece.message.calls else piece,)
+
+
+def _tools_named(item: Json) -> tuple[str, ...]:
+    tools = item.get("tools")
+    if kind_of(item) == "configuration_update":
+        tools = [tool for change in as_object(tools).values() for tool in as_objects(change)]
+    elif kind_of(item) != "tool_search_output":
+        return ()
+    return tuple(map(name_in, as_objects(tools)))
 
 
 def _message_for(item: Json) -> Message:
@@ -101,7 +129,7 @@ def _message_for(item: Json) -> Message:
         fixed_media=kind in _PICTURE_KINDS,
         opaque=digest_of(kind, codec.canonical(substance or item)),
         indispensable=role is Role.SYSTEM,
-        tool_names=tuple(map(name_in, as_objects(item.get("tools")))) if kind == "tool_search_output" else (),
+        tool_names=_tools_named(item),
         definition_tokens=_TOOL_SHAPE.tokens_of(item["tools"])
         if "tools" in item and kind == "additional_tools"
         else None,
@@ -131,8 +159,11 @@ def _one_turn(items: list[Piece]) -> Piece:
             reasoning="\n".join(message.reasoning for message in messages if message.reasoning),
             media=sum(message.media for message in messages),
             opaque=opaque[0] if len(opaque) == 1 else digest_of(*opaque) if opaque else b"",
+            foreign=merged(*(message.foreign for message in messages)),
         )
-        return (Piece(turn, b",".join(encoded), tuple(point for item in items for point in item.breakpoints)),)
+        points = tuple(point for item in items for point in item.breakpoints)
+        foreign_calls = tuple(call_id for item in items for call_id in item.foreign_calls)
+        return (Piece(turn, b",".join(encoded), points, foreign_calls=foreign_calls),)
 
     encoded = tuple([item.encoded for item in items])
     return items[0] if len(items) == 1 else cached_pieces(encoded, sum(map(len, encoded)), merge)[0]
@@ -147,8 +178,14 @@ class ResponsesRequest(WireRequest):
     adds_tools: ClassVar[bool] = True
     breakpoint_keys: ClassVar[tuple[str, ...]] = (OPENAI_KEY,)
 
-    def write_result(self, text: str, call: Call) -> Json:
-        return {"type": "function_call_output", "call_id": call.id, "output": text}
+    def write_result(self, text: str, call: Call, media: list[Any]) -> Json:
+        output = [{"type": self.text_type, "text": text}, *media] if media else text
+        return {"type": "function_call_output", "call_id": call.id, "output": output}
+
+    def media_of(self, wire: Json) -> list[Any]:
+        if kind_of(wire) == "computer_call_output":
+            return [without_breakpoints(as_object(wire.get("output"))) | {"type": "input_image"}]
+        return WireRequest.media_of(self, wire)
 
     def content_key(self, wire: Json) -> str | None:
         if kind_of(wire) == "message":
@@ -464,11 +501,13 @@ class ResponsesDialect(JsonDialect):
         if not tools.encoded and not tools.deferred:
             tools_source, tools = _tools_in_item(pieces, fields)
         choice = read_tool_choice(fields.get("tool_choice"))
+        updated = {name for piece in items if piece.message.indispensable for name in piece.message.tool_names}
+        chosen = choice.names | (updated and updated.intersection(tool.name for tool in tools.toolset.tools))
         stored = fields.flag("store", True)
         bypass, advice = _bypass(fields, bool(items))
         return ResponsesRequest(
             body=body,
-            conversation=Conversation([piece.message for piece in pieces], tools.toolset, *choice),
+            conversation=Conversation([piece.message for piece in pieces], tools.toolset, chosen, choice.must_call),
             model=fields.text("model"),
             stream=fields.flag("stream", False),
             user=fields.text("user"),

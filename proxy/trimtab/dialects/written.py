@@ -33,3 +33,4 @@ class Written:
     index: int | None  # in the prompt; None for what the dialect adds
     source: int | None = None
     breakpoints: tuple[Breakpoint, ...] = ()
+    sequel: bytes = b""  # a message that follows the turn's results, with what a result cannot hold

@@ -42,7 +42,8 @@ def arrive(state: FoldState, conversation: Conversation, parts: Sequence[Part], 
                 compacted=body,
                 follow_up=part.follow_up,
                 refetched=refetched,
-                never_clear=part.call is not None and matches(part.call.name, settings.policy.results.never_clear),
+                never_clear=bool(message.foreign)
+                or (part.call is not None and matches(part.call.name, settings.policy.results.never_clear)),
             )
         )
         state.received += message.tokens

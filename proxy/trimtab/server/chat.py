@@ -30,6 +30,7 @@ async def chat(
     with record.failing_open("ledger"):
         caller = filing.assign(request, policy)  # to its side of the rollout
     record.parsed(request.model, caller.is_shadowed(policy))
+    runtime.foreign_fields.note(request.foreign_fields)
     if request.bypass:
         raise _Bypass(request.bypass, policy.upstream, request.advice)
 

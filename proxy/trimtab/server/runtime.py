@@ -19,6 +19,7 @@ from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.ledger_rows import StoreWithLedger
 from trimtab.store.open import open_store
 from trimtab.telemetry.failures import log_failure
+from trimtab.telemetry.foreign_fields import ForeignFields
 from trimtab.telemetry.logs import logger
 from trimtab.telemetry.metrics import Metrics
 from trimtab.upstream.client import Upstream, UpstreamError
@@ -37,6 +38,7 @@ class Runtime:
         self.ledger = LedgerWriter(self.store.ledger, lambda: self.failed_open("ledger"))
         self.admission = Admission(config, self._gate_changed)
         self.warned: set[tuple[str, str]] = set()
+        self.foreign_fields = ForeignFields()
         self._backends: dict[str, Backend] = {}
         self._watcher: asyncio.Task[None] | None = None
 

@@ -149,7 +149,7 @@ def _steps_in_force(slots: Sequence[Slot], room: int | None) -> set[int]:
     """The steps that keep their places: those that the upstream needs back, then as far as they fit those with rules,
     and those that loaded a tool, which the model would lose with them.
     """
-    held = {slot.step for slot in slots if slot.original.indispensable}
+    held = {slot.step for slot in slots if slot.original.indispensable or slot.original.foreign}
     rules = {slot.step for slot in slots if slot.is_instruction or (slot.lasting and not slot.entry.drop_media)}
     loading = {slot.step for slot in slots if slot.kind is Kind.RESULT and slot.original.tool_names}
     for step in (*sorted(rules - held, reverse=True), *sorted(loading - rules - held, reverse=True)):

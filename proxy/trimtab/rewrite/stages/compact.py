@@ -22,7 +22,7 @@ class Compact:
             return
         for index in range(len(state.slots) - len(step.parts), len(state.slots)):
             slot = state.slots[index]
-            if slot.kind is not Kind.RESULT or not slot.body or slot.original.interleaved:
+            if slot.kind is not Kind.RESULT or not slot.body or slot.original.interleaved or slot.original.foreign:
                 continue
             compacted = compact_result(slot.body, slot.call, mode == "all")
             whole = structs.replace(slot, compacted=compacted, prints=fingerprints(compacted))
