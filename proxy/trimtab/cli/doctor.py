@@ -9,12 +9,12 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from trimtab.cli.options import add_policies, add_store, add_upstream, add_upstream_proxy
-from trimtab.cli.plain_text import counted
 from trimtab.policy.folder import PolicyError, PolicyFolder
 from trimtab.policy.teams import Team
 from trimtab.recognise.agents import WINDOW_NEEDS
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.open import open_store
+from trimtab.telemetry.plain_text import counted
 from trimtab.upstream.address import Address
 from trimtab.upstream.calls import call
 from trimtab.upstream.client import Headers, Upstream, UpstreamError

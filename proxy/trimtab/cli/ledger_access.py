@@ -7,12 +7,12 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from trimtab.cli.options import CommandError, add_store
-from trimtab.cli.plain_text import warn
 from trimtab.ledger.labels import user_label
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.times import BadTime
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.open import open_store
+from trimtab.telemetry.plain_text import warn
 
 Result = TypeVar("Result")
 

@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store
-from trimtab.cli.plain_text import counted
 from trimtab.notes.note_files import ImportFailed, Reading
 from trimtab.notes.note_text import note_text
 from trimtab.notes.notebook import Notebook
@@ -20,6 +19,7 @@ from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import Mistake, PolicyError
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.open import open_store
+from trimtab.telemetry.plain_text import counted
 
 NOTES_A_WRITE = 200
 PREVIEW_CHARS = 100

@@ -9,12 +9,12 @@ import tempfile
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from trimtab.cli.launch.agents import point_at_proxy
-from trimtab.cli.launch.command import Command
-from trimtab.cli.launch.process import CannotStart, end_like, run_agent, stderr_to
-from trimtab.cli.launch.proxies import Proxies
-from trimtab.cli.launch.receipt import Totals, receipt, why_nothing
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream_proxy
+from trimtab.launch.agents import point_at_proxy
+from trimtab.launch.command import Command, LaunchError
+from trimtab.launch.process import CannotStart, end_like, run_agent, stderr_to
+from trimtab.launch.proxies import Proxies
+from trimtab.launch.receipt import Totals, receipt, why_nothing
 from trimtab.policy.listing import SUFFIXES, team_name
 from trimtab.policy.teams import DEFAULT
 from trimtab.server.config import Config
@@ -35,6 +35,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    try:
+        return _launch(arguments)
+    except LaunchError as error:
+        raise CommandError(str(error)) from None
+
+
+def _launch(arguments: argparse.Namespace) -> int:
     words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not words:
         raise CommandError("name a command to run, as in: trimtab run -- claude")

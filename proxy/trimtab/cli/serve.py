@@ -2,12 +2,10 @@
 
 import argparse
 import asyncio
-import gc
 import math
 import os
 import signal
 import socket
-import sys
 import tempfile
 from contextlib import ExitStack, suppress
 from typing import Any
@@ -20,14 +18,13 @@ from uvicorn.supervisors import Multiprocess
 
 from trimtab import __version__
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream, add_upstream_proxy
-from trimtab.conversation.tokens import vocabulary
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import PolicyError
 from trimtab.policy.teams import Teams
 from trimtab.server.access import is_loopback
 from trimtab.server.app import App
 from trimtab.server.config import Config
-from trimtab.server.protocol import Protocol
+from trimtab.server.hosting import SERVER_OPTIONS, tune_interpreter
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.open import open_store
 from trimtab.telemetry.logs import configure_logging, logger
@@ -35,27 +32,11 @@ from trimtab.upstream.client import Upstream
 from trimtab.upstream.models import OTHER, Models
 
 _HANDOVER = "_TRIMTAB_WORKER_SETUP"
-# A thread that counts a huge history hands the interpreter back this often, so that small requests barely wait.
-_SWITCH_SECONDS = 0.0002
-# A full collection walks every cached message while all streams wait. By default, one huge history sets off ten.
-_COLLECT_AFTER = (2000, 10, 100)
 _GREETING_SECONDS = 2.0
 # A worker that is slow to start on a busy machine must not be taken for hung.
 _HUNG_WORKER_SECONDS = 60
 _OPEN_FILES = 65_536
 _THIS_MACHINE = ("localhost", "127.0.0.1", "0.0.0.0", "::")
-
-SERVER_OPTIONS: dict[str, Any] = {
-    "http": Protocol,
-    "ws": "none",
-    "log_config": None,
-    "access_log": False,
-    "proxy_headers": False,
-    # The upstream's own Server and Date pass through.
-    "server_header": False,
-    "date_header": False,
-    "timeout_keep_alive": 75,
-}
 
 
 class _Setup(msgspec.Struct):
@@ -140,13 +121,6 @@ def worker_app() -> App:
     app = App(setup.config)
     tune_interpreter()
     return app
-
-
-def tune_interpreter() -> None:
-    vocabulary()
-    sys.setswitchinterval(_SWITCH_SECONDS)
-    gc.freeze()
-    gc.set_threshold(*_COLLECT_AFTER)
 
 
 def _serve(listener: socket.socket, workers: int, drain_seconds: float) -> int:

@@ -8,13 +8,13 @@ from rich.table import Table
 
 from trimtab.cli.ledger_access import add_ledger_flags, read_ledger
 from trimtab.cli.options import CommandError
-from trimtab.cli.plain_text import counted, printable
 from trimtab.cli.terminal import report_console
 from trimtab.ledger.entry import Cut, Entry, iso_time
 from trimtab.ledger.reader import Found, LedgerReader, Viewer
 from trimtab.ledger.times import parse_time
 from trimtab.ledger.wording import change_of, cuts_of, deed_of, facts_of, headline_of, outcome_of, subject_of
 from trimtab.store.ledger_rows import END_OF_TIME
+from trimtab.telemetry.plain_text import counted, printable
 
 SHOWN_LINES = 12
 SHOWN_CHARS = 200

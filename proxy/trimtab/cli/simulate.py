@@ -15,7 +15,6 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from trimtab.cli.options import CommandError
-from trimtab.cli.plain_text import counted, printable, warn
 from trimtab.cli.simulation.columns import PolicyFor, Replay
 from trimtab.cli.simulation.comparison import Comparison
 from trimtab.cli.simulation.report import report_of
@@ -28,6 +27,7 @@ from trimtab.cli.traces.runs import runs_of
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.schema import Policy, Price
 from trimtab.policy.teams import DEFAULT, Team
+from trimtab.telemetry.plain_text import counted, printable, warn
 from trimtab.upstream.profile import ModelProfile
 
 OWN_REQUESTS = 1_000

@@ -8,13 +8,13 @@ from rich.table import Table
 
 from trimtab.cli.ledger_access import add_ledger_flags, read_ledger
 from trimtab.cli.options import CommandError
-from trimtab.cli.plain_text import printable
 from trimtab.cli.terminal import report_console
 from trimtab.ledger.comparison import LEAST_CONVERSATIONS, MEASURES, TOO_FEW, Comparison
 from trimtab.ledger.entry import iso_time
 from trimtab.ledger.reader import LedgerReader, Summary, Viewer
 from trimtab.ledger.times import parse_time
 from trimtab.ledger.totals import Totals, amount, percent, plural, ranked
+from trimtab.telemetry.plain_text import printable
 
 _KINDS = {"usd": "", "cost": "no known price", "prefill": "prefill"}
 

@@ -7,13 +7,13 @@ from pathlib import Path
 from msgspec.inspect import type_info
 
 from trimtab.cli.options import CommandError, add_flag, add_policies
-from trimtab.cli.plain_text import printable
 from trimtab.policy.document import Scalar
 from trimtab.policy.folder import PolicyError, PolicyFolder
 from trimtab.policy.problems import Mistake
 from trimtab.policy.schema import Size
 from trimtab.policy.teams import DEFAULT, Team
 from trimtab.policy.values import read_value
+from trimtab.telemetry.plain_text import printable
 
 EXAMPLE = Path(__file__).parent / "traces" / "example.jsonl"
 

@@ -8,11 +8,11 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from trimtab.cli.plain_text import excerpt, printable
 from trimtab.conversation.layers import LAYERS
 from trimtab.conversation.model import Conversation
 from trimtab.conversation.steps import parts_of, step_ends
 from trimtab.rewrite.write.marks import ref_of
+from trimtab.telemetry.plain_text import excerpt, printable
 
 LONGEST_BAR = 50
 BESIDE_THE_BAR = 38

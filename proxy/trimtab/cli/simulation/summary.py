@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from trimtab.cli.plain_text import counted, excerpt
 from trimtab.cli.simulation.comparison import DIRECT, Comparison, Totals, ratio
 from trimtab.policy.presets import PRESETS
+from trimtab.telemetry.plain_text import counted, excerpt
 
 DEFAULT_PRESET = "balanced"
 MODELS_NAMED, MODEL_CHARS = 3, 60

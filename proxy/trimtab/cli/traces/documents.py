@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from trimtab.cli.options import CommandError
-from trimtab.cli.plain_text import printable
 from trimtab.cli.traces.opencode_database import SQLITE_HEADER, exported_sessions
 from trimtab.policy.problems import Mistake
 from trimtab.policy.text_files import as_western, text_lines
+from trimtab.telemetry.plain_text import printable
 
 Warn = Callable[[str], None]
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from trimtab.cli.options import CommandError
-from trimtab.cli.plain_text import counted, printable
 from trimtab.cli.traces.documents import TraceError, Warn
 from trimtab.cli.traces.records import NothingToRead, Record, read_records
+from trimtab.telemetry.plain_text import counted, printable
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 

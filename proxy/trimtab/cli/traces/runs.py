@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from trimtab.cli.plain_text import excerpt
 from trimtab.cli.traces.documents import Place
 from trimtab.cli.traces.logged import Turn
 from trimtab.cli.traces.records import Record
@@ -21,6 +20,7 @@ from trimtab.conversation.steps import Kind, parts_of, step_ends
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Dialect
 from trimtab.dialects.codec import Json, as_object, as_objects
+from trimtab.telemetry.plain_text import excerpt
 
 NAME_CHARS = 80
 TASK_CHARS = 160

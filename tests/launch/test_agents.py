@@ -5,9 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from trimtab.cli.launch.agents import ANTHROPIC, CHATGPT, OPENAI, point_at_proxy
-from trimtab.cli.launch.command import Command
-from trimtab.cli.options import CommandError
+from trimtab.launch.agents import ANTHROPIC, CHATGPT, OPENAI, point_at_proxy
+from trimtab.launch.command import Command, LaunchError
 
 
 @pytest.fixture
@@ -60,7 +59,7 @@ def test_claude_code_keeps_the_settings_on_its_command_line(pointed):
 
 
 def test_a_folder_chooses_the_upstream_only_once_claude_code_trusts_it(pointed, tmp_path):
-    with pytest.raises(CommandError, match="does not trust"):
+    with pytest.raises(LaunchError, match="does not trust"):
         pointed(["claude"], {"project/.claude/settings.json": claude_env("folder")})
     assert pointed(["claude", "--setting-sources", "user"]).env["ANTHROPIC_BASE_URL"] == f"via {ANTHROPIC}"
     trust = json.dumps({"projects": {str(tmp_path / "project"): {"hasTrustDialogAccepted": True}}})
@@ -73,7 +72,7 @@ def test_a_cloud_that_takes_no_base_url_is_named(pointed):
 
 @pytest.mark.parametrize(("agent", "name"), [("claude", ".claude/settings.json"), ("codex", ".codex/config.toml")])
 def test_a_broken_settings_file_is_named(pointed, agent, name):
-    with pytest.raises(CommandError, match=f"{name} has an error"):
+    with pytest.raises(LaunchError, match=f"{name} has an error"):
         pointed([agent], {name: "{oops"})
 
 
@@ -126,6 +125,6 @@ def test_any_command_gets_the_usual_variables(pointed):
 
 
 def test_a_dotenv_that_the_command_may_read_is_not_guessed_at(pointed):
-    with pytest.raises(CommandError, match=r"\.env sets OPENAI_BASE_URL"):
+    with pytest.raises(LaunchError, match=r"\.env sets OPENAI_BASE_URL"):
         pointed(["aider"], {"project/.env": "OPENAI_BASE_URL=http://mine/v1"})
     assert pointed(["aider"], given=True).env["OPENAI_BASE_URL"]

@@ -12,19 +12,29 @@ from collections.abc import Callable
 from pathlib import Path, PurePath
 from string import Template
 
-from trimtab.cli.launch.command import Command, Settings, merged, parse_json, read_dotenv, read_json, read_toml, section
-from trimtab.cli.options import DEFAULT_UPSTREAM, CommandError
+from trimtab.launch.command import (
+    Command,
+    LaunchError,
+    Settings,
+    merged,
+    parse_json,
+    read_dotenv,
+    read_json,
+    read_toml,
+    section,
+)
 
 ANTHROPIC = "https://api.anthropic.com"
 OPENAI = "https://api.openai.com/v1"
 CHATGPT = "https://chatgpt.com/backend-api/codex"
+OLLAMA = "http://127.0.0.1:11434"
 DASHSCOPE = "https://dashscope.aliyuncs.com/compatible-mode/v1"
 
 # Variables that name one server, its default, and whether clients append the version themselves.
 USUAL_VARIABLES = (
     (("OPENAI_BASE_URL", "OPENAI_API_BASE"), OPENAI, False),
     (("ANTHROPIC_BASE_URL", "ANTHROPIC_API_BASE"), ANTHROPIC, True),
-    (("OLLAMA_HOST", "OLLAMA_API_BASE"), DEFAULT_UPSTREAM, True),
+    (("OLLAMA_HOST", "OLLAMA_API_BASE"), OLLAMA, True),
 )
 _CLAUDE_CLOUDS = ("CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY")
 _CODEX_LOCAL_PORTS = {"ollama": 11434, "lmstudio": 1234}
@@ -45,12 +55,12 @@ def _any_command(command: Command) -> None:
     for names, default, adds_version in USUAL_VARIABLES:
         found = next(filter(None, map(command.env.get, names)), None)
         if not found and (unsure := next((name for name in names if dotenv.get(name)), None)):
-            raise CommandError(
+            raise LaunchError(
                 f".env sets {unsure}, which the command may or may not read. Export it, or give --upstream"
             )
         for name in names:
             url = command.env.get(name) or found or default
-            if default == DEFAULT_UPSTREAM and not re.search(r"://|:\d+/?$", url):
+            if default == OLLAMA and not re.search(r"://|:\d+/?$", url):
                 url = f"{url.rstrip('/')}:11434"  # Ollama takes a bare host
             command.env[name] = command.redirect(url, adds_version=adds_version)
     listed = ", ".join(names[0] for names, _, _ in USUAL_VARIABLES)
@@ -74,13 +84,13 @@ def _claude(command: Command) -> None:
     )
     for path, layer in layers.items():
         if path != files["user"] and variable in section(layer, "env") and not (trusted or command.upstream_given):
-            raise CommandError(
+            raise LaunchError(
                 f"{path} sets {variable}, and Claude Code does not trust this folder yet. Give --upstream"
             )
     given: Settings = {}
     for text in command.values("--settings")[-1:]:
         if not text.lstrip().startswith("{") and not (command.folder / text).exists():
-            raise CommandError(f"the settings file {text} does not exist")
+            raise LaunchError(f"the settings file {text} does not exist")
         given = parse_json(text, "--settings") if text.lstrip().startswith("{") else read_json(command.folder / text)
     in_files = merged(section(layer, "env") for layer in (state, *layers.values(), given))
     env = command.env | in_files
@@ -149,7 +159,7 @@ def _opencode(command: Command) -> None:
     """It merges many files and some remote settings, so it is asked for the result."""
     variable, answer = "OPENCODE_CONFIG_CONTENT", _ask(command, "debug", "config")
     if answer.returncode:
-        raise CommandError("cannot find opencode's upstream, because `opencode debug config` fails")
+        raise LaunchError("cannot find opencode's upstream, because `opencode debug config` fails")
     overrides = {
         name: {"options": {"baseURL": command.redirect(str(url))}}
         for name, provider in section(parse_json(answer.stdout, "`opencode debug config`"), "provider").items()
@@ -214,7 +224,7 @@ def _ask(command: Command, *words: str) -> subprocess.CompletedProcess[str]:
             timeout=_QUESTION_SECONDS,
         )
     except subprocess.TimeoutExpired:
-        raise CommandError(f"`{command.words[0]} {' '.join(words)}` did not answer") from None
+        raise LaunchError(f"`{command.words[0]} {' '.join(words)}` did not answer") from None
 
 
 AGENTS: dict[str, Callable[[Command], None]] = {

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from prometheus_client.parser import text_string_to_metric_families
 
-from trimtab.cli.plain_text import counted, printable
+from trimtab.telemetry.plain_text import counted, printable
 
 _FAILED = ("refused", "rejected", "upstream_error", "broken")
 

@@ -8,13 +8,15 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol
 
-from trimtab.cli.options import CommandError
-
 Settings = dict[str, Any]
 
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.S)
 _STRING_OR_LAST_COMMA = re.compile(r'("(?:[^"\\]|\\.)*")|,(?=\s*[}\]])', re.S)
 _ASSIGNMENT = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*(?:"([^"]*)"|'([^']*)'|([^#\r\n]*))""", re.M)
+
+
+class LaunchError(Exception):
+    """Why the command is not started, in one line that says what the user can do."""
 
 
 class Redirect(Protocol):
@@ -125,7 +127,7 @@ def _parsed(parse: Callable[[str], Any], text: str, source: object) -> Settings:
     try:
         settings = parse(text) if text.strip() else {}
     except ValueError as error:
-        raise CommandError(f"cannot find the agent's upstream, because {source} has an error: {error}") from None
+        raise LaunchError(f"cannot find the agent's upstream, because {source} has an error: {error}") from None
     if not isinstance(settings, dict):
-        raise CommandError(f"cannot find the agent's upstream, because {source} does not hold an object")
+        raise LaunchError(f"cannot find the agent's upstream, because {source} does not hold an object")
     return settings

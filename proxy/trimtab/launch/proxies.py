@@ -14,13 +14,13 @@ from msgspec import structs
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
-from trimtab.cli.launch.process import signals_held
-from trimtab.cli.options import CommandError
-from trimtab.cli.serve import SERVER_OPTIONS, tune_interpreter
+from trimtab.launch.command import LaunchError
+from trimtab.launch.process import signals_held
 from trimtab.policy.problems import PolicyError
 from trimtab.server.access import is_loopback
 from trimtab.server.app import App
 from trimtab.server.config import Config
+from trimtab.server.hosting import SERVER_OPTIONS, tune_interpreter
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.telemetry.logs import configure_logging
 from trimtab.upstream.address import Address
@@ -48,8 +48,8 @@ class Proxies:
             address = Address.parse(upstream := self._config.upstream or base_url)
         except ValueError as error:
             if self._config.upstream:
-                raise CommandError(str(error)) from None
-            raise CommandError(f"one of the agent's base URLs is wrong: {error}") from None
+                raise LaunchError(str(error)) from None
+            raise LaunchError(f"one of the agent's base URLs is wrong: {error}") from None
         version = "" if adds_version else "/v1"
         if not self._config.upstream:
             # The paths that reach the upstream must be those that the agent would have asked for.
@@ -95,7 +95,7 @@ class Proxies:
                 tune_interpreter()
             except Exception as error:
                 mendable = isinstance(error, PolicyError | StoreError | ValueError)
-                ready.set_exception(CommandError(str(error)) if mendable else error)
+                ready.set_exception(LaunchError(str(error)) if mendable else error)
                 return
             ready.set_result(None)
             await server.serve([self._listener])
