@@ -9,19 +9,19 @@ from collections import deque
 from typing import Any
 
 from trimtab.cli.doctor import KEY_VARIABLE
-from trimtab.cli.inspection.engine import engine_for
-from trimtab.cli.inspection.view import show
 from trimtab.cli.options import CommandError, add_flag, add_upstream_proxy
 from trimtab.cli.terminal import report_console
 from trimtab.cli.trace_options import add_trace_options, chosen_team, trace_files
-from trimtab.cli.traces.records import Record, parsed, read_records
-from trimtab.cli.traces.runs import request_ends
 from trimtab.dialects import codec
 from trimtab.engine.caller import Caller, Route
 from trimtab.engine.inspect import inspect_request
+from trimtab.inspection.engine import engine_for
+from trimtab.inspection.view import show
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.teams import Team
 from trimtab.telemetry.plain_text import excerpt, warn
+from trimtab.traces.records import Record, parsed, read_records
+from trimtab.traces.runs import request_ends
 from trimtab.upstream.profile import ModelProfile
 
 MODEL_CHARS = 60

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib import import_module
 
 from trimtab import __version__
-from trimtab.cli.options import CommandError
+from trimtab.errors import UserError
 
 COMMANDS = {
     "run": "run an agent through a proxy of its own, and say what that saved",
@@ -40,7 +40,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 0
-    except (CommandError, OSError) as error:
+    except (UserError, OSError) as error:
         print(f"trimtab: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:

@@ -5,11 +5,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+from trimtab.errors import UserError
+
 DEFAULT_UPSTREAM = "http://127.0.0.1:11434"
 
 
-class CommandError(Exception):
-    """A failure that the user can mend: shown as one line."""
+class CommandError(UserError):
+    """What a command itself finds wrong with its arguments or its surroundings."""
 
 
 def add_flag(parser: argparse.ArgumentParser, flag: str, default: Any, help: str, **options: Any) -> None:

@@ -15,19 +15,19 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 from rich.table import Table
 
 from trimtab.cli.options import CommandError
-from trimtab.cli.simulation.columns import PolicyFor, Replay
-from trimtab.cli.simulation.comparison import Comparison
-from trimtab.cli.simulation.report import report_of
-from trimtab.cli.simulation.summary import as_json, heading_of, remarks_on, rows_of, verdict_of
 from trimtab.cli.terminal import report_console
 from trimtab.cli.trace_options import add_trace_options, chosen_team, trace_files, typed_as
-from trimtab.cli.traces.finding import named_records, own_records
-from trimtab.cli.traces.records import Record
-from trimtab.cli.traces.runs import runs_of
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.schema import Policy, Price
 from trimtab.policy.teams import DEFAULT, Team
+from trimtab.simulation.columns import PolicyFor, Replay
+from trimtab.simulation.comparison import Comparison
+from trimtab.simulation.report import report_of
+from trimtab.simulation.summary import as_json, heading_of, remarks_on, rows_of, verdict_of
 from trimtab.telemetry.plain_text import counted, printable, warn
+from trimtab.traces.finding import named_records, own_records
+from trimtab.traces.records import Record
+from trimtab.traces.runs import runs_of
 from trimtab.upstream.profile import ModelProfile
 
 OWN_REQUESTS = 1_000

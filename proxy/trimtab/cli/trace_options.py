@@ -15,7 +15,7 @@ from trimtab.policy.teams import DEFAULT, Team
 from trimtab.policy.values import read_value
 from trimtab.telemetry.plain_text import printable
 
-EXAMPLE = Path(__file__).parent / "traces" / "example.jsonl"
+EXAMPLE = Path(__file__).parents[1] / "traces" / "example.jsonl"
 
 
 def add_trace_options(parser: argparse.ArgumentParser) -> None:

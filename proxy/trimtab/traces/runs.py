@@ -11,16 +11,16 @@ from typing import NamedTuple
 
 from msgspec import Raw
 
-from trimtab.cli.traces.documents import Place
-from trimtab.cli.traces.logged import Turn
-from trimtab.cli.traces.records import Record
-from trimtab.cli.traces.template import Template, turn_starts
 from trimtab.conversation.model import Conversation, Message, Role, ToolSet, digest_of
 from trimtab.conversation.steps import Kind, parts_of, step_ends
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Dialect
 from trimtab.dialects.codec import Json, as_object, as_objects
 from trimtab.telemetry.plain_text import excerpt
+from trimtab.traces.documents import Place
+from trimtab.traces.logged import Turn
+from trimtab.traces.records import Record
+from trimtab.traces.template import Template, turn_starts
 
 NAME_CHARS = 80
 TASK_CHARS = 160

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimtab.cli.simulation.replay import Fit
-from trimtab.cli.traces.runs import Run
 from trimtab.providers.provider import Provider
+from trimtab.simulation.replay import Fit
+from trimtab.traces.runs import Run
 
 DIRECT = "direct"
 # A model that read less than this share of what the log holds was sent a shorter prompt. Tokenizers differ by less.

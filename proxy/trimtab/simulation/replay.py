@@ -5,7 +5,6 @@ from dataclasses import replace
 from enum import StrEnum
 from typing import NamedTuple
 
-from trimtab.cli.options import DEFAULT_UPSTREAM
 from trimtab.conversation.model import Message
 from trimtab.dialects.base import ChatRequest, Dialect, Round, Usage
 from trimtab.engine.backend import Backend, StatedServer
@@ -18,6 +17,7 @@ from trimtab.policy.schema import Policy
 from trimtab.policy.teams import DEFAULT, Team
 from trimtab.store.in_memory import InMemoryStore
 from trimtab.telemetry.record import RequestRecord
+from trimtab.upstream.address import NOWHERE
 from trimtab.upstream.client import Upstream
 from trimtab.upstream.profile import ModelProfile
 
@@ -40,7 +40,7 @@ class Proxy:
     def __init__(self, policy_for: Callable[[str], Policy], server: ModelProfile, clock: Callable[[], float]) -> None:
         store = InMemoryStore(clock)
         self._policy_for = policy_for
-        self._backend = Backend(Upstream(DEFAULT_UPSTREAM), StatedServer(server), takes_side_calls=False)
+        self._backend = Backend(Upstream(NOWHERE), StatedServer(server), takes_side_calls=False)
         self._engine = Engine(store, Notebook(store), lambda url: self._backend, clock=clock)
 
     async def send(self, dialect: Dialect, request: ChatRequest, reply: Message | None) -> Sent:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from typing import Any
 
-from trimtab.cli.traces.documents import Place
-from trimtab.cli.traces.logged import Entries, Format, Logged, Skip, seconds_of, usage_of
-from trimtab.cli.traces.shapes import unquoted
-from trimtab.cli.traces.transcript import IMAGE, Reply, Transcript, call_block, result_block, text_block, tools_of
 from trimtab.dialects import codec
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+from trimtab.traces.documents import Place
+from trimtab.traces.logged import Entries, Format, Logged, Skip, seconds_of, usage_of
+from trimtab.traces.shapes import unquoted
+from trimtab.traces.transcript import IMAGE, Reply, Transcript, call_block, result_block, text_block, tools_of
 
 _NESTINGS = (("resourceSpans", "scopeSpans", "spans"), ("resourceLogs", "scopeLogs", "logRecords"))
 # An agent's span repeats the messages of the model's spans under it.

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from typing import Any
 
-from trimtab.cli.traces.documents import Place
-from trimtab.cli.traces.logged import Entries, Format, Logged, Skip, seconds_of, total_of, usage_of
-from trimtab.cli.traces.transcript import IMAGE, Reply, Transcript, content_blocks, text_block, tools_of
 from trimtab.dialects.base import Usage
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+from trimtab.traces.documents import Place
+from trimtab.traces.logged import Entries, Format, Logged, Skip, seconds_of, total_of, usage_of
+from trimtab.traces.transcript import IMAGE, Reply, Transcript, content_blocks, text_block, tools_of
 
 _LACKS = "the reminders that the agent adds in mid-run: left out"
 

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator, Sequence
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from trimtab.cli.traces.documents import Place
 from trimtab.conversation.model import Message
 from trimtab.dialects.base import Usage
 from trimtab.dialects.codec import Json, as_count
+from trimtab.traces.documents import Place
 
 Entries = Iterator[tuple[Json, Place]]
 Skip = Callable[[str, Place], None]  # told what was left out, and where

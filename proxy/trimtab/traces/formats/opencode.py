@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator
 
-from trimtab.cli.traces.logged import Entries, Format, Logged, Skip, seconds_of, total_of, usage_of
-from trimtab.cli.traces.transcript import (
+from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+from trimtab.traces.logged import Entries, Format, Logged, Skip, seconds_of, total_of, usage_of
+from trimtab.traces.transcript import (
     IMAGE,
     Reply,
     Transcript,
@@ -12,7 +13,6 @@ from trimtab.cli.traces.transcript import (
     text_block,
     thinking_block,
 )
-from trimtab.dialects.codec import Json, as_object, as_objects, as_text
 
 _PRUNED = "what opencode sent once it had cleared old results itself: they are replayed whole"
 

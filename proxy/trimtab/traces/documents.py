@@ -12,11 +12,11 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from trimtab.cli.options import CommandError
-from trimtab.cli.traces.opencode_database import SQLITE_HEADER, exported_sessions
+from trimtab.errors import UserError
 from trimtab.policy.problems import Mistake
 from trimtab.policy.text_files import as_western, text_lines
 from trimtab.telemetry.plain_text import printable
+from trimtab.traces.opencode_database import SQLITE_HEADER, exported_sessions
 
 Warn = Callable[[str], None]
 
@@ -36,7 +36,7 @@ class Place(NamedTuple):
         return f"{self.file}:{self.line}"
 
 
-class TraceError(CommandError):
+class TraceError(UserError):
     def __init__(self, where: Place | str, cause: str) -> None:
         super().__init__(printable(f"{where}: {cause}"))
 

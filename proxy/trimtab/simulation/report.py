@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
-from trimtab.cli.simulation.comparison import DIRECT, Billed, Comparison, Totals
-from trimtab.cli.simulation.replay import Fit
-from trimtab.cli.simulation.summary import change, heading_of, remarks_on, rows_of, verdict_of
 from trimtab.page.axes import CHART_STYLE
 from trimtab.page.context_chart import Point, ceiling_of, context_chart, context_legend
+from trimtab.simulation.comparison import DIRECT, Billed, Comparison, Totals
+from trimtab.simulation.replay import Fit
+from trimtab.simulation.summary import change, heading_of, remarks_on, rows_of, verdict_of
 from trimtab.telemetry.plain_text import counted, printable
 
 OPEN_RUNS = 10

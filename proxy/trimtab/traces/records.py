@@ -5,15 +5,15 @@ from collections.abc import Iterator
 from itertools import chain, groupby
 from typing import NamedTuple
 
-from trimtab.cli.traces.documents import Document, Place, TraceError, Warn, name_of, read_documents
-from trimtab.cli.traces.formats import FORMATS
-from trimtab.cli.traces.formats.foreign import foreign_form
-from trimtab.cli.traces.logged import Format, Logged
-from trimtab.cli.traces.shapes import Found, find_requests, is_message_list, request_of
 from trimtab.dialects import codec
 from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Unreadable
 from trimtab.dialects.codec import Json
 from trimtab.dialects.registry import DIALECTS, detect
+from trimtab.traces.documents import Document, Place, TraceError, Warn, name_of, read_documents
+from trimtab.traces.formats import FORMATS
+from trimtab.traces.formats.foreign import foreign_form
+from trimtab.traces.logged import Format, Logged
+from trimtab.traces.shapes import Found, find_requests, is_message_list, request_of
 
 LINES_NAMED = 5
 

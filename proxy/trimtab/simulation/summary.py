@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from trimtab.cli.simulation.comparison import DIRECT, Comparison, Totals, ratio
 from trimtab.policy.presets import PRESETS
+from trimtab.simulation.comparison import DIRECT, Comparison, Totals, ratio
 from trimtab.telemetry.plain_text import counted, excerpt
 
 DEFAULT_PRESET = "balanced"

@@ -2,10 +2,10 @@
 
 from collections.abc import Iterator
 
-from trimtab.cli.traces.documents import Place
-from trimtab.cli.traces.logged import Entries, Format, Logged, Skip, seconds_of, usage_of
-from trimtab.cli.traces.transcript import Reply, Transcript, call_block, content_blocks, result_block, tools_of
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
+from trimtab.traces.documents import Place
+from trimtab.traces.logged import Entries, Format, Logged, Skip, seconds_of, usage_of
+from trimtab.traces.transcript import Reply, Transcript, call_block, content_blocks, result_block, tools_of
 
 
 def _recognises(trajectory: Json) -> bool:

@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
-from trimtab.cli.simulation.comparison import DIRECT, Billed, Column, Comparison, Recorded
-from trimtab.cli.simulation.replay import Fit, Proxy, Sent
-from trimtab.cli.traces.logged import Turn
-from trimtab.cli.traces.runs import Run
 from trimtab.conversation.model import Conversation
 from trimtab.dialects.base import Usage
 from trimtab.policy.schema import Policy
+from trimtab.simulation.comparison import DIRECT, Billed, Column, Comparison, Recorded
+from trimtab.simulation.replay import Fit, Proxy, Sent
+from trimtab.traces.logged import Turn
+from trimtab.traces.runs import Run
 from trimtab.upstream.profile import ModelProfile
 
 # Between requests that have no time: so short that no cache expires.

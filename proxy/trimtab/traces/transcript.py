@@ -9,13 +9,13 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import Any
 
-from trimtab.cli.traces.documents import Place
-from trimtab.cli.traces.logged import Logged, Turn
-from trimtab.cli.traces.stand_ins import STAND_IN_TOOL, with_stand_ins
 from trimtab.conversation.model import Call, Message, Role
 from trimtab.dialects import codec
 from trimtab.dialects.base import Usage
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+from trimtab.traces.documents import Place
+from trimtab.traces.logged import Logged, Turn
+from trimtab.traces.stand_ins import STAND_IN_TOOL, with_stand_ins
 
 MESSAGES_ROUTE, CHAT_ROUTE = "/v1/messages", "/v1/chat/completions"
 # An image counts a fixed allowance, so its bytes would only slow the replay.

@@ -9,9 +9,9 @@ import pytest
 from tests.support import logs
 from tests.support.logs import claude_line, codex_line
 from tests.support.traces import json_lines, written
-from trimtab.cli.traces.documents import TraceError
-from trimtab.cli.traces.records import read_records
-from trimtab.cli.traces.runs import runs_of
+from trimtab.traces.documents import TraceError
+from trimtab.traces.records import read_records
+from trimtab.traces.runs import runs_of
 
 LOGS = {
     logs.claude_code: ("messages", logs.CLAUDE, "shell"),

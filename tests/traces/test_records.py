@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 
 from tests.support import wire
 from tests.support.traces import calls_run, json_lines, written
-from trimtab.cli.traces.documents import TraceError
-from trimtab.cli.traces.records import read_records
-from trimtab.cli.traces.runs import runs_of
+from trimtab.traces.documents import TraceError
+from trimtab.traces.records import read_records
+from trimtab.traces.runs import runs_of
 
 RUNS = [calls_run("Café:\u2028count the books."), calls_run("Count the maps.")]
 TEXTS = [[message["content"] for message in run["messages"]] for run in RUNS]

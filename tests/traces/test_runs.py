@@ -1,8 +1,8 @@
 import pytest
 
 from tests.support.traces import calls_run, requests_of, written
-from trimtab.cli.traces.records import read_records
-from trimtab.cli.traces.runs import runs_of
+from trimtab.traces.records import read_records
+from trimtab.traces.runs import runs_of
 
 BOOKS, MAPS = calls_run("Count the books.", 5), calls_run("Count the maps.", 3)
 LOG = requests_of(BOOKS)

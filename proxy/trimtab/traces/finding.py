@@ -4,10 +4,10 @@ import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from trimtab.cli.options import CommandError
-from trimtab.cli.traces.documents import TraceError, Warn
-from trimtab.cli.traces.records import NothingToRead, Record, read_records
+from trimtab.errors import UserError
 from trimtab.telemetry.plain_text import counted, printable
+from trimtab.traces.documents import TraceError, Warn
+from trimtab.traces.records import NothingToRead, Record, read_records
 
 _SUFFIXES = (".json", ".jsonl", ".ndjson")
 
@@ -60,7 +60,7 @@ def own_records(requests: int, warn: Warn) -> Iterator[Record]:
     where = " or ".join(map(str, folders))
     if not count:
         advice = "name a trace file, or `-` for standard input, or try: trimtab simulate --example"
-        raise CommandError(printable(f"found no log with a request in {where}: {advice}"))
+        raise UserError(printable(f"found no log with a request in {where}: {advice}"))
     more = "; --requests N reads more" if files else ""
     warn(f"read the newest {found - len(files):,} of {counted(found, 'log')} in {where}{more}")
     for records in reversed(logs):

@@ -1,10 +1,10 @@
 """Stands in for the system prompt and the tools that an agent's log leaves out, at the size that its usage shows."""
 
-from trimtab.cli.traces.logged import Logged
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
 from trimtab.dialects.codec import Json, as_text
 from trimtab.dialects.registry import DIALECTS
+from trimtab.traces.logged import Logged
 
 # The proxy treats a request with tools as an agent's, and offers its own tools only there.
 STAND_IN_TOOL: Json = {"name": "shell", "description": "Runs a command.", "parameters": {"type": "object"}}

@@ -5,13 +5,14 @@ from contextlib import AsyncExitStack, asynccontextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from trimtab.cli.options import DEFAULT_UPSTREAM, CommandError
 from trimtab.engine.backend import Backend, StatedServer
 from trimtab.engine.engine import Engine
+from trimtab.errors import UserError
 from trimtab.notes.notebook import Notebook
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.open import open_store
 from trimtab.store.sqlite_store import SqliteStore
+from trimtab.upstream.address import NOWHERE
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.models import Models
 from trimtab.upstream.profile import ModelProfile
@@ -32,18 +33,18 @@ async def engine_for(
             stack.push_async_callback(backend.upstream.close)
             if await backend.server.kind(auth) is None:
                 address = backend.upstream.address
-                raise CommandError(f"the upstream at {address} does not answer: start it, or give --window")
+                raise UserError(f"the upstream at {address} does not answer: start it, or give --window")
             # A policy's own upstream is not asked: the key at hand is for the one that was named.
             yield Engine(store, Notebook(store), lambda url: backend)
     except (StoreError, StoreUnavailable) as error:
-        raise CommandError(str(error)) from None
+        raise UserError(str(error)) from None
 
 
 def _backend(upstream: str | ModelProfile, proxy: str | None) -> Backend:
     if isinstance(upstream, ModelProfile):
-        return Backend(Upstream(DEFAULT_UPSTREAM), StatedServer(upstream))
+        return Backend(Upstream(NOWHERE), StatedServer(upstream))
     try:
         client = Upstream(upstream, proxy=proxy)
     except ValueError as error:
-        raise CommandError(str(error)) from None
+        raise UserError(str(error)) from None
     return Backend(client, Models(client))

@@ -3,14 +3,14 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from trimtab.cli.traces.documents import Place
-from trimtab.cli.traces.logged import Entries, Format, Logged, Skip, Turn, seconds_of, usage_of
-from trimtab.cli.traces.stand_ins import with_stand_ins
-from trimtab.cli.traces.template import is_models
 from trimtab.conversation.model import Message, Role, digest_of
 from trimtab.dialects import codec
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.responses import awaits_output, call_of
+from trimtab.traces.documents import Place
+from trimtab.traces.logged import Entries, Format, Logged, Skip, Turn, seconds_of, usage_of
+from trimtab.traces.stand_ins import with_stand_ins
+from trimtab.traces.template import is_models
 
 _KINDS = ("session_meta", "response_item", "turn_context", "event_msg", "compacted")
 _NEVER_SENT = ("ghost_snapshot", "other")

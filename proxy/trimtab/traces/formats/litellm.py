@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from trimtab.cli.traces.logged import Entries, Format, Logged, Skip, Turn, seconds_of, usage_of
-from trimtab.cli.traces.shapes import is_message_list, request_of, unquoted
 from trimtab.conversation.model import Call, Message, Role
 from trimtab.dialects import codec
 from trimtab.dialects.base import Usage
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+from trimtab.traces.logged import Entries, Format, Logged, Skip, Turn, seconds_of, usage_of
+from trimtab.traces.shapes import is_message_list, request_of, unquoted
 
 _ROUTES = {"completion": "/v1/chat/completions", "anthropic_messages": "/v1/messages", "responses": "/v1/responses"}
 _PROMPT_KEYS = ("system", "instructions", "tools", "tool_choice", "max_tokens", "cache_control", "previous_response_id")
