@@ -105,7 +105,7 @@ async def test_a_full_team_refuses_new_notes_and_still_takes_replacements(store)
 async def test_automatic_notes_give_way_to_each_other_only(store):
     notebook = Notebook(store, people=Quota(2, 10_000), automatic=Quota(2, 10_000))
     await notebook.add(TEAM, Draft("person"))
-    ids = [(await notebook.add(TEAM, Draft(f"auto {n}"), automatic=True)).note.id for n in range(4)]
+    ids = [(await notebook.add(TEAM, Draft(f"auto {n}", source="model"), automatic=True)).note.id for n in range(4)]
     await notebook.add(TEAM, Draft("person too"))
     assert await texts(notebook) == ["person", "auto 2", "auto 3", "person too"]
     assert await notebook.withdrawn("team", ids) == frozenset()

@@ -59,7 +59,7 @@ async def test_beyond_loopback_the_upstream_judges_its_routes_and_we_judge_ours(
     proxy = await start(host="0.0.0.0")
     assert await status(proxy, "/v1/models", host="llm.example", origin="https://site.example") == 200
     assert proxy.upstream.others[-1].headers["origin"] == "https://site.example"
-    assert await status(proxy, "/api/context/notes", host="llm.example") == 200
+    assert await status(proxy, "/api/context/notes", host="llm.example") == 403
     assert await status(proxy, "/api/context/notes", origin="https://site.example") == 403
 
 

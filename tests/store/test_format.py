@@ -13,10 +13,10 @@ from trimtab.conversation.model import Call, Message, Role
 from trimtab.conversation.steps import lineage_of, step_ends
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.notes.notebook import Notebook
-from trimtab.notes.notes import Draft, Note, Scope
+from trimtab.notes.notes import Draft, Note, Reach, Scope
 
 FIXTURES = Path(__file__).parent / "fixtures"
-ANN = Scope("acme", "ann", "c1")
+ANN = Scope("acme", "ann", "c1", reach=Reach.ANY_SENDER)
 
 
 def march(day):

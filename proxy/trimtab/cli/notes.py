@@ -14,7 +14,7 @@ from trimtab.cli.options import CommandError, add_flag, add_policies, add_store
 from trimtab.notes.note_files import ImportFailed, Reading
 from trimtab.notes.note_text import note_text
 from trimtab.notes.notebook import Notebook
-from trimtab.notes.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Scope, parse_draft
+from trimtab.notes.notes import DRAFT_FIELDS, KINDS, Note, NoteError, Reach, Scope, parse_draft
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import Mistake, PolicyError
 from trimtab.store.base import StoreError, StoreUnavailable
@@ -105,7 +105,7 @@ async def _perform(arguments: argparse.Namespace, allow_contacts: bool) -> None:
     store = open_store(arguments.store, create=arguments.perform in (_add, _import))
     try:
         await store.check()
-        scope = Scope(arguments.team, arguments.user, arguments.conversation)
+        scope = Scope(arguments.team, arguments.user, arguments.conversation, reach=Reach.ANY_SENDER)
         await arguments.perform(Desk(Notebook(store), scope, allow_contacts), arguments)
     finally:
         await store.close()
@@ -134,7 +134,7 @@ async def _remove(desk: Desk, arguments: argparse.Namespace) -> None:
     if missing := [note_id for note_id in arguments.ids if note_id not in notes]:
         raise CommandError(f"team {desk.scope.team!r} has no note {missing[0]!r} here. Nothing was deleted")
     for note_id in dict.fromkeys(arguments.ids):
-        await desk.notebook.delete(Scope(desk.scope.team, notes[note_id].user, notes[note_id].conversation), note_id)
+        await desk.notebook.delete(Scope(desk.scope.team, reach=Reach.WHOLE_TEAM), note_id)
         print(f"deleted {note_id}")
 
 

@@ -21,7 +21,6 @@ from trimtab.cli.options import CommandError, add_flag, add_policies, add_store,
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import PolicyError
 from trimtab.policy.teams import Teams
-from trimtab.server.access import is_loopback
 from trimtab.server.app import App
 from trimtab.server.config import Config
 from trimtab.server.hosting import SERVER_OPTIONS, tune_interpreter
@@ -65,6 +64,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_flag(parser, "--read-timeout", 3600, "the upstream's longest silence (default: 3600)", **seconds)
     add_flag(parser, "--drain-seconds", 60, "how long SIGTERM lets streams finish (default: 60)", **seconds)
     _add_limits(parser)
+    add_flag(parser, "--admin-key", "", "opens every team's page, ledger and notes", type=_key, metavar="KEY")
     add_flag(parser, "--allow-hosts", "", "Host names to admit beside local ones, with commas", metavar="GLOBS")
     add_flag(parser, "--allow-origins", "", "more browser origins to admit, with commas", metavar="GLOBS")
     add_flag(parser, "--log-format", "text", "text (the default) or json", **_one_of("text", "json"))
@@ -97,6 +97,7 @@ def run(arguments: argparse.Namespace) -> int:
             max_inflight_mib=arguments.max_inflight_mib,
             max_heavy=arguments.max_heavy,
             queue_seconds=arguments.queue_seconds,
+            admin_key=arguments.admin_key,
             allow_hosts=_words(arguments.allow_hosts),
             allow_origins=_words(arguments.allow_origins),
             metrics_dir=shared,
@@ -177,7 +178,8 @@ async def _preflight(config: Config, port: int) -> list[str]:
     )
     return [
         f"trimtab {__version__}: point OpenAI clients at http://{host}:{port}/v1, and others at http://{host}:{port}",
-        f"what was saved and cut is at http://{host}:{port}/trimtab/",
+        f"what was saved and cut is at http://{host}:{port}/trimtab/"
+        + ("" if config.is_loopback or config.admin_key else ", which beyond loopback needs a key: set --admin-key"),
         f"upstream {upstream.described} {state}",
         f"store {store.address}; teams: {', '.join(teams.names)}",
     ]
@@ -193,7 +195,7 @@ def _refuse_loop(upstream: str, host: str, port: int) -> None:
 
 def _warn_if_open(config: Config, teams: Teams) -> None:
     keyless = [name for name in teams.names if (team := teams.get(name)) and not team.policy.api_keys_sha256]
-    if keyless and not is_loopback(config.host):
+    if keyless and not config.is_loopback:
         logger.warning(
             "serving beyond loopback with the notes routes open: anyone who can connect may read and write the notes "
             "of %s. Set api_keys_sha256 in their policies",
@@ -244,6 +246,13 @@ def _host(text: str) -> str:
     if not text.isascii() or not text.strip("[]"):
         raise argparse.ArgumentTypeError(f"{text!r} is not an address or a host name")
     return text.strip("[]")
+
+
+def _key(text: str) -> str:
+    """A Secret made from a file often ends in a line break. The error does not quote the key."""
+    if not all("!" <= character <= "~" for character in text.strip()):
+        raise argparse.ArgumentTypeError("a key must be ASCII with no spaces, so that a header can carry it")
+    return text.strip()
 
 
 def _port(text: str) -> int:

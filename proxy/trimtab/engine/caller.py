@@ -25,6 +25,7 @@ class Caller:
     asks_for_shadow: bool
     headers: Sequence[tuple[bytes, bytes]]  # all but ours
     auth: Sequence[tuple[bytes, bytes]]
+    sender: str = ""  # a digest of its key, which owns what is kept of its prompts; empty if nothing tells it apart
     held_back: bool = False  # the rollout has not reached its conversation
 
     @property

@@ -7,7 +7,7 @@ from trimtab.conversation.model import Call
 from trimtab.dialects.base import Round
 from trimtab.engine.notes import Notes
 from trimtab.engine.side_calls import SideCalls
-from trimtab.notes.notes import NoteError, parse_draft
+from trimtab.notes.notes import MODEL_SOURCE, NoteError, parse_draft
 from trimtab.rewrite.choices import HiddenTurn, OwnCall
 from trimtab.rewrite.context_tools.definitions import job_of
 from trimtab.rewrite.context_tools.recall import UNKNOWN_REF, arguments_of, ref_in, text_behind
@@ -47,7 +47,7 @@ class ContextCalls:
     async def _remember(self, arguments: Mapping[str, Any]) -> str:
         fields = {name: arguments.get(name) for name in ("text", "kind", "key", "status", "evidence")}
         try:
-            saved = await self._notes.save(parse_draft({**fields, "source": "model"}), self._history.lineage[-1])
+            saved = await self._notes.save(parse_draft({**fields, "source": MODEL_SOURCE}), self._history.lineage[-1])
         except NoteError as error:
             return f"Error, not saved: {error.message}."
         except StoreUnavailable as error:

@@ -52,7 +52,7 @@ class Learning:
         )
         if counts := lessons_of(state, conversation, called):
             later("habits", self._engine.store.add(self._agent_key(conversation), counts))
-        if not self._policy.enabled or not history.newest or not conversation.toolset.tools:
+        if not self._notes.keeps_episodes or not history.newest or not conversation.toolset.tools:
             return
         if history.request_at(history.newest):
             later("episodes", self._save_episode(history, history.end_of(history.newest) - 1))

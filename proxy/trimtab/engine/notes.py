@@ -1,6 +1,7 @@
 """What the notebook gives to one request's prompt, and what the request writes back."""
 
 from collections.abc import Iterable, Sequence, Set
+from dataclasses import replace
 from itertools import accumulate
 
 from msgspec import structs
@@ -69,15 +70,14 @@ class Notes:
         return frozenset()
 
     async def save(self, draft: Draft, history_id: str) -> Saved:
-        """Stores a note by the proxy or the model. Without a label, only histories that extend this one see it."""
-        owner, policy = self._owner, self._policy.notes
-        scope = Scope(owner.team, owner.user, owner.conversation or history_id)
-        if policy.share == "team" or (policy.share == "user" and owner.user):
-            scope = Scope(owner.team, owner.user if policy.share == "user" else "")
-        return await self._notebook.add(scope, draft, allow_contacts=policy.allow_contacts, automatic=True)
+        return await self._notebook.add_from_prompt(self._owner, history_id, draft, self._policy)
+
+    @property
+    def keeps_episodes(self) -> bool:
+        return self._policy.notes.enabled and self._policy.record != "off"
 
     def _reading_scope(self, history: History) -> Scope:
-        return Scope(self._owner.team, self._owner.user, self._owner.conversation, frozenset(history.lineage))
+        return replace(self._owner, lineage=frozenset(history.lineage))
 
     def _room(self, conversation: Conversation, state: FoldState, request: str, limit: int | None) -> int | None:
         """Half of what the fixed parts leave. They are judged by length: counting them is the fold's work."""

@@ -50,7 +50,7 @@ class Planner:
     ) -> None:
         self._engine, self._backend, self._now = engine, engine.backend(policy.upstream), engine.clock()
         self._caller, self._dialect, self._request, self._record = caller, dialect, request, record
-        self._owner = Scope(caller.team.name, caller.user or request.user, caller.conversation)
+        self._owner = Scope(caller.team.name, caller.user or request.user, caller.conversation, sender=caller.sender)
         self._objector = f"{caller.team.name}:{caller.key_digest}"
         self._objections = self._backend.objections.of(self._objector, request.model, self._now)
         self._team_policy, self._provider, self._tariff = policy, Provider(), Tariff(None, policy.prices)

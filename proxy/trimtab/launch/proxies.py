@@ -17,9 +17,8 @@ from starlette.types import Receive, Scope, Send
 from trimtab.launch.command import LaunchError
 from trimtab.launch.process import signals_held
 from trimtab.policy.problems import PolicyError
-from trimtab.server.access import is_loopback
 from trimtab.server.app import App
-from trimtab.server.config import Config
+from trimtab.server.config import Config, is_loopback
 from trimtab.server.hosting import SERVER_OPTIONS, tune_interpreter
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.telemetry.logs import configure_logging

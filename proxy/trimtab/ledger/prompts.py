@@ -34,6 +34,7 @@ class Prompts(Struct):
     received: Any
     sent: Any  # None if the request was refused
     changes: list[Change]
+    sender: str = ""  # as in `Caller`
 
 
 class Exchange(NamedTuple):
@@ -44,6 +45,7 @@ class Exchange(NamedTuple):
     conversation: Conversation
     state: FoldState | None
     allow_contacts: bool
+    sender: str
 
 
 class Masker:
@@ -65,7 +67,7 @@ class Masker:
             for subject in dict.fromkeys(subjects)
             if exchange.state and (change := _change(subject, exchange.conversation, exchange.state))
         ]
-        return zlib.compress(msgspec.json.encode(Prompts(received, sent, changes)), 3)
+        return zlib.compress(msgspec.json.encode(Prompts(received, sent, changes, exchange.sender)), 3)
 
     def _value(self, value: Any, contacts: bool, name: str = "") -> Any:
         if isinstance(value, dict):

@@ -29,6 +29,10 @@ class Viewer(NamedTuple):
     teams: Sequence[str]
     user: str = ""
     conversation: str = ""
+    sender: str | None = None  # whose prompts' text it may read; None, for the admin and the commands, is everyone's
+
+    def reads(self, prompts: Prompts) -> bool:
+        return self.sender is None or (bool(self.sender) and self.sender == prompts.sender)
 
     def sees(self, user: str, conversation: str) -> bool:
         return self.user in ("", user) and self.conversation in ("", conversation)
@@ -36,7 +40,7 @@ class Viewer(NamedTuple):
     def narrowed(self, team: str = "", user: str = "", conversation: str = "") -> "Viewer":
         """A filter never widens the view: one that names someone else matches nothing."""
         user, conversation = user_label(user), label(conversation)
-        narrow = Viewer(self.teams, self.user or user, self.conversation or conversation)
+        narrow = self._replace(user=self.user or user, conversation=self.conversation or conversation)
         fits = narrow.sees(user or narrow.user, conversation or narrow.conversation)
         return narrow._replace(teams=[name for name in self.teams if fits and team in ("", name)])
 
@@ -44,9 +48,12 @@ class Viewer(NamedTuple):
 class Found(NamedTuple):
     entry: Entry
     prompts: Prompts | None
+    withheld: bool = False  # its text was recorded, and another key sent it
 
     def as_json(self) -> dict[str, Any]:
-        return self.entry.as_json() | (to_builtins(self.prompts) if self.prompts else {})
+        texts = to_builtins(self.prompts) if self.prompts else {"text_withheld": True} if self.withheld else {}
+        texts.pop("sender", None)
+        return self.entry.as_json() | texts
 
 
 class ConversationTotals(NamedTuple):
@@ -82,8 +89,11 @@ class LedgerReader:
         for team in viewer.teams:
             row = await self._rows.get(pool_name("requests", team), request_id, now())
             if row and viewer.sees(row.user, row.conversation):
-                prompts = await self._rows.get(pool_name("prompts", team), request_id, now())
-                return Found(_entry(row.body), unpacked(prompts.body) if prompts else None)
+                recorded = await self._rows.get(pool_name("prompts", team), request_id, now())
+                prompts = unpacked(recorded.body) if recorded else None
+                if prompts and not viewer.reads(prompts):
+                    return Found(_entry(row.body), None, withheld=True)
+                return Found(_entry(row.body), prompts)
         return None
 
     async def requests(

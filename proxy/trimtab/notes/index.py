@@ -6,16 +6,41 @@ A search reads only the shelves that its scope sees, so other people's notes swa
 from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from itertools import islice
 from sys import getsizeof
+from typing import NamedTuple
 
 from trimtab.conversation.ranking import Bm25, rarity, strength, terms
-from trimtab.notes.notes import Note, Scope
+from trimtab.notes.notes import Note, Reach, Scope
 
 CANDIDATES = 64
 VISITS = 3_000
 EDGE_TERMS = 16
 NOTE_BYTES, TERM_BYTES, VOCABULARY_BYTES, SHELF_BYTES = 600, 100, 300, 1_000
+
+
+_NEVER = datetime.max.replace(tzinfo=UTC)
+
+
+class Place(NamedTuple):
+    """Who may see the notes of one shelf. `sender` is None for those that labels alone open."""
+
+    conversation: str
+    user: str
+    sender: str | None
+
+    @classmethod
+    def of(cls, note: Note) -> "Place":
+        return cls(note.conversation, note.user, note.sender if note.is_private else None)
+
+    def is_open_to(self, scope: Scope) -> bool:
+        if self.user not in ("", scope.user):
+            return False
+        if self.sender is None or scope.reach is not Reach.OWN:
+            return True
+        # Where no key made a note, only holding the history that it was made from proves a right to it.
+        return self.sender == scope.sender if self.sender else self.conversation in scope.lineage
 
 
 @dataclass(slots=True)
@@ -43,18 +68,20 @@ class NoteIndex:
         self.revision = ""
         self.size = 0
         self._notes: dict[str, Note] = {}
-        self._shelves: dict[str, dict[str, Shelf]] = {}  # By conversation, then by user.
+        self._shelves: dict[str, dict[Place, Shelf]] = {}  # By conversation first.
+        self._next_expiry = _NEVER
+        self.expired: set[str] = set()  # hidden here, and still in the store
 
     def notes(self) -> list[Note]:
         return list(self._notes.values())
 
     def put(self, note: Note, its_terms: Sequence[str]) -> None:
         self.remove(note.id)
-        by_user = self._shelves.setdefault(note.conversation, {})
-        if note.user not in by_user:
-            by_user[note.user] = Shelf()
+        shelves, place = self._shelves.setdefault(note.conversation, {}), Place.of(note)
+        if place not in shelves:
+            shelves[place] = Shelf()
             self.size += SHELF_BYTES
-        shelf = by_user[note.user]
+        shelf, self._next_expiry = shelves[place], min(self._next_expiry, note.expires or _NEVER)
         self._notes[note.id] = shelf.notes[note.id] = note
         if note.key:
             shelf.by_key[note.key] = note
@@ -63,9 +90,10 @@ class NoteIndex:
         self.size += _footprint(note, shelf) + VOCABULARY_BYTES * (shelf.ranking.vocabulary - known)
 
     def remove(self, note_id: str) -> None:
+        self.expired.discard(note_id)
         if note := self._notes.pop(note_id, None):
-            by_user = self._shelves[note.conversation]
-            shelf = by_user[note.user]
+            shelves, place = self._shelves[note.conversation], Place.of(note)
+            shelf = shelves[place]
             footprint, known = _footprint(note, shelf), shelf.ranking.vocabulary
             del shelf.notes[note_id]
             shelf.ranking.remove(note_id)
@@ -73,40 +101,49 @@ class NoteIndex:
             if shelf.by_key.get(note.key) is note:
                 del shelf.by_key[note.key]
             if not shelf.notes:
-                del by_user[note.user]
+                del shelves[place]
                 self.size -= SHELF_BYTES
-            if not by_user:
+            if not shelves:
                 del self._shelves[note.conversation]
 
+    def expire(self, now: datetime) -> None:
+        if now < self._next_expiry:
+            return
+        ends = {note.id: note.expires for note in self._notes.values() if note.expires}
+        self._next_expiry = min((end for end in ends.values() if end > now), default=_NEVER)
+        for note_id, end in ends.items():
+            if end <= now:
+                self.remove(note_id)
+                self.expired.add(note_id)
+
     def view(self, scope: Scope) -> "View":
-        conversations = sorted(self._shelves.keys() & {"", scope.conversation, *scope.lineage})
-        users = sorted({"", scope.user})
-        shelves = {
-            (conversation, user): self._shelves[conversation][user]
-            for conversation in conversations
-            for user in users
-            if user in self._shelves[conversation]
-        }
-        return View(shelves, self._notes)
+        whole = scope.reach is Reach.WHOLE_TEAM
+        conversations = (
+            self._shelves.keys() if whole else self._shelves.keys() & {"", scope.conversation, *scope.lineage}
+        )
+        shelves = {place: shelf for name in conversations for place, shelf in self._shelves[name].items()}
+        # In one order on every replica, since it breaks ties in a search.
+        places = sorted((place for place in shelves if whole or place.is_open_to(scope)), key=repr)
+        return View({place: shelves[place] for place in places}, self._notes)
 
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """What one scope sees, by (conversation, user). Good until the index next changes."""
+    """What one scope sees, by place. Good until the index next changes."""
 
-    shelves: dict[tuple[str, str], Shelf]
+    shelves: dict[Place, Shelf]
     by_id: Mapping[str, Note]
 
     def notes(self) -> list[Note]:
         return [note for shelf in self.shelves.values() for note in shelf.notes.values()]
 
     def conversation_notes(self) -> list[Note]:
-        shelves = (shelf for (conversation, _), shelf in self.shelves.items() if conversation)
+        shelves = (shelf for place, shelf in self.shelves.items() if place.conversation)
         return [note for shelf in shelves for note in shelf.notes.values()]
 
     def sees(self, note_id: str) -> bool:
         note = self.by_id.get(note_id)
-        return note is not None and (note.conversation, note.user) in self.shelves
+        return note is not None and Place.of(note) in self.shelves
 
     def under_key(self, key: str) -> list[Note]:
         return [shelf.by_key[key] for shelf in self.shelves.values() if key in shelf.by_key]
@@ -126,7 +163,7 @@ class View:
         found = []
         for note_id in _candidates([ids for term in order for ids in holders[term]], max(CANDIDATES, at_least)):
             note = self.by_id[note_id]
-            ranking = self.shelves[note.conversation, note.user].ranking
+            ranking = self.shelves[Place.of(note)].ranking
             counts, relative_length = ranking.counts(note_id), ranking.length(note_id) * count / length
             shared = counts.keys() & weights.keys()
             relevance = sum(weights[term] * strength(counts[term], relative_length) for term in sorted(shared))

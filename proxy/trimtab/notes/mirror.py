@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from trimtab.conversation.cache import ENTRY_BYTES, BoundedCache
 from trimtab.notes.index import NoteIndex, note_terms
-from trimtab.notes.notes import Note
+from trimtab.notes.notes import Note, current_time
 from trimtab.notes.records import decoded
 from trimtab.store.base import Store
 
@@ -23,7 +23,7 @@ class Mirror:
         self._updates: dict[str, asyncio.Task[NoteIndex]] = {}
 
     async def index(self, team: str) -> NoteIndex:
-        """Holds every write that was acknowledged before this call."""
+        """Holds every write that was acknowledged before this call, and no note that has expired."""
         revision = await self._store.note_revision(team)
         if not revision:
             self._indexes.discard(team)
@@ -36,6 +36,7 @@ class Mirror:
             # Shielded: a request that gives up must not undo a load that others wait for.
             index = await asyncio.shield(self._update(team))
         assert index is not None
+        index.expire(current_time())
         return index
 
     def _update(self, team: str) -> "asyncio.Task[NoteIndex]":

@@ -32,7 +32,7 @@ TEXT_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 MAX_FILE_BYTES = 256 << 20
 
-_STORED_FIELDS = ("id", "user", "conversation", "automatic", "first_created")
+_STORED_FIELDS = ("id", "user", "conversation", "automatic", "first_created", "sender", "expires")
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]++|(?:#|//|```).*)*")
 _OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
 
@@ -166,7 +166,7 @@ def _content(note: Note) -> str:
 def _stored_fields(record: dict[str, Any]) -> dict[str, Any]:
     """Takes from `record` the fields that an export has and a draft has not."""
     found = {name: value for name in _STORED_FIELDS if (value := record.pop(name, None)) not in (None, "")}
-    for name in found.keys() & {"id", "user", "conversation"}:
+    for name in found.keys() & {"id", "user", "conversation", "sender"}:
         if type(found[name]) not in (str, int):
             raise NoteError(400, f"{name!r} must be a string")
         found[name] = str(found[name])
@@ -174,8 +174,8 @@ def _stored_fields(record: dict[str, Any]) -> dict[str, Any]:
         raise NoteError(400, "'id' is at most 64 letters, digits, '.', '_' or '-'; put any other name in 'key'")
     if not isinstance(found.get("automatic", False), bool):
         raise NoteError(400, "'automatic' must be true or false")
-    if "first_created" in found:
-        found["first_created"] = parse_date(found["first_created"], "first_created")
+    for name in found.keys() & {"first_created", "expires"}:
+        found[name] = parse_date(found[name], name, future=name == "expires")
     return found
 
 

@@ -6,15 +6,15 @@ import secrets
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any
 
 from trimtab.notes import selection
 from trimtab.notes.index import View
 from trimtab.notes.mirror import Mirror
-from trimtab.notes.notes import KINDS, NOTE_ID, Draft, Note, NoteError, Saved, Scope
+from trimtab.notes.notes import KINDS, MODEL_SOURCE, NOTE_ID, Draft, Note, NoteError, Saved, Scope, current_time
 from trimtab.notes.records import encoded, filtered
-from trimtab.policy.schema import NotesPolicy
+from trimtab.policy.schema import NotesPolicy, Policy
 from trimtab.store.base import Quota, Store
 
 PEOPLE_QUOTA = Quota(notes=50_000, size=64 << 20)
@@ -30,9 +30,13 @@ class Notebook:
         self._people = people
         self._automatic = automatic
 
-    async def add(self, scope: Scope, draft: Draft, *, allow_contacts: bool = False, automatic: bool = False) -> Saved:
-        """Returns once the note is stored. Raises NoteError."""
-        fields: dict[str, Any] = asdict(draft) | {"created": draft.created or datetime.now(UTC)}
+    async def add(
+        self, scope: Scope, draft: Draft, *, allow_contacts: bool = False, automatic: bool = False, days: int = 0
+    ) -> Saved:
+        """Returns once the note is stored, for `days` if they are given. Raises NoteError."""
+        now = current_time()
+        fields: dict[str, Any] = asdict(draft) | {"created": draft.created or now}
+        fields |= {"sender": scope.sender if automatic else "", "expires": now + timedelta(days) if days else None}
         note = Note(
             id=secrets.token_hex(8), user=scope.user, conversation=scope.conversation, automatic=automatic, **fields
         )
@@ -44,6 +48,18 @@ class Notebook:
         if not await self.put(scope.team, [saved]):
             raise NoteError(409, self.full_message())
         return saved
+
+    async def add_from_prompt(self, asker: Scope, history_id: str, draft: Draft, policy: Policy) -> Saved:
+        """Stores an episode, or a note by the model, for the key that sent the prompt. Raises NoteError."""
+        by_model = draft.source == MODEL_SOURCE
+        scope = _audience(asker, history_id, policy.notes.share, by_model)
+        days = 0 if by_model else policy.record_days
+        return await self.add(scope, draft, allow_contacts=policy.notes.allow_contacts, automatic=True, days=days)
+
+    async def delete_expired(self, team: str) -> None:
+        """Readers stop seeing a note when it expires. This takes it out of the store."""
+        for note_id in tuple((await self._mirror.index(team)).expired):
+            await self._store.delete_note(team, note_id)
 
     async def put(self, team: str, notes: Sequence[Saved]) -> int:
         """Stores filtered notes as they are, in one write, until the team is full. Returns how many were stored."""
@@ -111,6 +127,18 @@ class Notebook:
             "newest": max(note.created for note in notes).isoformat() if notes else None,
             "max_notes": self._people.notes,
         }
+
+
+def _audience(asker: Scope, history_id: str, share: str, by_model: bool) -> Scope:
+    """Who will see a note made from a prompt. A policy may share the model's notes between keys, never an episode."""
+    if by_model or asker.sender:
+        if share == "team":
+            return Scope(asker.team, sender="" if by_model else asker.sender)
+        if share == "user" and asker.user:
+            return Scope(asker.team, asker.user, sender=asker.sender)
+    # With no key or no label, only the histories that extend this one see it.
+    conversation = asker.conversation if asker.sender else ""
+    return Scope(asker.team, asker.user, conversation or history_id, sender=asker.sender)
 
 
 def _by_age(notes: Sequence[Note]) -> list[Note]:

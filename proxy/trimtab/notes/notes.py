@@ -1,14 +1,17 @@
 """What a note is, who may see it, and how one is read from a user's JSON."""
 
 import re
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from difflib import get_close_matches
+from enum import Enum, auto
 from typing import Any
 
 KINDS = ("fact", "constraint", "plan", "working", "example", "document", "episode")
 CONFIDENT = 0.7
+MODEL_SOURCE = "model"  # the source of what `context_remember` stores
 
 MAX_TEXT_CHARS = 32_000
 MAX_EVIDENCE_CHARS = 2_000
@@ -17,6 +20,7 @@ MAX_TAGS = 32
 NOTE_ID = re.compile(r"[A-Za-z0-9_.-]{1,64}")
 
 DRAFT_FIELDS = ("text", "kind", "confidence", "source", "tags", "key", "status", "evidence", "created")
+_DATES = ("created", "first_created", "expires")
 _KIND_SPELLINGS = {kind: kind for kind in KINDS} | {
     "planstep": "plan",
     "step": "plan",
@@ -36,14 +40,25 @@ class NoteError(Exception):
         self.message = message
 
 
+class Reach(Enum):
+    OWN = auto()
+    ANY_SENDER = auto()  # an admin who names a user or a conversation
+    WHOLE_TEAM = auto()  # an admin who names neither
+
+
 @dataclass(frozen=True, slots=True)
 class Scope:
-    """Who is asking. `lineage` holds the ids of the history's prefixes, each of which can own notes."""
+    """Who is asking. `lineage` holds the ids of the history's prefixes, each of which can own notes.
+
+    Anyone can claim a `user` or a `conversation`. Only a key's holder can claim its `sender`, a digest of that key.
+    """
 
     team: str
     user: str = ""
     conversation: str = ""
     lineage: frozenset[str] = frozenset()
+    sender: str = ""
+    reach: Reach = Reach.OWN
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,8 +94,17 @@ class Note:
     conversation: str = ""
     automatic: bool = False
     first_created: datetime | None = None
+    sender: str = ""  # of the request that an automatic note was made from
+    expires: datetime | None = None
+
+    @property
+    def is_private(self) -> bool:
+        """Whether it was made from a prompt, and no policy shared it: labels alone must then not open it."""
+        return bool(self.sender) or (self.automatic and (self.source != MODEL_SOURCE or bool(self.conversation)))
 
     def as_json(self) -> dict[str, Any]:
+        # Left out when empty: a person's note stays readable to a replica that does not know these.
+        optional = {"sender": self.sender, "expires": self.expires and self.expires.isoformat()}
         return {
             "id": self.id,
             "text": self.text,
@@ -96,12 +120,13 @@ class Note:
             "automatic": self.automatic,
             "created": self.created.isoformat(),
             "first_created": self.first_created.isoformat() if self.first_created else None,
+            **{name: value for name, value in optional.items() if value},
         }
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> "Note":
         """The inverse of `as_json`, for data that trimtab wrote."""
-        dates = {name: datetime.fromisoformat(data[name]) for name in ("created", "first_created") if data[name]}
+        dates = {name: datetime.fromisoformat(data[name]) for name in _DATES if data.get(name)}
         fields: dict[str, Any] = {**data, **dates, "tags": tuple(data["tags"])}
         return cls(**fields)
 
@@ -122,6 +147,11 @@ class Saved:
 
     note: Note
     masked: tuple[str, ...]
+
+
+def current_time() -> datetime:
+    """By the ledger's clock, so that an episode expires with its request."""
+    return datetime.fromtimestamp(time.time(), UTC)
 
 
 def parse_draft(data: object) -> Draft:
@@ -156,14 +186,14 @@ def parse_kind(spelling: str) -> str:
     return kind
 
 
-def parse_date(value: object, name: str) -> datetime:
+def parse_date(value: object, name: str, *, future: bool = False) -> datetime:
     """A date with no zone is in UTC."""
     try:
         date = datetime.fromisoformat(value.strip() if isinstance(value, str) else "")
         date = date.astimezone(UTC) if date.tzinfo else date.replace(tzinfo=UTC)
     except (ValueError, OverflowError):
         raise NoteError(400, f"{name!r} must be an ISO date, such as 2026-03-31 or 2026-03-31T09:30:00Z") from None
-    if date > datetime.now(UTC) + timedelta(days=1):
+    if not future and date > datetime.now(UTC) + timedelta(days=1):
         raise NoteError(400, f"{name!r} is in the future, so the note would outrank every later one")
     return date
 

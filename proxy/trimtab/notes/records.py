@@ -36,7 +36,8 @@ def filtered(note: Note, *, allow_contacts: bool) -> Saved:
 
 
 def encoded(note: Note) -> NoteRow:
-    slot = fingerprint(note.user, note.conversation, note.key) if note.key else ""
+    # The sender is part of the slot, or a stranger could replace a note by its labels and its key.
+    slot = fingerprint(note.user, note.conversation, note.key, *filter(None, [note.sender])) if note.key else ""
     body = json.dumps(note.as_json(), ensure_ascii=False, separators=(",", ":"))
     return NoteRow(note.id, slot, note.automatic, body.encode("utf-8", "surrogatepass"))
 

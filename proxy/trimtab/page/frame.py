@@ -26,6 +26,8 @@ _POLICY = (
 KEY_PROBLEMS = {
     "missing_api_key": "This team needs its API key.",
     "invalid_api_key": "That is not one of this team's keys.",
+    "key_needed": "Beyond loopback this page needs a key: the proxy's --admin-key, or one of the team's.",
+    "unknown_key": "That is neither the proxy's --admin-key nor a team's key.",
     "wrong_team": "That key belongs to another team.",
 }
 HEADERS = {

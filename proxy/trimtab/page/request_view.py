@@ -16,7 +16,7 @@ OPEN_CHANGES = 3
 
 
 def request_view(found: Found, earlier: Sequence[Entry]) -> View:
-    entry, prompts = found
+    entry, prompts = found.entry, found.prompts
     place = tag("a", "its conversation", href=conversation_link(entry.team, entry.user, entry.conversation))
     eyebrow = ["Request ", tag("code", entry.id), ", ", when(entry.time, seconds=True)]
     facts = [tag("div", tag("dt", name), tag("dd", named(value))) for name, value in facts_of(entry).items()]
@@ -39,7 +39,7 @@ def request_view(found: Found, earlier: Sequence[Entry]) -> View:
 
 
 def _cuts(found: Found) -> Content:
-    entry, prompts = found
+    entry, prompts = found.entry, found.prompts
     if not entry.decisions:
         return note("Nothing new was cut at this request.")
     changes, items = {change.subject: change for change in prompts.changes} if prompts else {}, []

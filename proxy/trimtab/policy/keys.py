@@ -12,9 +12,9 @@ KeyPath = tuple[str, ...]
 Settings = Mapping[KeyPath, object]
 Section = TypeVar("Section", bound=Struct)
 
-API_KEYS = ("api_keys_sha256",)
+API_KEYS, VIEWER_KEYS = ("api_keys_sha256",), ("viewer_keys_sha256",)
 # A client names its model freely, so the model must not decide what the client may do, nor how much its team keeps.
-ACCESS_KEYS = (API_KEYS, ("allow_shadow_header",), ("record_days",), ("record_megabytes",))
+ACCESS_KEYS = (API_KEYS, VIEWER_KEYS, ("allow_shadow_header",), ("record_days",), ("record_megabytes",))
 
 
 @dataclass(frozen=True)

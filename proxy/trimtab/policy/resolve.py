@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from trimtab.policy.keys import API_KEYS, apply
+from trimtab.policy.keys import API_KEYS, VIEWER_KEYS, apply
 from trimtab.policy.listing import SUFFIXES, Listing, team_name
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.problems import PolicyError, Problem, nearest, quote
@@ -80,17 +80,18 @@ def _lost_locks(named: Mapping[str, Source], errors: Mapping[str, object], befor
 
 def _shared_keys(good: Mapping[str, Team], named: Mapping[str, Source], before: Snapshot) -> dict[str, PolicyError]:
     """A key selects one team. The team that had it keeps it."""
-    had = {(name, digest) for name, team in before.good.items() for digest in team.policy.api_keys_sha256}
+    had = {(name, digest) for name, team in before.good.items() for digest in team.key_hashes}
     holders = defaultdict(list)
     for name, team in good.items():
-        for digest in team.policy.api_keys_sha256:
+        for digest in team.key_hashes:
             holders[digest].append(name)
     rejected = {}
     for digest, names in holders.items():
         for name in names:
             if (others := [other for other in names if other != name]) and (name, digest) not in had:
-                message = f"api_keys_sha256: team {quote(others[0])} lists the same key, and a key selects one team"
-                rejected[name] = named[name].error(message, API_KEYS)
+                path = API_KEYS if digest in good[name].policy.api_keys_sha256 else VIEWER_KEYS
+                message = f"{path[0]}: team {quote(others[0])} lists the same key, and a key selects one team"
+                rejected[name] = named[name].error(message, path)
     return rejected
 
 
@@ -143,7 +144,9 @@ class _Lineage:
 
 
 def _extend(name: str, parent: Team, source: Source) -> Team:
-    policy = apply(parent.policy, {API_KEYS: (), **source.settings})
+    policy = apply(parent.policy, {API_KEYS: (), VIEWER_KEYS: (), **source.settings})
+    if set(policy.viewer_keys_sha256) & set(policy.api_keys_sha256):
+        raise source.error("viewer_keys_sha256: one of these is in api_keys_sha256 too; keep it in one", VIEWER_KEYS)
     team = Team(name, policy, (*parent.models, *source.models.items()))
     places = [((), policy)] + [(("models", glob), team.policy_for(glob)) for glob, _ in team.models]
     for place, resolved in places:

@@ -143,7 +143,8 @@ class NotesPolicy(Struct, frozen=True):
     max_tokens: Annotated[Count, _doc("The most tokens of notes in a whole prompt.")] = 6000
     episode_after_calls: Annotated[Count, _doc("How many tool calls it takes to make an episode.")] = 3
     share: Annotated[
-        Literal["conversation", "user", "team"], _doc("Who sees the notes that the proxy or the model writes.")
+        Literal["conversation", "user", "team"],
+        _doc("Who sees episodes and the model's notes. Only the latter, under `team`, pass between API keys."),
     ] = "conversation"
     allow_contacts: Annotated[bool, _doc("Keep e-mail addresses and phone numbers in stored notes.")] = False
 
@@ -161,13 +162,16 @@ class Policy(Struct, frozen=True):
         Literal["off", "figures", "prompts"],
         _doc("What the ledger keeps of a request. `figures` holds no prompt text; `prompts` adds it, secrets masked."),
     ] = "figures"
-    record_days: Annotated[int, Meta(ge=1, le=3650), _doc("How many days the ledger keeps a request.")] = 30
+    record_days: Annotated[int, Meta(ge=1, le=3650), _doc("How many days a request or an episode is kept.")] = 30
     record_megabytes: Annotated[
         int, Meta(ge=1, le=1_000_000), _doc("The most that the team's ledger may take in the store.")
     ] = 128
     allow_shadow_header: Annotated[bool, _doc("Whether a request may ask for `X-Trimtab-Mode: shadow`.")] = True
     api_keys_sha256: Annotated[
         tuple[Sha256, ...], _doc("Hashes of API keys. If set, these keys select the team, and nothing else does.")
+    ] = ()
+    viewer_keys_sha256: Annotated[
+        tuple[Sha256, ...], _doc("Hashes of keys that read this team's page, ledger and notes, and can send no prompt.")
     ] = ()
     upstream: Annotated[Url | None, _doc("This team's own model server, in place of `--upstream`.")] = None
     usage: Annotated[

@@ -51,7 +51,7 @@ def claimed_keys(data: bytes) -> frozenset[str]:
     for line in decode(data).split("\n"):
         line = line.partition("#")[0].rstrip()
         claimed.update(re.findall(r"[0-9a-f]{64}", line.lower()))
-        in_list = bool(re.search(r"\bapi_key", line)) or (in_list and line[:1] in ("", " ", "\t", "-"))
+        in_list = bool(re.search(r"\b(api|viewer)_key", line)) or (in_list and line[:1] in ("", " ", "\t", "-"))
         if in_list:
             claimed.update(map(hash_key, re.findall(r"[^\s\[\],:\"']+", line)))
     return frozenset(claimed)

@@ -30,6 +30,7 @@ class Team:
     def __init__(self, name: str, policy: Policy, models: Iterable[tuple[str, Settings]] = ()) -> None:
         self.name = name
         self.policy = policy
+        self.key_hashes = (*policy.api_keys_sha256, *policy.viewer_keys_sha256)
         self.models = tuple(sorted(models, key=lambda entry: _specificity(entry[0])))
         # The team's own first, then those of its models. None stands for `--upstream`.
         named = (apply(policy, settings).upstream for _, settings in self.models)
@@ -64,6 +65,7 @@ class Teams:
     def __init__(self, teams: Iterable[Team], broken: Mapping[str, frozenset[str]] | None = None) -> None:
         self._teams = {DEFAULT: Team(DEFAULT, Policy())} | {team.name: team for team in teams}
         self._owners = {digest: team for team in self._teams.values() for digest in team.policy.api_keys_sha256}
+        self._viewed = {digest: team for team in self._teams.values() for digest in team.policy.viewer_keys_sha256}
         self._broken = dict(broken or {})
         self.names = tuple(sorted(self._teams))
 
@@ -78,19 +80,30 @@ class Teams:
         )
         return Teams(teams, self._broken)
 
+    def named(self, name: str | None) -> Team:
+        """The team of this name, whatever keys it asks for. Raises TeamError."""
+        if team := self._teams.get(name or DEFAULT):
+            return team
+        if name in self._broken:
+            raise _unavailable()
+        raise TeamError(404, "team_not_found", "No team has this name. Check /t/<team>/ or X-Trimtab-Team.")
+
+    def viewed_with(self, named: str | None, key: str) -> Team | None:
+        """The team whose viewer's key this is, if it is one. Raises TeamError."""
+        team = self._viewed.get(hash_key(key)) if self._viewed else None
+        if team and named and self.named(named) is not team:
+            raise _wrong_team()
+        return team
+
     def choose(self, named: str | None, api_key: str | None) -> Team:
         digest = hash_key(api_key) if api_key else None
         owner = self._owners.get(digest) if digest else None
         name = named or (owner.name if owner else DEFAULT)
-        team = self._teams.get(name)
-        if team is None:
-            if name in self._broken:
-                raise _unavailable()
-            raise TeamError(404, "team_not_found", "No team has this name. Check /t/<team>/ or X-Trimtab-Team.")
+        team = self.named(name)
         if owner is team:
             return team
         if owner:
-            raise TeamError(403, "wrong_team", "This API key belongs to another team than the one that was named.")
+            raise _wrong_team()
         if any(digest in claimed for other, claimed in self._broken.items() if other != name):
             raise _unavailable()
         if not team.policy.api_keys_sha256:
@@ -98,6 +111,10 @@ class Teams:
         if digest:
             raise TeamError(401, "invalid_api_key", "This API key is not one of the team's keys.")
         raise TeamError(401, "missing_api_key", "This team needs an API key. Send it as 'Authorization: Bearer KEY'.")
+
+
+def _wrong_team() -> TeamError:
+    return TeamError(403, "wrong_team", "This API key belongs to another team than the one that was named.")
 
 
 def _unavailable() -> TeamError:

@@ -16,12 +16,13 @@ from trimtab.dialects.base import ProxyError
 from trimtab.dialects.registry import DIALECTS, dialect_for, error_dialect
 from trimtab.engine.gate import Overloaded
 from trimtab.ledger.labels import new_request_id
-from trimtab.server.access import Origins, identify, preflight, route_of
+from trimtab.server.access import Role, identify, route_of
 from trimtab.server.chat import serve_chat
 from trimtab.server.client import Client, HungUp
 from trimtab.server.config import Config
 from trimtab.server.context_routes import PREFIX, ContextRoutes
 from trimtab.server.ledger_routes import PAGE
+from trimtab.server.origins import Origins, preflight
 from trimtab.server.passthrough import pass_through
 from trimtab.server.runtime import Runtime
 from trimtab.store.ledger_rows import StoreWithLedger
@@ -71,14 +72,17 @@ class App:
             if path in _OPEN_ROUTES or path == PAGE:
                 await self._serve_own({**scope, "path": path}, receive, client)
                 return
-            caller = identify(scope, route, client.headers, self.runtime.policies.teams)
-            team = caller.team.name
+            visitor = identify(scope, route, client.headers, self.runtime.policies.teams, self.runtime.config)
+            caller, team = visitor.caller, visitor.caller.team.name
             if ours:
-                await self._serve_own({**scope, "path": path, "trimtab.caller": caller}, receive, client)
-            elif dialect:
-                await serve_chat(client, caller, dialect, self.runtime)
-                return  # it writes a fuller line
+                if visitor.role is Role.GUEST:
+                    self._origins.admit_host(client.headers)
+                await self._serve_own({**scope, "path": path, "trimtab.visitor": visitor}, receive, client)
             else:
+                visitor.check_may_prompt()
+                if dialect:
+                    await serve_chat(client, caller, dialect, self.runtime)
+                    return  # it writes a fuller line
                 await pass_through(self.runtime, client, caller)
         except HungUp:
             pass

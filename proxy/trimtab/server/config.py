@@ -1,8 +1,16 @@
 """How one proxy is set up."""
 
+import ipaddress
 from pathlib import Path
 
 from msgspec import Struct
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host.strip("[]")).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
 
 
 class Config(Struct, frozen=True, kw_only=True):
@@ -17,10 +25,16 @@ class Config(Struct, frozen=True, kw_only=True):
     max_inflight_mib: int = 256
     max_heavy: int = 1
     queue_seconds: float = 45
+    admin_key: str = ""
     allow_hosts: tuple[str, ...] = ()
     allow_origins: tuple[str, ...] = ()
     forced_keys: tuple[tuple[str, str], ...] = ()  # top-level policy keys that beat every file
     metrics_dir: str | None = None  # shared by the workers, if there are several
+
+    @property
+    def is_loopback(self) -> bool:
+        """Whether only this machine's programs can connect."""
+        return is_loopback(self.host)
 
     @property
     def policy_folder(self) -> Path | None:

@@ -8,7 +8,6 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from trimtab.dialects.base import ProxyError
-from trimtab.engine.caller import Caller
 from trimtab.ledger.entry import iso_time
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.times import BadTime, parse_time
@@ -16,7 +15,7 @@ from trimtab.page import frame
 from trimtab.page.parts import View
 from trimtab.page.views import Visit
 from trimtab.policy.teams import TeamError
-from trimtab.server.access import identify, route_of
+from trimtab.server.access import Role, Visitor, identify, route_of
 from trimtab.server.runtime import Runtime
 from trimtab.store.base import StoreUnavailable
 from trimtab.store.ledger_rows import END_OF_TIME
@@ -29,9 +28,9 @@ class LedgerRoutes:
     def __init__(self, runtime: Runtime) -> None:
         self._runtime, self._reader = runtime, LedgerReader(runtime.store.ledger)
 
-    async def requests(self, request: Request, caller: Caller) -> tuple[int, Mapping[str, Any]]:
+    async def requests(self, request: Request, visitor: Visitor) -> tuple[int, Mapping[str, Any]]:
         query = request.query_params
-        viewer = _viewer(caller).narrowed(user=query.get("user", ""), conversation=query.get("conversation", ""))
+        viewer = self._viewer(visitor).narrowed(user=query.get("user", ""), conversation=query.get("conversation", ""))
         limit = query.get("limit") or str(DEFAULT_LIMIT)
         if not (limit.isdecimal() and len(limit) < 9 and 0 < int(limit) <= MAX_LIMIT):
             raise ProxyError(400, "invalid_request", f"`limit` takes a number from 1 to {MAX_LIMIT}.")
@@ -44,9 +43,10 @@ class LedgerRoutes:
         entries, older = await self._reader.requests(viewer, int(limit), since, until)
         return 200, {"requests": [entry.as_json() for entry in entries], "next_until": older and iso_time(older)}
 
-    async def request(self, request: Request, caller: Caller) -> tuple[int, Mapping[str, Any]]:
+    async def request(self, request: Request, visitor: Visitor) -> tuple[int, Mapping[str, Any]]:
+        viewer = self._viewer(visitor)
         await self._runtime.ledger.flush()
-        if (found := await self._reader.request(_viewer(caller), request.path_params["id"])) is None:
+        if (found := await self._reader.request(viewer, request.path_params["id"])) is None:
             raise ProxyError(404, "request_not_found", "No request that this team and user can see has that id.")
         return 200, found.as_json()
 
@@ -63,12 +63,22 @@ class LedgerRoutes:
 
     async def _view(self, request: Request) -> View:
         teams, headers = self._runtime.policies.teams, dict(request.scope["headers"])
-        caller = identify(request.scope, route_of(request.scope), headers, teams)
-        viewer = _viewer(caller)
-        if not (caller.route.named_team or headers.get(b"x-trimtab-team") or caller.team.policy.api_keys_sha256):
-            viewer = viewer._replace(teams=self._open_teams())
+        visitor = identify(request.scope, route_of(request.scope), headers, teams, self._runtime.config)
+        caller, viewer = visitor.caller, self._viewer(visitor)
+        if visitor.role in (Role.ADMIN, Role.GUEST) and not (caller.route.named_team or headers.get(b"x-trimtab-team")):
+            viewer = viewer._replace(teams=teams.names if visitor.role is Role.ADMIN else self._open_teams())
         await self._runtime.ledger.flush()
         return await Visit(self._reader, viewer, request.query_params, caller.team.policy.record != "off").view()
+
+    def _viewer(self, visitor: Visitor) -> Viewer:
+        """What this visitor may read of its team's ledger. Raises a 401 if that is nothing."""
+        caller = visitor.caller
+        if visitor.role is Role.GUEST and not self._runtime.config.is_loopback:
+            code = "unknown_key" if visitor.has_key else "key_needed"
+            keys = "the proxy's --admin-key, or one of the team's viewer_keys_sha256 or api_keys_sha256"
+            raise ProxyError(401, code, f"Beyond loopback, the ledger needs a key: {keys}.")
+        viewer = Viewer([caller.team.name], sender=None if visitor.role is Role.ADMIN else caller.sender)
+        return viewer.narrowed(user=caller.user, conversation=caller.conversation)
 
     def _open_teams(self) -> list[str]:
         """Anyone who reaches the proxy can read these, each under its own path."""
@@ -77,10 +87,6 @@ class LedgerRoutes:
             with suppress(TeamError):
                 found.append(teams.choose(name, None).name)
         return found
-
-
-def _viewer(caller: Caller) -> Viewer:
-    return Viewer([caller.team.name]).narrowed(user=caller.user, conversation=caller.conversation)
 
 
 def _problem(status: int, detail: str) -> View:

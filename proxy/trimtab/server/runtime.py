@@ -26,6 +26,7 @@ from trimtab.upstream.client import Upstream, UpstreamError
 from trimtab.upstream.models import Models
 
 POLICY_POLL_SECONDS = 0.7
+EXPIRY_SECONDS = 60
 
 
 class Runtime:
@@ -40,7 +41,7 @@ class Runtime:
         self.warned: set[tuple[str, str]] = set()
         self.foreign_fields = ForeignFields()
         self._backends: dict[str, Backend] = {}
-        self._watcher: asyncio.Task[None] | None = None
+        self._loops: list[asyncio.Task[None]] = []
 
     def backend(self, url: str | None) -> Backend:
         url = url or self.config.upstream
@@ -87,12 +88,13 @@ class Runtime:
         except (StoreUnavailable, StoreError) as error:
             logger.warning("serving without notes and pins until the store answers: %s", error)
         self.ledger.start()
+        self._loops.append(asyncio.create_task(self._delete_expired_notes()))
         if self.config.policies:
-            self._watcher = asyncio.create_task(self._watch_policies())
+            self._loops.append(asyncio.create_task(self._watch_policies()))
 
     async def close(self) -> None:
-        if self._watcher:
-            self._watcher.cancel()
+        for loop in self._loops:
+            loop.cancel()
         await self.engine.chores.finish()
         self.admission.close()
         for backend in self._backends.values():
@@ -110,6 +112,13 @@ class Runtime:
     def _store_failed(self, operation: str) -> None:
         with self.counting():
             self.metrics.store_error(operation)
+
+    async def _delete_expired_notes(self) -> None:
+        await asyncio.sleep(EXPIRY_SECONDS / 10)
+        while True:
+            for team in self.policies.teams.names:
+                await self.engine.chores.run("episodes", self.engine.notebook.delete_expired(team))
+            await asyncio.sleep(EXPIRY_SECONDS)
 
     async def _watch_policies(self) -> None:
         while True:
