@@ -61,8 +61,16 @@ def test_those_on_tools_and_at_the_top_count_too():
 @pytest.mark.parametrize(("last", "ours", "seconds"), [(LONG, LONG, 3600), (SHORT, SHORT, 300), (None, SHORT, 3600)])
 def test_ours_lives_as_long_as_the_next_one(last, ours, seconds):
     assert placed("messages", claude(last, LONG), [1], ANTHROPIC)["task"] == ours
-    assert parse("messages", claude(last, LONG)).breakpoint_seconds == seconds
-    assert parse("messages", claude()).breakpoint_seconds == 0
+    assert parse("messages", claude(last, LONG)).caching.breakpoint_seconds == seconds
+    assert parse("messages", claude()).caching.breakpoint_seconds == 0
+
+
+@pytest.mark.parametrize("dialect", ["openai", "responses"])
+def test_openais_lifetime_is_read_from_the_requests_options(dialect):
+    def asked(**fields):
+        return parse(dialect, convert(dialect, {"messages": RUN}) | fields).caching.retention_seconds
+
+    assert [asked(), asked(prompt_cache_options={"ttl": "12h"}), asked(prompt_cache_options="12h")] == [0, 43_200, 0]
 
 
 def test_thinking_and_empty_text_pass_it_to_the_entry_before():

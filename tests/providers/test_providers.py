@@ -3,14 +3,18 @@
 import pytest
 
 from tests.support.folding import policy_of
+from trimtab.engine.prices import tariff_of
 from trimtab.engine.receipts import DOUBT_AFTER_BREAK, DOUBT_REQUESTS, Receipt, receipt_in
+from trimtab.policy.schema import PricesPolicy
 from trimtab.providers.bill import Bill, Forecast, Report, bill_of, dollars, shadow_bill_of, uncached
-from trimtab.providers.models import PriceList, Route, describe
+from trimtab.providers.models import Caching, PriceList, Route, describe
 from trimtab.providers.provider import Provider
 from trimtab.providers.rules import RULES
 from trimtab.providers.rules.base import Cached
 
-MESSAGES = Route(is_anthropics=True, adds_tools=True, breakpoint_seconds=300)
+UNMARKED = Route(adds_tools=True, caching=Caching(("cache_control",)))
+MESSAGES = UNMARKED._replace(caching=Caching(("cache_control",), breakpoint_seconds=300))
+CHAT = Route(caching=Caching(("cache_control", "prompt_cache_breakpoint")))
 MARKS = Provider("marks", read_price=0.1, write_price=1.25, lifetime=300, least_tokens=1024)
 # We send 10,000 tokens where the client sent 30,000, and the last 1,000 of each are new.
 STEADY = Forecast(tokens=10_000, cached=9000, direct_tokens=30_000, direct_cached=29_000)
@@ -18,7 +22,7 @@ STEADY_DIRECT = 29_000 * 0.1 + 1000 * 1.25
 
 
 def described(model, route=None, prices=None, cache=""):
-    return describe(model, route or Route(), prices, policy_of(f"cache: {{{cache}}}").cache)
+    return describe(model, route or CHAT, prices, policy_of(f"cache: {{{cache}}}").cache)
 
 
 @pytest.mark.parametrize(
@@ -49,19 +53,83 @@ def test_an_old_requests_end_is_out_of_reach_unless_it_is_marked():
         ("claude-opus-5-5", MESSAGES, "marks", True, True),
         ("us.anthropic.claude-fable-5-1-v1:0", MESSAGES, "marks", True, True),
         ("unheard-of", MESSAGES, "marks", True, True),
-        ("claude-opus-5-5", Route(is_anthropics=True), "none", True, False),
-        ("anthropic/Claude-Opus-5.5", Route(), "marks", True, False),
-        ("gpt-5.5", Route(), "prefix", False, False),
-        ("gpt-5.6-sol", Route(), "message_ends", False, True),
-        ("openai/gpt-6", Route(), "message_ends", False, True),
-        ("gpt-35-turbo", Route(), "prefix", False, False),
-        ("gpt-oss-120b", Route(), "prefix", False, False),
+        ("unheard-of", UNMARKED, "prefix", False, False),
+        ("unheard-of", UNMARKED._replace(signed=True), "prefix", True, False),
+        ("claude-opus-5-5", UNMARKED, "marks", True, True),
+        ("anthropic/Claude-Opus-5.5", CHAT, "marks", True, True),
+        ("gpt-5.5", CHAT, "prefix", False, False),
+        ("gpt-5.6-sol", CHAT, "message_ends", False, True),
+        ("gpt-6.3-astra", MESSAGES, "message_ends", False, False),
+        ("claude-gateway/gpt-6", CHAT, "message_ends", False, True),
+        ("gpt-35-turbo", CHAT, "prefix", False, False),
+        ("gpt-oss-120b", MESSAGES, "prefix", False, False),
         ("claude-opus-5-5", MESSAGES._replace(local=True), "prefix", False, False),
     ],
 )
-def test_a_provider_is_known_by_its_model_and_route(model, route, rule, binds, marks):
+def test_a_provider_is_known_by_its_models_maker(model, route, rule, binds, marks):
     provider = described(model, route)
     assert (provider.rule, provider.binds_thinking, provider.takes_breakpoints) == (rule, binds, marks)
+
+
+@pytest.mark.parametrize(
+    ("model", "upstream"),
+    [
+        ("deepseek-v4-pro", ""),
+        ("models/gemini-4-argon", ""),
+        ("moonshotai/Kimi-K3", ""),
+        ("GLM-5.4", ""),
+        ("claude-opus-5-5", "https://api.deepseek.com/anthropic"),
+    ],
+)
+def test_other_makers_keep_their_own_rules_on_anthropics_route(model, upstream):
+    provider = described(model, MESSAGES._replace(upstream=upstream, signed=True))
+    assert (provider.rule, provider.lifetime, provider.write_price) == ("prefix", 0, 1)
+    assert not (provider.binds_thinking or provider.takes_breakpoints or provider.adds_tools)
+
+
+@pytest.mark.parametrize(
+    ("model", "least", "adds_tools"),
+    [
+        ("claude-3-5-haiku-20241022", 2048, False),
+        ("claude-opus-4-20250514", 1024, False),
+        ("anthropic.claude-haiku-4-5-20251001-v1:0", 4096, False),
+        ("claude-opus-4-5@20251101", 4096, False),
+        ("anthropic--claude-4.6-opus", 4096, False),
+        ("arn%3Aaws%3Abedrock%3Aus-east-1%3A1%3Ainference-profile%2Fus.anthropic.claude-opus-4-7", 2048, False),
+        ("claude-opus-4-8[1m]", 1024, True),
+        ("prod-opus-5", 512, True),
+        ("databricks-claude-sonnet-5", 1024, False),
+        ("anthropic/claude-sonnet-5.5", 512, True),
+        ("claude-fable-5", 512, True),
+    ],
+)
+def test_a_claude_model_is_known_in_every_spelling(model, least, adds_tools):
+    provider = described(model, MESSAGES)
+    assert (provider.least_tokens, provider.adds_tools) == (least, adds_tools)
+
+
+def test_a_client_that_sets_no_breakpoint_has_a_cache_only_through_ours():
+    provider = described("claude-opus-5-5", UNMARKED)
+    assert (provider.needs_breakpoints, provider.write_price, provider.write_price_for(3600)) == (True, 1.25, 2)
+    assert provider.without_breakpoints() == described("claude-opus-5-5", UNMARKED, cache="mark: off")
+    assert provider.without_breakpoints().bill(2000, 2000) == 2000
+    assert described("claude-opus-5-5", MESSAGES).without_breakpoints().rule == "marks"
+    assert not described("claude-opus-5-5", MESSAGES, cache="lifetime: client").long_lifetime
+
+
+def test_twelve_hours_on_openai_cost_more_and_last_longer():
+    provider = described("gpt-6.3-astra", Route(caching=CHAT.caching._replace(retention_seconds=43_200)))
+    assert (provider.lifetime, provider.write_price, provider.read_price) == (43_200, 2.5, 0.05)
+
+
+@pytest.mark.parametrize(
+    ("model", "size", "factor"),
+    [("gpt-6.3-astra", 272_000, 2), ("claude-haiku-5-5", 100_000, 5), ("claude-opus-5-5", 200_000, 1)],
+)
+async def test_a_long_prompt_costs_what_the_price_list_says(model, size, factor):
+    tariff = await tariff_of(model, "https://gateway.example", PricesPolicy(), 1_798_700_000)
+    provider = described(model, prices=tariff.listed())
+    assert (provider.price_factor(size), provider.price_factor(size + 1)) == (1, factor)
 
 
 def test_prices_are_the_lists_unless_the_policy_states_them():
@@ -70,7 +138,7 @@ def test_prices_are_the_lists_unless_the_policy_states_them():
         return provider.read_price, provider.write_price, provider.output_price, provider.lifetime
 
     assert prices() == (0.05, 1.25, 5, 300)
-    assert prices(MESSAGES._replace(breakpoint_seconds=3600)) == (0.05, 2, 5, 3600)
+    assert prices(Route(caching=MESSAGES.caching._replace(breakpoint_seconds=3600))) == (0.05, 2, 5, 3600)
     assert prices(cache="read_price: 0.3, write_price: 1.5") == (0.3, 1.5, 5, 300)
     assert prices(cache="rule: none") == (1, 1, 5, 0)
 

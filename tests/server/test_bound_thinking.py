@@ -57,7 +57,10 @@ async def test_the_window_forces_a_break_even_in_mid_turn(start, route):
     assert max(prompt.usage.prompt for prompt in provider.prompts) <= 4000
 
 
-@pytest.mark.parametrize(("route", "breaks"), [(ANTHROPIC, 0), (ROUTES["messages"], 1)])
+@pytest.mark.parametrize(
+    ("route", "breaks"),
+    [(ANTHROPIC, 0), (ROUTES["messages"], 0), (ROUTES["messages"]._replace(model="claude-sonnet-5"), 1)],
+)
 @pytest.mark.parametrize("beside", [False, True])
 async def test_a_found_tool_joins_with_no_break_where_it_can_and_else_with_a_counted_one(start, route, breaks, beside):
     provider, proxy, agent = await through_proxy(start, route, "tools: {max: 4}", tools=TOOLS + many_tools(30, 20))

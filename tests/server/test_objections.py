@@ -86,8 +86,11 @@ async def test_a_request_that_we_left_alone_is_not_sent_twice(start, log):
         ("responses", "gpt-5.5", "", None, []),
         ("openai", "gpt-4o", "", None, []),
         ("openai", "unheard-of", "", None, []),
-        ("openai", "claude-opus-4-8", "", None, []),  # the client sets none, so the gateway may take none
-        ("messages", "claude-opus-4-8", "", None, []),
+        ("openai", "claude-opus-4-8", "", None, [b"cache_control"]),
+        ("messages", "claude-opus-4-8", "", None, [b"cache_control"]),
+        ("openai", "claude-opus-4-8", ", mark: off", None, []),
+        ("messages", "claude-opus-4-8", ", mark: off", None, []),
+        ("messages", "deepseek-v4-pro", "", None, []),
         ("messages", "gpt-5.6", "", None, []),
         ("responses", "claude-opus-4-8", ", rule: marks", None, []),
     ],

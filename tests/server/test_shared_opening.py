@@ -33,7 +33,7 @@ async def test_later_runs_read_the_opening_from_the_cache_and_the_books_say_so(s
 
 @pytest.mark.parametrize(
     ("route", "policy"),
-    [("chat", "extends: off"), ("chat", "extends: lossless"), ("responses, prefixes", ""), ("messages", "")],
+    [("chat", "extends: off"), ("chat", "cache: {mark: off}"), ("responses, prefixes", ""), ("messages", "")],
 )
 async def test_no_such_breakpoint_where_the_policy_or_the_model_takes_none(start, route, policy):
     provider, proxy, _ = await through_proxy(start, ROUTES[route], policy)

@@ -29,6 +29,7 @@ class Model(NamedTuple):
 MODELS = {
     "claude-sonnet-4-5": Model(3, 15, 0.1),
     "claude-opus-4-8": Model(5, 25, 0.1),
+    "claude-sonnet-5": Model(2, 10, 0.1),
     "claude-opus-5-5": Model(4, 20, 0.05, least=512, binds=True),
     "claude-fable-5-1": Model(10, 50, 0.025, least=512, binds=True),
     "gpt-4o": Model(2.5, 10, 0.5, interval=128),

@@ -7,6 +7,7 @@ from typing import Any, ClassVar, Protocol
 
 from trimtab.conversation.model import Call, Conversation, Prompt
 from trimtab.dialects.codec import Json
+from trimtab.providers.models import Caching, Route
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -125,12 +126,14 @@ class ChatRequest(ABC):
     compacting: bool = False  # the agent asks for a summary that will replace its history
     repeats: bool = False  # it holds a token that is valid only with the prompt of an earlier request
     foreign_fields: frozenset[str] = frozenset()  # the names in every `Message.foreign`
-    breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for; 0 if it set none
-    has_breakpoints: bool = False  # of the client's, under either key
-    can_mark_opening: bool = False  # it opens with a system message that is an item of the list, and so takes one
+    caching: Caching = field(default_factory=Caching)
 
-    binds_thinking: ClassVar[bool] = False  # the route is Anthropic's, so an unknown model may bind its thinking
     adds_tools: ClassVar[bool] = False  # whether `Offer.after` has an effect
+
+    def route(self, local: bool, upstream: str) -> Route:
+        """What this request shows of the way to its model, for `describe`."""
+        signed = any(message.signature for message in self.conversation.messages)
+        return Route(local, upstream, self.adds_tools, signed, self.caching)
 
     def headers(self, prompt: Prompt, headers: Headers) -> Headers:
         """The client's headers, with whatever the body that `render` gives for this prompt needs beside them."""

@@ -9,8 +9,7 @@ ANTHROPIC_KEY, OPENAI_KEY = "cache_control", "prompt_cache_breakpoint"
 KEYS = (ANTHROPIC_KEY, OPENAI_KEY)
 MAX_BREAKPOINTS = 4
 _PLAIN = {ANTHROPIC_KEY: {"type": "ephemeral"}, OPENAI_KEY: {"mode": "explicit"}}
-_SECONDS = {"1h": 3600}
-_DEFAULT_SECONDS = 300
+_SECONDS = {"5m": 300, "30m": 1800, "1h": 3600, "12h": 43_200}
 
 
 class Breakpoint(NamedTuple):
@@ -49,7 +48,6 @@ def own_breakpoint(key: str, later: Iterable[Breakpoint]) -> Breakpoint:
     return Breakpoint(key, _PLAIN[key] | ({"ttl": ttl} if ttl else {}), on_part=True)
 
 
-def last_lifetime(breakpoints: Iterable[Breakpoint]) -> int:
-    """The seconds that the last `cache_control` asks for; 0 if there is none."""
-    ttls = [as_text(as_object(each.value).get("ttl")) for each in breakpoints if each.key == ANTHROPIC_KEY]
-    return _SECONDS.get(ttls[-1], _DEFAULT_SECONDS) if ttls else 0
+def seconds_of(control: Any) -> int:
+    """The lifetime that an object's `ttl` asks for; 0 if it names none that we know."""
+    return _SECONDS.get(as_text(as_object(control).get("ttl")), 0)

@@ -112,7 +112,6 @@ class _Group:
 
 @dataclass(slots=True, kw_only=True)
 class MessagesRequest(WireRequest):
-    binds_thinking: ClassVar[bool] = True
     adds_tools: ClassVar[bool] = True
     calls_key: ClassVar[str] = "content"
     no_calls: ClassVar[Any] = {"type": "none"}

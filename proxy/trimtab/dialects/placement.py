@@ -8,18 +8,22 @@ from trimtab.conversation.model import Prompt, Role
 from trimtab.dialects import codec
 from trimtab.dialects.breakpoints import (
     ANTHROPIC_KEY,
+    KEYS,
     MAX_BREAKPOINTS,
     OPENAI_KEY,
     Breakpoint,
     breakpoints_in,
     message_without_breakpoints,
     own_breakpoint,
+    seconds_of,
 )
 from trimtab.dialects.codec import Json, as_object
 from trimtab.dialects.fields import Fields
 from trimtab.dialects.pieces import Piece
 from trimtab.dialects.toollist import ToolList
 from trimtab.dialects.written import Written, cached_writing
+from trimtab.providers.makers import FIVE_MINUTES
+from trimtab.providers.models import Caching
 
 
 class Markable(Protocol):
@@ -37,6 +41,25 @@ def top_breakpoints(fields: Fields) -> list[Breakpoint]:
     """A `cache_control` at the top of the body stands for one on the last block."""
     value = fields.get(ANTHROPIC_KEY)
     return [Breakpoint(ANTHROPIC_KEY, value, on_part=False)] if value else []
+
+
+def caching_of(request: Markable, fields: Fields, keys: tuple[str, ...]) -> Caching:
+    """`keys`: the kinds of breakpoint that the request's format can carry."""
+    theirs = [point for _, point in request.tools.breakpoints]
+    theirs += [point for piece in request.pieces for point in piece.breakpoints] + top_breakpoints(fields)
+    claudes, openais = ([point for point in theirs if point.key == key] for key in KEYS)
+    options = as_object(fields.get("prompt_cache_options"))
+    is_explicit = options.get("mode") == "explicit"
+    # Unless the mode is explicit, the entry at the request's end is OpenAI's own, and lives as the options say.
+    last_entry = options | as_object(openais[-1].value) if is_explicit and openais else options
+    opening = takewhile(lambda piece: piece.message.role is Role.SYSTEM, request.pieces)
+    return Caching(
+        keys,
+        has_breakpoints=is_explicit or bool(openais),
+        breakpoint_seconds=(seconds_of(claudes[-1].value) or FIVE_MINUTES) if claudes else 0,
+        retention_seconds=seconds_of(last_entry),
+        can_mark_opening=any(piece.encoded for piece in opening),
+    )
 
 
 def _put_breakpoint(request: Markable, target: Written, point: Breakpoint) -> bool:

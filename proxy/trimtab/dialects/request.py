@@ -17,7 +17,6 @@ from trimtab.dialects.blobs import restored
 from trimtab.dialects.breakpoints import (
     OPENAI_KEY,
     Breakpoint,
-    last_lifetime,
 )
 from trimtab.dialects.codec import Json, as_object, as_objects
 from trimtab.dialects.content import media_in, with_breakpoint, with_text
@@ -25,7 +24,7 @@ from trimtab.dialects.fields import Fields
 from trimtab.dialects.foreign import tie_results
 from trimtab.dialects.hidden import filled, in_call_order
 from trimtab.dialects.pieces import Piece
-from trimtab.dialects.placement import cache_hidden_rounds, move_breakpoints, place_breakpoints, top_breakpoints
+from trimtab.dialects.placement import cache_hidden_rounds, caching_of, move_breakpoints, place_breakpoints
 from trimtab.dialects.reply import Splicer
 from trimtab.dialects.toollist import ToolList, name_in
 from trimtab.dialects.written import Written, cached_writing
@@ -120,13 +119,8 @@ class WireRequest(ChatRequest):
     def __post_init__(self) -> None:
         if any(piece.message.foreign for piece in self.pieces):
             self._tie_results()
-        in_tools = [point for _, point in self.tools.breakpoints]
-        in_messages = [point for piece in self.pieces for point in piece.breakpoints]
         self.compacting |= asks_for_compaction(self.conversation.messages)
-        self.breakpoint_seconds = last_lifetime([*in_tools, *in_messages, *top_breakpoints(self.fields)])
-        self.has_breakpoints = bool(in_tools or in_messages)
-        opening = takewhile(lambda piece: piece.message.role is Role.SYSTEM, self.pieces)
-        self.can_mark_opening = any(piece.encoded for piece in opening)
+        self.caching = caching_of(self, self.fields, self.breakpoint_keys)
 
     def _tie_results(self) -> None:
         known, called = self.conversation, tie_results(self.pieces)

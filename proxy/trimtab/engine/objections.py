@@ -62,10 +62,10 @@ def objection_in(rejection: Rejection, added: Set[Objection]) -> Objection | Non
 def heeding(provider: Provider, objections: Set[Objection]) -> Provider:
     if not objections:
         return provider
+    if not objections.isdisjoint((Objection.BREAKPOINTS, Objection.REWRITE)):
+        provider = provider.without_breakpoints()
     return structs.replace(
         provider,
-        takes_breakpoints=provider.takes_breakpoints
-        and objections.isdisjoint((Objection.BREAKPOINTS, Objection.REWRITE)),
         adds_tools=provider.adds_tools and Objection.LATE_TOOLS not in objections,
         binds_thinking=provider.binds_thinking or Objection.THINKING in objections,
     )

@@ -26,7 +26,7 @@ from trimtab.engine.window import Window
 from trimtab.notes.notes import Scope
 from trimtab.policy.schema import Policy
 from trimtab.providers.bill import Bill, Forecast, bill_of, shadow_bill_of
-from trimtab.providers.models import Route, describe
+from trimtab.providers.models import describe
 from trimtab.providers.provider import Provider
 from trimtab.rewrite.agent_stats import resends_history
 from trimtab.rewrite.context_tools.definitions import own_names
@@ -143,14 +143,7 @@ class Planner:
         with self._record.failing_open("prices"):
             address = None if local else self._backend.upstream.address
             self._tariff = await tariff_of(request.model, address, policy.prices, self._now)
-        route = Route(
-            local,
-            request.binds_thinking,
-            request.adds_tools,
-            request.breakpoint_seconds,
-            request.has_breakpoints,
-            request.can_mark_opening and policy.results.keep_last != "off",
-        )
+        route = request.route(local, self._backend.upstream.address)
         return heeding(describe(request.model, route, self._tariff.listed(), policy.cache), self._objections)
 
     async def _open_history(self) -> Pinning:

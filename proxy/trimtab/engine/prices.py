@@ -29,7 +29,9 @@ class Tariff:
         found = [_at_size(price, prompt_tokens) for price in self._listed]
         if found[0] is None or found[1] is None:
             return None
-        return PriceList(found[0], found[1], *found[2:])
+        tier = next(iter(getattr(self._listed[0], "tiers", ())), None)
+        long_prompt = (tier.start, float(tier.price)) if tier else (0, None)
+        return PriceList(found[0], found[1], found[2], found[3], found[4], *long_prompt)
 
     def in_force(self, prompt_tokens: float) -> PriceList | None:
         """None unless both the input's and the output's price are known."""

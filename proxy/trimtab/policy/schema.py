@@ -24,11 +24,11 @@ def _doc(text: str) -> Meta:
 
 
 class CachePolicy(Struct, frozen=True):
-    """What the upstream's prompt cache costs, which decides when editing old messages pays."""
+    """How the upstream's prompt cache is used, and what it costs, which decides when editing old messages pays."""
 
     rule: Annotated[
         Literal["auto", "marks", "message_ends", "prefix", "none"],
-        _doc("What the cache serves after an edit. `auto` goes by the model and the route."),
+        _doc("What the cache serves after an edit. `auto` goes by the model's maker."),
     ] = "auto"
     read_price: Annotated[
         Literal["auto"] | Price,
@@ -36,6 +36,14 @@ class CachePolicy(Struct, frozen=True):
     ] = "auto"
     write_price: Annotated[
         Literal["auto"] | Price, _doc("Price of a fresh token: 1.25 where writing the cache costs extra.")
+    ] = "auto"
+    mark: Annotated[
+        Literal["auto", "off"],
+        _doc("Whether to add the breakpoints that a client leaves out, where its prompt will be read again."),
+    ] = "auto"
+    lifetime: Annotated[
+        Literal["auto", "client"],
+        _doc("`auto` asks Claude to cache for an hour where pauses make that pay. No lifetime is ever shortened."),
     ] = "auto"
     breaks: Annotated[
         Literal["when_it_pays", "always"], _doc("`always` applies the limits on every step, whatever it costs.")

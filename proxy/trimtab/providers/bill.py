@@ -5,7 +5,8 @@ Both sides go through the same cache rule. Where the report shows that the cache
 
 from typing import NamedTuple
 
-from trimtab.providers.models import HOUR, LONG_WRITE_PRICE, WRITE_PRICE, PriceList
+from trimtab.providers.makers import HOUR, LONG_WRITE_PRICE, WRITE_PRICE
+from trimtab.providers.models import PriceList
 from trimtab.providers.provider import Provider
 
 # Our count differs from the model's, and a request's newest tokens may not be cached yet.

@@ -1,29 +1,23 @@
-"""Describes a provider from a model's name, its route, its price list and the policy.
+"""Describes a provider: the rules of the model's maker, then its price list, the request and the policy."""
 
-The figures are from the providers' documents of December 2026. A model with no price list gets the lowest read price
-of its family, which makes a break look no better than it is.
-"""
-
-import re
 from typing import NamedTuple
 
 from msgspec import structs
 
 from trimtab.policy.schema import CachePolicy
+from trimtab.providers.makers import (
+    FIVE_MINUTES,
+    GPT_LONG_WRITE_PRICE,
+    HALF_HOUR,
+    HOUR,
+    LONG_WRITE_PRICE,
+    maker_rules,
+    unknown_claude,
+)
 from trimtab.providers.provider import Provider
-
-HOUR = 3600
-WRITE_PRICE, LONG_WRITE_PRICE = 1.25, 2.0  # where writing costs extra; the second for an entry that lasts an hour
+from trimtab.providers.rules import RULES
 
 _LOCAL = Provider(read_price=0.0, output_price=1.0)
-_CLAUDE = Provider("marks", 0.1, WRITE_PRICE, lifetime=300, least_tokens=1024)
-_NEW_CLAUDE = structs.replace(_CLAUDE, read_price=0.025, least_tokens=512, binds_thinking=True, adds_tools=True)
-_NEW_GPT = Provider("message_ends", 0.05, WRITE_PRICE, 6.0, 1800, 1024, takes_breakpoints=True, adds_tools=True)
-_OLD_GPT = Provider(output_price=6.0, granule=128)
-
-_CLAUDE_NAME = re.compile(r"claude[-_ ](?:([a-z]+)[-_ ])?(\d{1,2})(?:[-.](\d{1,2}))?(?!\d)")
-_GPT_NAME = re.compile(r"gpt-(\d)(?:\.(\d{1,2}))?(?!\d)")
-_UNBOUND_FAMILIES = ("opus", "sonnet", "haiku")
 
 
 class PriceList(NamedTuple):
@@ -34,74 +28,108 @@ class PriceList(NamedTuple):
     cache_read: float | None = None
     cache_write: float | None = None
     long_cache_write: float | None = None
+    long_prompt_tokens: int = 0  # past this size a prompt costs more; 0 if none does
+    long_prompt_input: float | None = None  # the price of its input
+
+
+class Caching(NamedTuple):
+    """What a request says about caching, and what its format lets us add."""
+
+    keys: tuple[str, ...] = ()  # the kinds of breakpoint that the format can carry
+    has_breakpoints: bool = False  # the client says itself where OpenAI should cache
+    breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for
+    retention_seconds: int = 0  # the lifetime that it asks of OpenAI
+    can_mark_opening: bool = False  # a breakpoint can follow the system prompt
 
 
 class Route(NamedTuple):
     """What one request shows of the way to its model."""
 
     local: bool = False  # a self-hosted server
-    is_anthropics: bool = False  # `/v1/messages`
+    upstream: str = ""  # the server's address
     adds_tools: bool = False  # the wire format can add a tool in mid-conversation
-    breakpoint_seconds: int = 0  # the lifetime that the client's own `cache_control` asks for
-    has_breakpoints: bool = False  # the client says itself where to cache
-    can_mark_opening: bool = False  # a breakpoint can follow the system prompt
+    signed: bool = False  # the history holds signed thinking
+    caching: Caching = Caching()
 
 
 def describe(model: str, route: Route, prices: PriceList | None, policy: CachePolicy) -> Provider:
-    name = model.lower()
-    provider = _LOCAL if route.local else _priced(_family_of(name, route), prices)
+    rules = maker_rules(model, route.upstream) or _guessed(route, policy)
+    provider = _LOCAL if route.local else _priced(rules, prices)
     if policy.rule not in ("auto", provider.rule):
         provider = _under_rule(provider, policy.rule)
     if provider.rule == "marks":
-        provider = _with_marks(provider, route, prices, policy.rule == "marks", "claude" in name)
-    if provider.rule == "message_ends" and not route.has_breakpoints:
-        # Unasked, an entry is written only at a request's end, which another run does not share.
-        provider = structs.replace(provider, shares_opening=False, marks_opening=route.can_mark_opening)
+        provider = _with_marks(provider, route.caching, prices, policy)
+    elif provider.rule == "message_ends":
+        provider = _with_message_ends(provider, route.caching, policy)
     stated = {key: price for key in ("read_price", "write_price") if (price := getattr(policy, key)) != "auto"}
     if provider.rule == "none" and "read_price" in stated and policy.rule == "auto":
         provider = structs.replace(provider, rule="prefix")  # the policy knows of a cache that we do not
     return structs.replace(provider, adds_tools=provider.adds_tools and route.adds_tools, **stated)
 
 
-def _family_of(name: str, route: Route) -> Provider:
-    if claude := _CLAUDE_NAME.search(name):
-        version = int(claude[2]), int(claude[3] or 0)
-        return _CLAUDE if version < ((5, 5) if claude[1] in _UNBOUND_FAMILIES else (5, 1)) else _NEW_CLAUDE
-    if "claude" in name or route.is_anthropics:
-        return structs.replace(_NEW_CLAUDE, read_price=_CLAUDE.read_price)
-    if gpt := _GPT_NAME.search(name):
-        version = int(gpt[1]), int(gpt[2] or 0)
-        if version >= (5, 6):
-            return _NEW_GPT
-        return structs.replace(_OLD_GPT, granule=2048, lifetime=1800) if version == (5, 5) else _OLD_GPT
-    return Provider()
+def _guessed(route: Route, policy: CachePolicy) -> Provider:
+    """Where the name says nothing, a request with `cache_control` or signed thinking is likeliest meant for Claude."""
+    if route.caching.breakpoint_seconds or policy.rule == "marks":
+        return unknown_claude()
+    return Provider(binds_thinking=route.signed)
 
 
 def _priced(provider: Provider, prices: PriceList | None) -> Provider:
     if prices is None or not prices.input:
         return provider
-    provider = structs.replace(provider, output_price=round(prices.output / prices.input, 4))
+    provider = structs.replace(
+        provider,
+        output_price=round(prices.output / prices.input, 4),
+        long_prompt_tokens=prices.long_prompt_tokens,
+        long_prompt_factor=round((prices.long_prompt_input or prices.input) / prices.input, 4),
+    )
     if prices.cache_read is None:
-        return _under_rule(provider, "none") if provider.rule == "prefix" else provider
+        return provider.without_cache() if provider.rule == "prefix" else provider
     write = prices.cache_write / prices.input if prices.cache_write else provider.write_price
     return structs.replace(provider, read_price=round(prices.cache_read / prices.input, 4), write_price=round(write, 4))
 
 
 def _under_rule(provider: Provider, rule: str) -> Provider:
     """The model's own prices stay, unless they were those of no cache."""
+    if rule == "none":
+        return provider.without_cache()
     read = Provider().read_price if provider.rule == "none" else provider.read_price
-    provider = structs.replace(provider, rule=rule, read_price=read, takes_breakpoints=rule == "message_ends")
-    return structs.replace(provider, read_price=1.0, write_price=1.0, lifetime=0) if rule == "none" else provider
+    return structs.replace(provider, rule=rule, read_price=read)
 
 
-def _with_marks(provider: Provider, route: Route, prices: PriceList | None, stated: bool, is_claude: bool) -> Provider:
-    """A client's own breakpoints show that the server takes them, and say how long an entry lives."""
-    if route.breakpoint_seconds >= HOUR:
-        listed = prices.long_cache_write / prices.input if prices and prices.input and prices.long_cache_write else None
-        provider = structs.replace(provider, write_price=round(listed or LONG_WRITE_PRICE, 4))
-    if route.breakpoint_seconds:
-        return structs.replace(provider, takes_breakpoints=True, lifetime=route.breakpoint_seconds)
-    if stated:
-        return structs.replace(provider, takes_breakpoints=True, needs_breakpoints=True, lifetime=_CLAUDE.lifetime)
-    # Anthropic caches nothing unasked. A gateway may ask for it, and other servers of this route cache by themselves.
-    return _under_rule(provider, "none") if is_claude and route.is_anthropics else structs.replace(provider, lifetime=0)
+def _with_marks(provider: Provider, caching: Caching, prices: PriceList | None, policy: CachePolicy) -> Provider:
+    """Anthropic's rule: nothing is cached without a breakpoint, which also says how long its entry lives."""
+    key = RULES["marks"].breakpoint_key
+    if not caching.breakpoint_seconds and (policy.mark == "off" or key not in caching.keys):
+        # A gateway that translates from another format may set breakpoints itself.
+        is_uncached = caching.keys == (key,) and policy.rule == "auto"
+        return provider.without_cache() if is_uncached else structs.replace(provider, lifetime=0)
+    listed = prices.long_cache_write / prices.input if prices and prices.input and prices.long_cache_write else None
+    long_write_price = round(listed or LONG_WRITE_PRICE, 4)
+    provider = structs.replace(
+        provider,
+        takes_breakpoints=True,
+        turns_cache_on=policy.mark == "auto",
+        needs_breakpoints=not caching.breakpoint_seconds,
+        lifetime=caching.breakpoint_seconds or FIVE_MINUTES,
+    )
+    if provider.lifetime >= HOUR:
+        return structs.replace(provider, write_price=long_write_price)
+    if policy.lifetime == "auto":
+        return structs.replace(provider, long_lifetime=HOUR, long_write_price=long_write_price)
+    return provider
+
+
+def _with_message_ends(provider: Provider, caching: Caching, policy: CachePolicy) -> Provider:
+    """OpenAI's rule: unasked, an entry is written only at a request's end, which another run does not share."""
+    if caching.retention_seconds > HALF_HOUR:
+        provider = structs.replace(provider, lifetime=caching.retention_seconds, write_price=GPT_LONG_WRITE_PRICE)
+    takes_breakpoints = RULES["message_ends"].breakpoint_key in caching.keys
+    turns_cache_on = takes_breakpoints and policy.mark == "auto" and not caching.has_breakpoints
+    return structs.replace(
+        provider,
+        takes_breakpoints=takes_breakpoints,
+        turns_cache_on=turns_cache_on,
+        shares_opening=caching.has_breakpoints,
+        marks_opening=turns_cache_on and caching.can_mark_opening,
+    )

@@ -1,10 +1,10 @@
-"""The one description of a provider. The store pins it with a conversation, so its fields are a stored format."""
+"""The one description of a provider, as one request meets it."""
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 
 class Provider(Struct, frozen=True, omit_defaults=True):
-    """Prices are multiples of a plain input token's."""
+    """Prices are multiples of a plain input token's. `write_price` and `lifetime` are those that the client chose."""
 
     rule: str = "prefix"  # a name in `rules.RULES`
     read_price: float = 0.1
@@ -19,6 +19,35 @@ class Provider(Struct, frozen=True, omit_defaults=True):
     marks_opening: bool = False  # our breakpoint after them can bring that about
     binds_thinking: bool = False  # a thinking block is valid only after the very prompt that it was written for
     adds_tools: bool = False  # a tool can join in mid-conversation, with no change to what was sent
+    turns_cache_on: bool = False  # our breakpoints may also cache what going direct would leave uncached
+    long_lifetime: int = 0  # a longer lifetime that a breakpoint of ours may ask for; 0 if there is none
+    long_write_price: float = 0.0  # of an entry with that lifetime
+    long_prompt_tokens: int = 0  # past this size, all of a prompt costs `long_prompt_factor` times more; 0 for never
+    long_prompt_factor: float = 1.0
+
+    def without_cache(self) -> "Provider":
+        uncached = structs.replace(self, rule="none", read_price=1.0, write_price=1.0, lifetime=0)
+        return structs.replace(uncached, needs_breakpoints=False).without_breakpoints()
+
+    def without_breakpoints(self) -> "Provider":
+        """As the client meets it going direct, and as we do once it has refused our breakpoints."""
+        if self.needs_breakpoints:
+            return self.without_cache()
+        return structs.replace(
+            self,
+            takes_breakpoints=False,
+            marks_opening=False,
+            turns_cache_on=False,
+            long_lifetime=0,
+            long_write_price=0,
+        )
+
+    def write_price_for(self, lifetime: int) -> float:
+        return self.long_write_price if self.long_lifetime and lifetime > self.lifetime else self.write_price
+
+    def price_factor(self, prompt_tokens: float) -> float:
+        """Multiplies the bill of a prompt with so many of the model's tokens. No other method applies it."""
+        return self.long_prompt_factor if 0 < self.long_prompt_tokens < prompt_tokens else 1.0
 
     def rent(self, tokens: float, steps: float = 1) -> float:
         """What it costs to keep cached tokens in the prompt for some steps."""

@@ -340,7 +340,7 @@ class FoldState:
             return []
         old = self.report.cached.anchor if self.report.breaks else 0
         ends = [old if old <= self.intact else 0, self.anchor]
-        if self.provider.needs_breakpoints:
+        if self.provider.needs_breakpoints and self.offers and self.tokens >= self.provider.least_tokens:
             return [len(self.slots) - 1, *(end - 1 for end in dict.fromkeys(ends) if end), -1]
         return [end - 1 for end in dict.fromkeys(ends) if end] + ([-1] if self.marks_opening else [])
 
