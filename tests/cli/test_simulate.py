@@ -301,4 +301,4 @@ def test_text_from_a_trace_stays_text_in_the_report(tmp_path):
     page = Page(tmp_path / "report.html")
     assert not {tag for tag, _ in page.tags} & {"script", "img", "link"}
     assert not any({"src", "href", "onerror"} & set(attributes) for _, attributes in page.tags)
-    assert markup + r"\x00\ud800" in page.text and "<img src=x>:1" in page.text and "`<b><img src=x>`" in page.text
+    assert markup + "\\x00\ufffd" in page.text and "<img src=x>:1" in page.text and "`<b><img src=x>`" in page.text

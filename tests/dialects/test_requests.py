@@ -81,7 +81,7 @@ def test_a_known_history_gives_the_same_objects(dialect):
 @every_chat
 @given(
     dropped=st.sets(st.sampled_from([(2, 3, 4), (5,), (6, 7)])),
-    edits=st.dictionaries(st.sampled_from([1, 3, 4, 5, 7]), st.text(min_size=1) | st.just("one\ud800\0")),
+    edits=st.dictionaries(st.sampled_from([1, 3, 4, 5, 7]), st.text(min_size=1) | st.just("one\0")),
     tools=st.lists(st.integers(0, 2), unique=True),
     ours_at=st.sampled_from([2, 5, 6, 8]),
 )
@@ -134,7 +134,7 @@ def test_unknown_fields_survive_at_every_depth(dialect, odd, bom):
     request = parse(dialect, bom + b'{"z":%b,"%b":[%b , %b]}' % (odd, array_key(dialect), edited, kept))
     user, assistant = request.conversation.messages
     rendered = request.render(Prompt([Entry(user.with_text("new"), 0, True), Entry(assistant, 1)], []), Overrides())
-    assert edited.replace(b"old", b"new") in rendered
+    assert edited.replace(b"old", b"new").replace(b"\\ud800", "\ufffd".encode()) in rendered
     assert kept in rendered
     assert rendered.startswith(b'{"z":%b,' % odd)
 
@@ -143,7 +143,7 @@ def test_unknown_fields_survive_at_every_depth(dialect, odd, bom):
 def test_broken_utf8_is_read_and_keeps_its_bytes(dialect):
     message = b'{"role":"user","content":"a\xff\\ud800"}'
     request = parse(dialect, b'{"%b":[%b]}' % (array_key(dialect), message))
-    assert request.conversation.messages[0].text == "a\ufffd\ud800"
+    assert request.conversation.messages[0].text == "a\ufffd\ufffd"
     assert message in request.render(Prompt.unchanged(request.conversation), Overrides())
 
 
@@ -211,7 +211,7 @@ def test_limits_are_refused_by_name(dialect, start):
 
 @every_chat
 def test_nesting_just_within_the_limit_is_served(dialect):
-    nest = b'{"a":' * (MAX_DEPTH - 4) + b'"\\ud800"' + b"}" * (MAX_DEPTH - 4)
+    nest = b'{"a":' * (MAX_DEPTH - 4) + b"NaN" + b"}" * (MAX_DEPTH - 4)
     request = parse(dialect, b'{"%b":[{"role":"user","content":[%b]}]}' % (array_key(dialect), nest))
     edited = Entry(request.conversation.messages[0].with_text("note"), 0, True)
     assert nest in request.render(Prompt([edited], []), Overrides())

@@ -115,7 +115,7 @@ async def test_odd_text_is_served_in_rewritten_requests_and_their_pins(start, di
         one.upstream.script.append({"calls": [(name, {ODD: ODD})]})
         seen = await proxy.sent(history, dialect, **fields)
         assert (seen.json["model"], seen.results[-1] if number == 4 else ODD) == (fields["model"], ODD)
-        assert f"Task {ODD}" in seen.text and (chosen in seen.tools or dialect == "ollama")
+        assert f"Task {ODD}".replace("\ud83d", "\ufffd") in seen.text and (chosen in seen.tools or dialect == "ollama")
         await proxy.idle()
     assert "ref=" in seen.text
     assert [text for text in seen.results if text.startswith("Error")], "the other replica's hidden turn is missing"

@@ -1,12 +1,14 @@
-"""JSON that loses nothing: msgspec for speed, and the standard library for what real clients send and it refuses.
+"""JSON as real clients write it, which msgspec alone would refuse.
 
-That is lone surrogates, broken UTF-8, NaN, a byte order mark and integers of thousands of digits.
+What is still encoded keeps every byte. What is decoded is clean: a lone surrogate or broken UTF-8 becomes U+FFFD here,
+so no other code meets one. NaN, Infinity and integers of thousands of digits are written back as they were spelled.
 """
 
 import codecs
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping
+import secrets
+from collections.abc import Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -16,7 +18,6 @@ from trimtab.conversation.pacing import give_way
 
 MAX_DEPTH = 200
 _COUNT_FIRST_BYTES = 1 << 20
-_LONGEST_INTEGER = 4000
 
 Json = dict[str, Any]
 Encoded = bytes | msgspec.Raw
@@ -50,17 +51,24 @@ def _float(text: str) -> float:
     return number if repr(number) == text else _Spelled(text)
 
 
-def _integer(text: str) -> int | float:
-    return int(text) if len(text) <= _LONGEST_INTEGER else _Spelled(text)
-
-
 _decode = msgspec.json.Decoder(float_hook=_float).decode
 _decode_members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 _decode_elements = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _decode_objects = msgspec.json.Decoder(list[_AnyObject]).decode
 _encode = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.text)).encode
-_lenient = json.JSONDecoder(parse_float=_float, parse_int=_integer, parse_constant=_Spelled)
-_PUNCTUATION = re.compile(r"[ \t\r\n]*+(.?)[ \t\r\n]*+", re.DOTALL)
+
+# Other escapes are matched too, so that the search never starts within one.
+_ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
+_ODD_NUMBER = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity|-?\d{4000,}+(?![.eE]))|[\d.]++', re.DOTALL)
+# While a text is only cut into its values, these stand for what msgspec refuses. Each is valid within a string and, if
+# it stands for a number, outside one. No client can guess them.
+_SECRET = b"%d" % (10**24 + secrets.randbelow(10**24))
+_DISGUISES = {
+    b"\\ud": b"\\n%b1" % _SECRET,
+    b"\\uD": b"\\n%b2" % _SECRET,
+    b"NaN": b"%b3" % _SECRET,
+    b"Infinity": b"%b4" % _SECRET,
+}
 
 
 def loads(encoded: Encoded) -> Any:
@@ -70,7 +78,7 @@ def loads(encoded: Encoded) -> Any:
         try:
             value = _decode(data)
         except (msgspec.DecodeError, UnicodeError):
-            value = _lenient.decode(data.decode("utf-8-sig", "replace"))
+            value = _decode_mended(data)
     except RecursionError:
         raise TooDeep from None
     if len(data) > 2 * MAX_DEPTH and data.count(b"[") + data.count(b"{") > MAX_DEPTH:
@@ -93,10 +101,8 @@ def object_in(data: bytes) -> Json | None:
 def dumps(value: Any) -> bytes:
     try:
         return _encode(value)
-    except UnicodeEncodeError:
-        if isinstance(value, dict):
-            return join_members({key: dumps(member) for key, member in value.items()})
-        return join_elements(map(dumps, value)) if isinstance(value, list) else json.dumps(value).encode()
+    except UnicodeEncodeError:  # from a command line or a file's name
+        return _encode(loads(json.dumps(value).encode()))
 
 
 def members(data: bytes) -> dict[str, Encoded]:
@@ -105,29 +111,21 @@ def members(data: bytes) -> dict[str, Encoded]:
         try:
             return dict(_decode_members(data))
         except (msgspec.DecodeError, UnicodeError):
-            return dict(_split(data.removeprefix(codecs.BOM_UTF8), "{", "}"))
+            found = _decode_members(_disguised(data.removeprefix(codecs.BOM_UTF8)))
+            return {loads(_undisguised(dumps(key))): _undisguised(value) for key, value in found.items()}
     except RecursionError:
         raise TooDeep from None
 
 
 def elements(data: Encoded, limit: int) -> list[bytes]:
     """An array's objects, still encoded. Raises `ValueError`."""
-    found: list[bytes] = []
     try:
         try:
-            give_way()
-            # Counting first keeps millions of tiny elements from each becoming a slice.
-            if len(data) > _COUNT_FIRST_BYTES and len(_decode_objects(data)) > limit:
-                raise TooMany
-            give_way()
-            found = list(map(bytes, _decode_elements(data)))
+            found = list(map(bytes, _raw_elements(data, limit)))
         except msgspec.ValidationError:
             raise ValueError("not an array of objects") from None
         except (msgspec.DecodeError, UnicodeError):
-            for _, element in _split(bytes(data), "[", "]"):
-                found.append(element)
-                if len(found) > limit:
-                    break
+            found = list(map(_undisguised, _raw_elements(_disguised(bytes(data)), limit)))
     except RecursionError:
         raise TooDeep from None
     if len(found) > limit:
@@ -156,7 +154,7 @@ def canonical_arguments(arguments: Any) -> str:
     if not isinstance(arguments, str):
         return "{}" if arguments is None else canonical(arguments)
     try:
-        return canonical(loads(arguments.encode("utf-8", "backslashreplace") or b"{}"))
+        return canonical(loads(arguments.encode() or b"{}"))
     except ValueError:
         return arguments
 
@@ -220,26 +218,38 @@ def _check_depth(value: Any) -> None:
     raise TooDeep
 
 
-def _split(data: bytes, opening: str, closing: str) -> Iterator[tuple[str, bytes]]:
-    text = data.decode("utf-8", "surrogateescape")
+def _raw_elements(data: Encoded, limit: int) -> list[msgspec.Raw]:
+    give_way()
+    # Counting first keeps millions of tiny elements from each becoming a slice.
+    if len(data) > _COUNT_FIRST_BYTES and len(_decode_objects(data)) > limit:
+        raise TooMany
+    give_way()
+    return _decode_elements(data)
 
-    def expect(position: int, *allowed: str) -> tuple[str, int]:
-        match = _PUNCTUATION.match(text, position)
-        if not match or match[1] not in allowed:
-            raise ValueError("malformed JSON")
-        return match[1], match.end()
 
-    mark, position = expect(0, opening)
-    if text.startswith(closing, position):
-        mark, position = expect(position, closing)
-    while mark != closing:
-        key = ""
-        if opening == "{":
-            key, position = _lenient.raw_decode(text, position)
-            if not isinstance(key, str):
-                raise ValueError("malformed JSON")
-            _, position = expect(position, ":")
-        _, end = _lenient.raw_decode(text, position)
-        yield key, text[position:end].encode("utf-8", "surrogateescape")
-        mark, position = expect(end, ",", closing)
-    expect(position, "")
+def _disguised(data: bytes) -> bytes:
+    for odd, disguise in _DISGUISES.items():
+        data = data.replace(odd, disguise)
+    return data
+
+
+def _undisguised(encoded: Encoded) -> bytes:
+    data = bytes(encoded)
+    for odd, disguise in _DISGUISES.items() if _SECRET in data else ():
+        data = data.replace(disguise, odd)
+    return data
+
+
+def _decode_mended(data: bytes) -> Any:
+    odd: dict[str, float] = {}
+
+    def placeholder(match: re.Match[bytes]) -> bytes:
+        if not match[1]:
+            return match[0]
+        name = b"%b.%d" % (_SECRET, len(odd))
+        odd[name.decode()] = _Spelled(match[1].decode())
+        return name
+
+    data = _ESCAPE.sub(lambda match: b"\\ufffd" if match[1] else match[0], data.decode("utf-8-sig", "replace").encode())
+    decoder = msgspec.json.Decoder(float_hook=lambda text: odd.get(text) or _float(text))
+    return decoder.decode(_ODD_NUMBER.sub(placeholder, data))
