@@ -1,31 +1,30 @@
-"""The least that a proxy on our stack can do: Starlette, and httpx's request on the bare aiohttp transport."""
+"""The least that a proxy on our stack can do: Starlette and aiohttp's client."""
 
 import sys
+from functools import cache
 
-import httpx
+import aiohttp
 import uvicorn
-from httpx_aiohttp import AiohttpTransport
 from starlette.applications import Starlette
 from starlette.responses import StreamingResponse
 from starlette.routing import Route
 
 
 def bare_app(upstream):
-    transport = AiohttpTransport(verify=False)
+    session = cache(lambda: aiohttp.ClientSession(auto_decompress=False))
 
     async def relay(request):
-        headers = [(name, value) for name, value in request.headers.raw if name != b"host"]
-        sent = httpx.Request("POST", upstream + request.url.path, headers=headers, content=await request.body())
-        reply = await transport.handle_async_request(sent)
+        headers = [(name, value) for name, value in request.headers.items() if name != "host"]
+        reply = await session().post(upstream + request.url.path, headers=headers, data=await request.body())
 
         async def chunks():
             try:
-                async for chunk in reply.stream:
+                async for chunk in reply.content.iter_any():
                     yield chunk
             finally:
-                await reply.aclose()
+                reply.release()
 
-        return StreamingResponse(chunks(), reply.status_code, media_type=reply.headers["content-type"])
+        return StreamingResponse(chunks(), reply.status, media_type=reply.headers["content-type"])
 
     return Starlette(routes=[Route("/{path:path}", relay, methods=["POST"])])
 

@@ -1,18 +1,20 @@
-"""The HTTP client: it relays what it is given, once, and adds nothing."""
+"""The HTTP client: it relays what it is given, once, and adds nothing.
+
+It is aiohttp. httpx took 4 times the CPU for a request of 20 KB, and 8 times with 100 connections open.
+"""
 
 import asyncio
 import os
+import ssl
 from collections.abc import AsyncIterator, Sequence
-from typing import cast
 
 import aiohttp
-import httpx
+import certifi
 from aiohttp.connector import Connection
 from aiohttp.http import HttpProcessingError
-from httpx_aiohttp import AiohttpTransport
+from yarl import URL
 
-from trimtab.conversation.cache import BoundedCache
-from trimtab.upstream.address import Address
+from trimtab.upstream.address import Address, login_of
 from trimtab.upstream.inflate import ENCODINGS, Damaged, Inflater
 from trimtab.upstream.outbound import proxy_for, unused_proxy
 
@@ -22,6 +24,7 @@ CONNECT_SECONDS = 5.0
 # Servers commonly hang up after 5 idle seconds. We never resend, so we must let go of a connection before they do.
 IDLE_SECONDS = 4.0
 MAX_HEADER_BYTES = 64 << 10
+CHUNK_BYTES = 16 << 10
 
 _HOP_BY_HOP = frozenset(
     [
@@ -39,15 +42,7 @@ _HOP_BY_HOP = frozenset(
 _NOT_SENT_WITH_STREAM = _HOP_BY_HOP | {b"host", b"expect"}
 _NOT_SENT_WITH_BYTES = _NOT_SENT_WITH_STREAM | {b"content-length"}
 # aiohttp raises RuntimeError once its session is closed, and ValueError for a header that cannot be sent.
-_FAILURES = (
-    httpx.HTTPError,
-    httpx.InvalidURL,
-    aiohttp.ClientError,
-    HttpProcessingError,
-    OSError,
-    RuntimeError,
-    ValueError,
-)
+_FAILURES = (aiohttp.ClientError, HttpProcessingError, OSError, RuntimeError, ValueError)
 
 
 class UpstreamError(Exception):
@@ -61,10 +56,10 @@ class UpstreamError(Exception):
 class UpstreamResponse:
     """Read it once, with `raw` or `decoded`, and always close it."""
 
-    def __init__(self, response: httpx.Response, address: str) -> None:
-        self.status = response.status_code
-        self.headers = _end_to_end(response.headers.raw, _HOP_BY_HOP)
-        self._stream = cast(httpx.AsyncByteStream, response.stream)
+    def __init__(self, response: aiohttp.ClientResponse, address: str) -> None:
+        self.status = response.status
+        self.headers = _end_to_end(response.raw_headers, _HOP_BY_HOP)
+        self._response = response
         self._address = address
         encodings = [value for name, value in self.headers if name.lower() == b"content-encoding"]
         self._encoding = b",".join(encodings).strip().lower().removeprefix(b"identity")
@@ -72,7 +67,7 @@ class UpstreamResponse:
 
     async def raw(self) -> AsyncIterator[bytes]:
         try:
-            async for chunk in self._stream:
+            async for chunk in self._response.content.iter_chunked(CHUNK_BYTES):
                 yield chunk
         except _FAILURES as error:
             raise _explained(error, self._address, "broke off its reply") from None
@@ -82,7 +77,8 @@ class UpstreamResponse:
 
     async def close(self) -> None:
         """Hangs up at once, unless the whole body has arrived and the connection can serve again."""
-        await self._stream.aclose()
+        self._response.release()
+        await self._response.wait_for_close()
 
     async def _inflated(self) -> AsyncIterator[bytes]:
         if not self.decodable:
@@ -105,14 +101,17 @@ class Upstream:
         self._address = Address.parse(url)
         self.address = self._address.printable
         via = proxy_for(proxy, self._address.origin)
-        self.proxy = via and f"{via.url.scheme}://{via.url.netloc.decode()}"  # printable
+        self._via = via and via.origin()
+        self.proxy = via and str(self._via)  # printable
+        self._proxy_login = [("Proxy-Authorization", login)] if via and (login := login_of(via)) else []
         self.described = f"{self.address} (through {self.proxy})" if via else self.address
         self._unused_proxy = "" if proxy else unused_proxy(self._address.origin)
-        self._extensions = {"timeout": {"connect": CONNECT_SECONDS, "read": read_timeout}}
-        self._urls: BoundedCache[str, httpx.URL] = BoundedCache(256 << 10)
-        # The transport is used bare: httpx's client would add headers, cookies and CPU time.
+        self._timeout = aiohttp.ClientTimeout(
+            connect=CONNECT_SECONDS, sock_connect=CONNECT_SECONDS, sock_read=read_timeout
+        )
         uses_tls = any(address.startswith("https:") for address in (self.address, self.proxy or ""))
-        self._transport = AiohttpTransport(verify=uses_tls, proxy=via, client=self._new_session)
+        self._tls = _tls_context() if uses_tls else None
+        self._session: aiohttp.ClientSession | None = None  # it can be made only in a running event loop
 
     async def open(
         self, method: str, target: str, headers: Headers, body: bytes | AsyncIterator[bytes]
@@ -125,11 +124,9 @@ class Upstream:
         if credentials := self._address.credentials:
             sent = [pair for pair in sent if pair[0].lower() != b"authorization"] + [(b"authorization", credentials)]
         try:
-            stream = httpx.ByteStream(body) if isinstance(body, bytes) else _Upload(body)
-            request = httpx.Request(method, self._url(target), headers=sent, stream=stream, extensions=self._extensions)
-            if whole:
-                request.read()
-            response = UpstreamResponse(await self._transport.handle_async_request(request), self.address)
+            response = UpstreamResponse(
+                await self._send(method, self._address.locate(target), sent, body), self.address
+            )
         except _FAILURES as error:
             raise self._unanswered(error) from None
         if self.proxy and response.status == 407:  # the client could do nothing with it
@@ -138,23 +135,22 @@ class Upstream:
         return response
 
     async def close(self) -> None:
-        await self._transport.aclose()
+        if self._session:
+            await self._session.close()
 
     def _unanswered(self, error: Exception) -> UpstreamError:
         """Blames the proxy where the fault is its own."""
-        cause = _cause_of(error)
-        if isinstance(cause, aiohttp.ClientHttpProxyError):
-            return UpstreamError(self._proxy_refusal(cause.status))
+        if isinstance(error, aiohttp.ClientHttpProxyError):
+            return UpstreamError(self._proxy_refusal(error.status))
         explained = _explained(error, self.address, "closed the connection without an answer")
-        if self.proxy:
+        if self.proxy and (via := self._via):
             # With a proxy, only the upstream's TLS handshake is ours to make: any other connection is to the proxy.
-            url = httpx.URL(self.proxy)
-            if isinstance(cause, aiohttp.ClientConnectorError) and (
-                not isinstance(cause, aiohttp.ClientSSLError) or (cause.host, cause.port) == (url.host, url.port)
+            if isinstance(error, aiohttp.ClientConnectorError) and (
+                not isinstance(error, aiohttp.ClientSSLError) or (error.host, error.port) == (via.raw_host, via.port)
             ):
                 return _explained(error, self.proxy, "", subject="proxy")
             return UpstreamError(f"{explained} (through the proxy at {self.proxy})", explained.timed_out)
-        if self._unused_proxy and isinstance(cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
+        if self._unused_proxy and isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
             return UpstreamError(f"{explained}. {self._unused_proxy}", explained.timed_out)
         return explained
 
@@ -162,24 +158,32 @@ class Upstream:
         remedy = ": put a valid user:password@ in its URL" if status == 407 else ""
         return f"the proxy at {self.proxy} answered {status} when asked for the upstream at {self.address}{remedy}"
 
-    def _url(self, target: str) -> httpx.URL:
-        url = self._urls.get(target)
-        if url is None:
-            url = self._address.locate(target)
-            self._urls.put(target, url, 4 * len(target))
-        return url
-
-    def _new_session(self) -> aiohttp.ClientSession:
-        session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._transport.ssl_context),
+    async def _send(
+        self, method: str, url: URL, headers: Headers, body: bytes | AsyncIterator[bytes]
+    ) -> aiohttp.ClientResponse:
+        self._session = self._session or aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=self._tls or True),
             response_class=_Response,
             cookie_jar=aiohttp.DummyCookieJar(),
+            skip_auto_headers=("User-Agent", "Accept", "Accept-Encoding", "Content-Type"),
+            auto_decompress=False,
+            timeout=self._timeout,
             max_line_size=MAX_HEADER_BYTES,
             max_field_size=MAX_HEADER_BYTES,
         )
-        # aiohttp would resend a GET, PUT or DELETE whose connection drops, and has no public switch for it.
-        session._retry_connection = False
-        return session
+        texts = [(name.decode("latin-1"), _header_text(value)) for name, value in headers]
+        # A proxy reads its login from the CONNECT of a tunnel, and from the request itself otherwise.
+        is_tunnel = url.scheme == "https"
+        return await self._session.request(
+            method,
+            url,
+            headers=texts if is_tunnel else texts + self._proxy_login,
+            data=body or None,
+            allow_redirects=False,
+            proxy=self._via,
+            proxy_headers=self._proxy_login if is_tunnel else None,
+            middlewares=() if method == "POST" else (_only_once,),
+        )
 
 
 class _Response(aiohttp.ClientResponse):
@@ -194,12 +198,33 @@ class _Response(aiohttp.ClientResponse):
         return self
 
 
-class _Upload(httpx.AsyncByteStream):
-    def __init__(self, chunks: AsyncIterator[bytes]) -> None:
-        self._chunks = chunks
+async def _only_once(request: aiohttp.ClientRequest, send: aiohttp.ClientHandlerType) -> aiohttp.ClientResponse:
+    """aiohttp resends a GET, PUT or DELETE whose connection drops, unless the error is of another type."""
+    try:
+        return await send(request)
+    except aiohttp.ClientConnectorError:
+        raise
+    except (aiohttp.ClientOSError, aiohttp.ServerDisconnectedError):
+        raise aiohttp.ClientConnectionError from None
 
-    def __aiter__(self) -> AsyncIterator[bytes]:
-        return self._chunks
+
+def _tls_context() -> ssl.SSLContext:
+    """certifi's authorities by default, since many Python installs have none of their own."""
+    file, folder = os.environ.get("SSL_CERT_FILE"), os.environ.get("SSL_CERT_DIR")
+    if folder and not file:
+        return ssl.create_default_context(capath=folder)
+    try:
+        return ssl.create_default_context(cafile=file or certifi.where())
+    except OSError:
+        raise ValueError(f"SSL_CERT_FILE names {file}, which is not a readable file of PEM certificates") from None
+
+
+def _header_text(value: bytes) -> str:
+    """aiohttp writes headers in UTF-8."""
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value.decode("latin-1")
 
 
 async def _started(chunks: AsyncIterator[bytes]) -> bytes | AsyncIterator[bytes]:
@@ -223,14 +248,9 @@ def _end_to_end(headers: Headers, dropped: frozenset[bytes]) -> list[tuple[bytes
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
 
-def _cause_of(error: Exception) -> BaseException | None:
-    return error.__cause__ if isinstance(error, httpx.TransportError) else error
-
-
 def _explained(error: Exception, address: str, otherwise: str, subject: str = "upstream") -> UpstreamError:
     """In our own words, because the libraries' messages quote URLs and headers."""
-    cause = _cause_of(error)
-    match cause:
+    match error:
         case aiohttp.ConnectionTimeoutError():
             what = f"did not accept a connection within {CONNECT_SECONDS:g} seconds"
         case TimeoutError():
@@ -242,11 +262,11 @@ def _explained(error: Exception, address: str, otherwise: str, subject: str = "u
         case aiohttp.ClientConnectorDNSError():
             what = "cannot be reached: its name does not resolve"
         case aiohttp.ClientConnectorError():
-            what = f"cannot be reached: {os.strerror(cause.errno).lower() if cause.errno else 'no connection'}"
+            what = f"cannot be reached: {os.strerror(error.errno).lower() if error.errno else 'no connection'}"
         case aiohttp.ClientResponseError():
             what = "did not answer in valid HTTP"
-        case httpx.InvalidURL() | ValueError():
+        case ValueError():
             what = "was not called: the request's path or headers are not valid HTTP"
         case _:
             what = otherwise
-    return UpstreamError(f"the {subject} at {address} {what}", timed_out=isinstance(cause, TimeoutError))
+    return UpstreamError(f"the {subject} at {address} {what}", timed_out=isinstance(error, TimeoutError))

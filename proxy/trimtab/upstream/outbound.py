@@ -4,12 +4,14 @@ import ipaddress
 import os
 from collections.abc import Mapping
 
-import httpx
+from yarl import URL
+
+from trimtab.upstream.address import has_host, parse_url
 
 FROM_ENVIRONMENT = "env"
 
 
-def proxy_for(setting: str | None, origin: str, environment: Mapping[str, str] = os.environ) -> httpx.Proxy | None:
+def proxy_for(setting: str | None, origin: str, environment: Mapping[str, str] = os.environ) -> URL | None:
     """`setting` is the value of --upstream-proxy. Raises `ValueError` for a bad URL, even one for the other scheme."""
     if not setting:
         return None
@@ -17,13 +19,13 @@ def proxy_for(setting: str | None, origin: str, environment: Mapping[str, str] =
         return _parsed(setting, "--upstream-proxy")
     urls = {name: _variable(environment, name) for name in ("HTTP_PROXY", "HTTPS_PROXY")}
     proxies = {name: _parsed(url, name) for name, url in urls.items() if url}
-    upstream = httpx.URL(origin)
+    upstream = URL(origin)
     return None if _is_exempt(upstream, environment) else proxies.get(f"{upstream.scheme.upper()}_PROXY")
 
 
 def unused_proxy(origin: str, environment: Mapping[str, str] = os.environ) -> str:
     """What to tell a user who cannot reach `origin` directly. Empty unless the environment names a proxy for it."""
-    upstream = httpx.URL(origin)
+    upstream = URL(origin)
     names = [name for name in (f"{upstream.scheme.upper()}_PROXY", "HTTPS_PROXY") if _variable(environment, name)]
     if not names or _is_exempt(upstream, environment):
         return ""
@@ -35,25 +37,25 @@ def _variable(environment: Mapping[str, str], name: str) -> str:
     return (environment.get(name.lower()) or environment.get(name, "")).strip()
 
 
-def _parsed(text: str, source: str) -> httpx.Proxy:
+def _parsed(text: str, source: str) -> URL:
     text, example = text.strip(), "write it like http://user:password@proxy.example:3128"
     try:
-        url = httpx.URL(text if "://" in text else f"http://{text}")
+        url = parse_url(text)
         # A password with a bare / or # ends the host early, and would then be printed as one.
-        valid = url.host and "%" not in url.host and url.raw_path == b"/" and not url.fragment
-    except (httpx.InvalidURL, ValueError):
+        valid = has_host(url) and url.raw_path_qs == "/" and not url.fragment and url.explicit_port != 0
+    except ValueError:
         valid = False
-    if not valid or not 0 < (url.port or 80) < 65536:
+    if not valid:
         raise ValueError(f"{source} is not a proxy's URL: {example}, with special characters percent-encoded")
     if url.scheme not in ("http", "https"):
         raise ValueError(f"{source} must name an http:// or https:// proxy: {example}")
-    return httpx.Proxy(url)
+    return url
 
 
-def _is_exempt(upstream: httpx.URL, environment: Mapping[str, str]) -> bool:
+def _is_exempt(upstream: URL, environment: Mapping[str, str]) -> bool:
     port = upstream.port or (443 if upstream.scheme == "https" else 80)
     entries = _variable(environment, "NO_PROXY").lower().replace(",", " ").split()
-    return any(_covers(entry, upstream.host, port) for entry in entries)
+    return any(_covers(entry, upstream.host or "", port) for entry in entries)
 
 
 def _covers(entry: str, host: str, port: int) -> bool:
