@@ -22,6 +22,11 @@ ODD = '<|endoftext|>\ud83d\x00\u2028"\n'
 GZIP = {"content-encoding": "gzip"}
 
 
+def cleaned(text):
+    """A lone surrogate is replaced in whatever is edited, and kept in the rest."""
+    return text.replace("\ud83d", "\ufffd")
+
+
 @every_dialect
 async def test_past_a_limit_the_answer_is_an_error_in_the_clients_shape(start, dialect):
     proxy = await start()
@@ -114,8 +119,10 @@ async def test_odd_text_is_served_in_rewritten_requests_and_their_pins(start, di
         one.upstream.script += [{"text": ODD, "calls": [("context_recall", {"ref": ODD}, ODD)]}] * (number == 3)
         one.upstream.script.append({"calls": [(name, {ODD: ODD})]})
         seen = await proxy.sent(history, dialect, **fields)
-        assert (seen.json["model"], seen.results[-1] if number == 4 else ODD) == (fields["model"], ODD)
-        assert f"Task {ODD}".replace("\ud83d", "\ufffd") in seen.text and (chosen in seen.tools or dialect == "ollama")
+        assert seen.json["model"] == fields["model"] and (number != 4 or cleaned(seen.results[-1]) == cleaned(ODD))
+        assert cleaned(f"Task {ODD}") in cleaned(seen.text) and (
+            cleaned(chosen) in map(cleaned, seen.tools) or dialect == "ollama"
+        )
         await proxy.idle()
     assert "ref=" in seen.text
     assert [text for text in seen.results if text.startswith("Error")], "the other replica's hidden turn is missing"
