@@ -103,7 +103,7 @@ LINES = '{"text": "café one"}\n{"text": "two"}\n'
 @pytest.mark.parametrize(
     "data",
     [
-        *(LINES.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
+        *(LINES.encode(encoding) for encoding in ("utf-8-sig", "utf-16", "utf-16-be")),
         *(LINES.replace("\n", ending).encode() for ending in ("\r\n", "\r", "\n\n  ")),
         json.dumps([{"text": "café one"}, {"text": "two"}], indent=2).encode(),
         f"# exported\n```json\n{LINES}```\n".encode(),
@@ -156,3 +156,65 @@ def test_an_import_names_the_file_and_line_of_what_it_masked(notes, tmp_path):
         "a.md:11: masked: password",
         "b.jsonl:3: masked: e-mail address",
     ]
+
+
+def test_another_encoding_is_never_guessed_and_can_be_named(notes, tmp_path):
+    (tmp_path / "in.jsonl").write_bytes(b"\r\n" + LINES.encode("cp1252"))
+    notes("import", "in.jsonl", status=1)
+    assert "in.jsonl:2: this is not utf-8 text" in notes.err and "--encoding cp1252" in notes.err
+    notes("import", "in.jsonl", "--encoding", "cp1252")
+    assert notes.texts() == ["café one", "two"]
+
+
+TABLE = 'text,confidence,user,created\n"Café, ""open""\nlate",0.9,,2024-03-14\nShut on Sundays.,1,ann,2024-01-02\n'
+TABLES = {
+    "plain.csv": TABLE.encode(),
+    "excel-utf-8.csv": TABLE.replace("\n", "\r\n").encode("utf-8-sig"),
+    "titled.csv": f"Our notes,,,\n,,,\n{TABLE},,,\n".replace("text,", " Text ,").encode(),
+    "fenced.csv": f"```csv\n{TABLE}```\n".encode(),
+    "american.csv": TABLE.replace("2024-03-14", "3/14/24")
+    .replace("2024-01-02", "1/2/24")
+    .replace("0.9", "90%")
+    .encode(),
+    "german.csv": 'sep=;\ntext;confidence;user;created\n"Café, ""open""\nlate";0,9;;14.03.2024\n'
+    "Shut on Sundays.;1;ann;02.01.2024 00:00\n".encode(),
+    "excel-unicode.txt": TABLE.replace(",", "\t").replace("é\t", "é,").encode("utf-16"),
+}
+
+
+@pytest.mark.parametrize("name", TABLES)
+def test_a_table_is_read_as_rows_however_it_was_saved(notes, tmp_path, name):
+    (tmp_path / name).write_bytes(TABLES[name])
+    notes("import", name)
+    assert [(n["text"], n["confidence"], n["user"], n["created"][:10]) for n in notes.stored()] == [
+        ("Shut on Sundays.", 1, "ann", "2024-01-02"),
+        ('Café, "open"\nlate', 0.9, "", "2024-03-14"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("table", "cause"),
+    [
+        ("name,price\nbun,2\n", "in.csv:1: a table of notes needs a header with a column `text`"),
+        ("text,kind\nOne, two,fact\n", "in.csv:2: this row has more cells than the header"),
+        ('text\n"One\nmore"\n"Two\n', "in.csv:4: a quoted cell is not closed"),
+        ("text,users\nOne,ann\n", "did you mean 'user'"),
+        ("text,user,User\nOne,ann,\n", "in.csv:1: two columns are named 'user'"),
+        ("text,created\nOne,01/01/2024\nTwo,01/02/2024\n", "in.csv:3: the date '01/02/2024' could have its day"),
+        ("text,created\nOne,45365\n", "in.csv:2: the date '45365' cannot be read"),
+    ],
+)
+def test_a_table_that_could_be_misread_is_refused_by_name(notes, tmp_path, table, cause):
+    (tmp_path / "in.csv").write_text(table)
+    notes("import", "in.csv", status=1)
+    assert cause in notes.err
+
+
+def test_a_folder_gives_its_tables_of_notes_and_skips_its_data(notes, tmp_path):
+    (folder := tmp_path / "wiki").mkdir()
+    (folder / "facts.tsv").write_text("text\tkind\nOne, two.\tfact\n")
+    (folder / "prices.csv").write_text("name,price\nbun,2\n")
+    (folder / "fields.md").write_text("| text | kind |\n|---|---|\n")
+    notes("import", "wiki")
+    assert "prices.csv: skipped" in notes.err
+    assert notes.texts() == ["One, two.", "| text | kind |\n|---|---|"]

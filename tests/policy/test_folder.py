@@ -5,8 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from trimtab.policy.folder import PolicyError, PolicyFolder
+from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.presets import preset
+from trimtab.policy.problems import PolicyError
 from trimtab.policy.schema import Policy
 from trimtab.policy.teams import TeamError
 

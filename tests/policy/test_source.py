@@ -106,6 +106,11 @@ def test_a_file_may_say_nothing(text):
     assert settings(text) == {}
 
 
+def test_an_anchors_name_may_be_used_again():
+    text = "tools: {always: &a [x], never: *a}\nresults: {never_clear: &a [y], instructions: *a}"
+    assert list(settings(text).values()) == [("x",), ("x",), ("y",), ("y",)]
+
+
 def test_anchors_and_merge_keys():
     text = "models:\n  a: &small {guard: {window: 4k}, usage: received}\n  b: {<<: *small, usage: sent}"
     assert read(text).models["b"] == {("guard", "window"): 4096, ("usage",): "sent"}
@@ -190,7 +195,9 @@ def test_a_pasted_secret_is_not_repeated(text):
 
 LAUGHS = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n}, ' * 9}]\n" for n in range(40))
 MERGES = "a0: &a0 {x: 1}\n" + "".join(f"a{n + 1}: &a{n + 1} {{<<: [*a{n}, *a{n}]}}\n" for n in range(60))
+CHAIN = "a0: &a0 x\n" + "".join(f"a{n + 1}: &a{n + 1} {'[' * 14}*a{n}{']' * 14}\n" for n in range(100))
 HUGE = {
+    "aliases in a chain": (CHAIN, "too many"),
     "aliases": (LAUGHS, "too many"),
     "merges": (MERGES, "too many"),
     "aliased list in text": ("a: &a " + "x," * 5000 + "\nb: [*a, *a, *a, *a]", "too many"),

@@ -82,10 +82,10 @@ def test_a_logged_route_settles_the_dialect(tmp_path):
     assert [record.dialect.name for record in records] == ["ollama", "messages"]
 
 
-def test_western_bytes_are_read_and_the_guess_is_told(tmp_path):
+def test_bytes_of_another_encoding_are_replaced_with_a_warning(tmp_path):
     [record], [warning] = read(tmp_path, b"\n" + json_lines([calls_run("Café")]).encode("cp1252"))
-    assert record.request.conversation.messages[1].text == "Café"
-    assert "trace:2: " in warning and "Windows-1252" in warning
+    assert record.request.conversation.messages[1].text == "Caf\ufffd"
+    assert "trace:2: " in warning and "not UTF-8" in warning
 
 
 def test_whatever_is_left_out_is_named_with_its_line(tmp_path):

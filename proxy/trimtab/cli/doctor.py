@@ -9,7 +9,8 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from trimtab.cli.options import add_policies, add_store, add_upstream, add_upstream_proxy
-from trimtab.policy.folder import PolicyError, PolicyFolder
+from trimtab.policy.folder import PolicyFolder
+from trimtab.policy.problems import PolicyError
 from trimtab.policy.teams import Team
 from trimtab.recognise.agents import WINDOW_NEEDS
 from trimtab.store.base import StoreError, StoreUnavailable

@@ -69,7 +69,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
     action("rm", _remove, "delete notes").add_argument("ids", nargs="+", metavar="ID")
     load = action("import", _import, "store the notes in files or folders")
-    load.add_argument("paths", nargs="+", metavar="PATH", help="Markdown, text or JSON Lines; - for standard input")
+    load.add_argument(
+        "paths", nargs="+", metavar="PATH", help="Markdown, text, JSON Lines, CSV or TSV; - for standard input"
+    )
     load.add_argument("--encoding", help="of the files that are not in Unicode")
     save = action("export", _export, "write the team's notes as JSON Lines")
     save.add_argument("file", nargs="?", default="-", help="default: standard output")
@@ -112,7 +114,7 @@ async def _perform(arguments: argparse.Namespace, allow_contacts: bool) -> None:
 
 
 async def _add(desk: Desk, arguments: argparse.Namespace) -> None:
-    text = note_text(sys.stdin.buffer.read(), None)[0] if arguments.text == "-" else arguments.text
+    text = note_text(sys.stdin.buffer.read()) if arguments.text == "-" else arguments.text
     draft = parse_draft({name: getattr(arguments, name) for name in DRAFT_FIELDS} | {"text": text})
     saved = await desk.notebook.add(desk.scope, draft, allow_contacts=desk.allow_contacts)
     _print(_json_line(saved.note) if arguments.json else saved.note.id)
@@ -183,7 +185,7 @@ def _read(desk: Desk, paths: Sequence[str], encoding: str | None) -> Reading:
     try:
         for path in paths:
             if path == "-":
-                reading.read_json(sys.stdin.buffer.read(), "standard input")
+                reading.read_stream(sys.stdin.buffer.read(), "standard input")
             else:
                 reading.read_path(Path(path))
     except ImportFailed as error:

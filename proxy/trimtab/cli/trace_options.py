@@ -8,8 +8,8 @@ from msgspec.inspect import type_info
 
 from trimtab.cli.options import CommandError, add_flag, add_policies
 from trimtab.policy.document import Scalar
-from trimtab.policy.folder import PolicyError, PolicyFolder
-from trimtab.policy.problems import Mistake
+from trimtab.policy.folder import PolicyFolder
+from trimtab.policy.problems import Mistake, PolicyError
 from trimtab.policy.schema import Size
 from trimtab.policy.teams import DEFAULT, Team
 from trimtab.policy.values import read_value

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from difflib import get_close_matches
@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from trimtab.notes.documents import document_drafts, numbered
+from trimtab.notes.note_rows import TABLE_SUFFIXES, find_header, opens_as_table, table_records
 from trimtab.notes.note_text import note_text
 from trimtab.notes.notes import (
     DRAFT_FIELDS,
@@ -31,8 +32,10 @@ from trimtab.policy.problems import Mistake
 TEXT_SUFFIXES = (".md", ".markdown", ".mdx", ".txt", ".text", ".rst")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 MAX_FILE_BYTES = 256 << 20
+_HEAD_BYTES = 4096
 
 _STORED_FIELDS = ("id", "user", "conversation", "automatic", "first_created", "sender", "expires")
+_FIELDS = DRAFT_FIELDS + _STORED_FIELDS
 _BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff]++|(?:#|//|```).*)*")
 _OPENS_AS_JSON = re.compile(r'\s*+(?:\[\s*+)?\{\s*+"')
 
@@ -62,14 +65,17 @@ class Reading:
             if not file.is_file() or any(part.startswith(".") for part in name.parts):
                 continue
             # A .json file among documents is more often some tool's settings than a list of notes.
-            if file.suffix.lower() in (*TEXT_SUFFIXES, ".jsonl", ".ndjson"):
+            if file.suffix.lower() in (*TEXT_SUFFIXES, ".jsonl", ".ndjson") or self._is_table_of_notes(file):
                 self._read_file(file, key=f"{path.resolve().name}/{name.as_posix()}", source=name.as_posix())
             else:
-                self.remarks.append(f"{file}: skipped, as not Markdown, text or JSON Lines")
+                self.remarks.append(f"{file}: skipped, as not Markdown, text, JSON Lines or a table of notes")
 
-    def read_json(self, data: bytes, name: str) -> None:
+    def read_stream(self, data: bytes, name: str) -> None:
+        """JSON, or a table."""
         try:
-            self._read_records(self._decode(data, name), name)
+            text = self._decode(data, name)
+            is_table = not _OPENS_AS_JSON.match(text) and find_header(text, _FIELDS)
+            self._read_records(table_records(text, _FIELDS) if is_table else _json_values(text), name)
         except Mistake as mistake:
             raise ImportFailed(f"{name}:{mistake.line}: {mistake}") from None
 
@@ -78,6 +84,14 @@ class Reading:
         stem, _, number = old.key.rpartition("#")
         return old.key in self.document_keys or (number.isdecimal() and stem in self.document_keys)
 
+    def _is_table_of_notes(self, file: Path) -> bool:
+        """Among documents, a table is more often data. It counts only if its first line names our fields."""
+        if file.suffix.lower() not in TABLE_SUFFIXES:
+            return False
+        with file.open("rb") as stream:
+            head = stream.read(_HEAD_BYTES)
+        return opens_as_table(head.decode(json.detect_encoding(head), "replace"), _FIELDS)
+
     def _read_file(self, path: Path, *, key: str, source: str) -> None:
         status, suffix = path.stat(), path.suffix.lower()
         if status.st_size > MAX_FILE_BYTES:
@@ -85,7 +99,10 @@ class Reading:
         try:
             text = self._decode(path.read_bytes(), str(path))
             if suffix in JSON_SUFFIXES or (suffix not in TEXT_SUFFIXES and _OPENS_AS_JSON.match(text)):
-                self._read_records(text, str(path))
+                self._read_records(_json_values(text), str(path))
+                return
+            if suffix in TABLE_SUFFIXES or opens_as_table(text, _FIELDS):
+                self._read_records(table_records(text, _FIELDS), str(path))
                 return
             modified = min(datetime.fromtimestamp(status.st_mtime, UTC), datetime.now(UTC))
             drafts, masked = document_drafts(
@@ -104,15 +121,13 @@ class Reading:
             raise ImportFailed(f"{path}:1: {error}") from None
 
     def _decode(self, data: bytes, name: str) -> str:
-        text, guessed = note_text(data, self.encoding)
+        text = note_text(data, self.encoding)
         if not text.strip():
             self.remarks.append(f"{name}: empty")
-        if guessed:
-            self.remarks.append(f"{name}: not UTF-8, so read as Windows-1252; --encoding names another")
         return text
 
-    def _read_records(self, text: str, file: str) -> None:
-        for line, record in _json_values(text):
+    def _read_records(self, records: Iterable[tuple[int, object]], file: str) -> None:
+        for line, record in records:
             try:
                 self._tell_masked(file, line, self._read_record(record))
             except NoteError as error:
@@ -141,7 +156,7 @@ class Reading:
         """A misspelled field is an error, since a lost "user" would show the note to the whole team."""
         for name in [name for name in record if name not in DRAFT_FIELDS]:
             if name not in self.ignored_fields:
-                if close := get_close_matches(name[:40].lower(), DRAFT_FIELDS + _STORED_FIELDS, n=1, cutoff=0.7):
+                if close := get_close_matches(name[:40].lower(), _FIELDS, n=1, cutoff=0.7):
                     raise NoteError(400, f"a note has no field {name[:40]!r}: did you mean {close[0]!r}?")
                 self.ignored_fields.add(name)
                 self.remarks.append(f"a note has no field {name[:40]!r}, so it was left out")

@@ -1,27 +1,28 @@
-"""The text of a file of notes. Notes are kept for good, so an encoding is guessed only where the guess is safe."""
+"""The text of a file of notes. Notes are kept for good, so no encoding is guessed: detectors misread short texts."""
+
+import json
 
 from trimtab.policy.problems import Mistake
-from trimtab.policy.text_files import as_western, text_of
 
-MAX_ACCENTS_IN_A_ROW = 2  # More are another alphabet, which cannot be guessed.
+_REMEDY = "save it as UTF-8, or import it with its encoding: --encoding cp1252 is Windows in Western languages"
 
 
-def note_text(data: bytes, fallback: str | None) -> tuple[str, bool]:
-    """The text, and whether Windows-1252 was guessed. `fallback` is for files not in Unicode. Raises Mistake."""
-    strays: list[int] = []
-
-    def guess(stray: bytes, line: int) -> str:
-        strays.append(line)
-        return as_western(stray) if fallback or len(stray) <= MAX_ACCENTS_IN_A_ROW else refuse(stray, line)
-
-    def refuse(_: bytes, line: int) -> str:
-        raise Mistake(line, f"this is not {fallback or 'utf-8'} text: name its encoding, as in --encoding cp1251")
-
-    text = text_of(data, guess)
-    if strays and fallback:
-        text = text_of(data, refuse, fallback)
-    elif strays and not data.decode(errors="ignore").isascii():
-        refuse(b"", strays[0])
+def note_text(data: bytes, fallback: str | None = None) -> str:
+    """UTF-8, -16 or -32, with plain line ends. `fallback` is the encoding of any other file. Raises Mistake."""
+    encoding = json.detect_encoding(data)
+    try:
+        text = data.decode(encoding)
+    except UnicodeDecodeError as error:
+        text = _decoded(data, fallback or error.encoding)
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if text.count("\0") > 1 + len(text) // 100:
         raise Mistake(text[: text.index("\0")].count("\n") + 1, "this is a binary file, and not text")
-    return text.rstrip("\x1a"), bool(strays) and not fallback
+    return text.rstrip("\x1a")
+
+
+def _decoded(data: bytes, encoding: str) -> str:
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = len(data[: error.start + 1].splitlines())
+        raise Mistake(line, f"this is not {encoding} text: {_REMEDY}") from None

@@ -3,15 +3,15 @@
 YAML's own typing is never used: it reads `off` as false and `010` as 8. The schema says what each text means.
 """
 
+import io
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 
 from trimtab.policy.problems import Mistake, quote
-from trimtab.policy.text_files import text_of
+from trimtab.policy.text_files import text_lines
 
 MAX_BYTES = 1 << 20
 MAX_DEPTH = 16
@@ -21,7 +21,7 @@ _CHARACTERS_PER_NODE = 100
 # What web pages, word processors and old editors leave in pasted text.
 _INVISIBLE = str.maketrans("\u00a0\u2007\u2009\u202f\u3000", " " * 5, "\ufeff\u200b\u2060\x1a")
 _CURLY_QUOTES = ("“”", "‘’", "„“")
-_TAGS = (None, "!", *(f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")))
+_TAGS = [f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")]
 _DIGITS = re.compile(r"[0-9][0-9,.]*")
 _STAR_HINT = "put quotes around a glob that starts with *"
 
@@ -54,7 +54,7 @@ Node = Scalar | Items | Table
 
 def decode(data: bytes) -> str:
     """UTF-8, -16 or -32. Other encodings differ only beyond ASCII, which is harmless in a comment."""
-    return text_of(data, lambda stray, line: "\ufffd").translate(_INVISIBLE)
+    return "".join(text_lines(io.BufferedReader(io.BytesIO(data)))).translate(_INVISIBLE)
 
 
 def parse(data: bytes) -> Node:
@@ -62,7 +62,7 @@ def parse(data: bytes) -> Node:
         raise Mistake(1, "the file is larger than 1 MiB, too large for a policy")
     text = _without_tabs(decode(data))
     try:
-        return _Builder(yaml.parse(text, Loader=yaml.BaseLoader)).only_document()
+        return _only_document(text)
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, error.position) + 1
         raise Mistake(line, f"control character U+{error.character:04X}: save the file as plain text") from None
@@ -104,80 +104,73 @@ def _syntax_mistake(error: yaml.MarkedYAMLError) -> Mistake:
     return Mistake(mark.line + 1 if mark else 1, f"not valid YAML: {problem[:200]}")
 
 
-class _Builder:
-    """Builds from the parser's events, so that a bomb or a deep nest is refused before it is read to its end."""
+class _BoundedLoader(yaml.BaseLoader):
+    """Refuses a bomb or a deep nest before it is read to its end."""
 
-    def __init__(self, events: Iterator[Any]) -> None:
-        self._events = events
-        self._anchors: dict[str, tuple[Node, int]] = {}
-        self._nodes = 0
+    def __init__(self, text: str) -> None:
+        super().__init__(text)
+        self._depth = self._values = 0
+        self._sizes: dict[str, int] = {}  # of each finished anchor, with its own aliases expanded
 
-    def only_document(self) -> Node:
-        found: Node | None = None
-        for event in self._events:
-            if not isinstance(event, yaml.DocumentStartEvent):
-                continue
-            node = self._node(next(self._events), 0)
-            if isinstance(node, Scalar) and node.null:
-                continue
-            if found:
-                raise Mistake(node.line, "a second document starts here: a file holds one policy")
-            found = node
-        return found or Table(1, ())
-
-    def _node(self, event: Any, depth: int) -> Node:
-        line, before = event.start_mark.line + 1, self._nodes
-        if depth > MAX_DEPTH:
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        event: Any = self.peek_event()  # type: ignore[no-untyped-call]
+        line, before = event.start_mark.line + 1, self._values
+        if self._depth > MAX_DEPTH:
             raise Mistake(line, f"nested more than {MAX_DEPTH} levels deep, too deep for a policy")
-        node: Node
         if isinstance(event, yaml.AliasEvent):
-            if event.anchor not in self._anchors:
+            if event.anchor not in self._sizes:
                 raise Mistake(line, f"no anchor of this name is defined above: {_STAR_HINT}")
-            node, size = self._anchors[event.anchor]
-            self._count(size, line)
-            return node
-        if event.tag not in _TAGS:
-            raise Mistake(line, "YAML tags are not supported: put quotes around text that starts with !")
-        self._count(1, line)
-        if isinstance(event, yaml.ScalarEvent):
-            # Text can be a list too, and each alias of a long text is read anew.
-            self._count(event.value.count(",") + len(event.value) // _CHARACTERS_PER_NODE, line)
-            node = _scalar(line, event.value, quoted=bool(event.style))
-        elif isinstance(event, yaml.SequenceStartEvent):
-            node = Items(line, tuple(self._node(item, depth + 1) for item in self._children()))
-        else:
-            node = Table(line, _merged(self._entries(depth + 1, flow=event.flow_style)))
-        if event.anchor:
-            self._anchors[event.anchor] = (node, self._nodes - before)
+            self._count(self._sizes[event.anchor], line)
+            return super().compose_node(parent, index)
+        # Text can be a list too, and each alias of a long text is read anew.
+        text = getattr(event, "value", "")
+        self._count(1 + text.count(",") + len(text) // _CHARACTERS_PER_NODE, line)
+        # YAML lets an anchor's name be used again, and PyYAML does not.
+        self.anchors.pop(event.anchor, None)
+        self._sizes.pop(event.anchor, None)
+        self._depth += 1
+        node = super().compose_node(parent, index)
+        self._depth -= 1
+        self._sizes[event.anchor] = self._values - before
         return node
 
-    def _count(self, nodes: int, line: int) -> None:
-        self._nodes += nodes
-        if self._nodes > MAX_NODES:
+    def _count(self, values: int, line: int) -> None:
+        self._values += values
+        if self._values > MAX_NODES:
             raise Mistake(line, f"more than {MAX_NODES:,} values once aliases are expanded, too many for a policy")
 
-    def _children(self) -> Iterator[Any]:
-        while not isinstance(event := next(self._events), yaml.CollectionEndEvent):
-            yield event
 
-    def _entries(self, depth: int, flow: bool) -> list[tuple[Scalar, Node]]:
-        entries: list[tuple[Scalar, Node]] = []
-        end = -2
-        for key_event in self._children():
-            key = self._node(key_event, depth)
-            if not isinstance(key, Scalar):
-                raise Mistake(key.line, "a key must be text: put quotes around one that starts with [ or {")
-            value_event = next(self._events)
-            value = self._node(value_event, depth)
-            # To YAML, `{window: 8,192}` is `window: 8` and then a key `192` with no value.
-            touches = flow and key_event.start_mark.index == end + 1 and isinstance(value, Scalar) and not value.text
-            if touches and (number := _rejoined(entries[-1][1], key)):
-                entries[-1] = (entries[-1][0], number)
-                end = key_event.end_mark.index
-            else:
-                entries.append((key, value))
-                end = value_event.end_mark.index
-        return entries
+def _only_document(text: str) -> Node:
+    documents = (_tree(node) for node in yaml.compose_all(text, _BoundedLoader))
+    filled = (node for node in documents if not (isinstance(node, Scalar) and node.null))
+    first = next(filled, Table(1, ()))
+    if second := next(filled, None):
+        raise Mistake(second.line, "a second document starts here: a file holds one policy")
+    return first
+
+
+def _tree(node: yaml.Node) -> Node:
+    line = node.start_mark.line + 1
+    if node.tag not in _TAGS:
+        raise Mistake(line, "YAML tags are not supported: put quotes around text that starts with !")
+    if isinstance(node, yaml.ScalarNode):
+        return _scalar(line, node.value, quoted=bool(node.style))
+    if isinstance(node, yaml.SequenceNode):
+        return Items(line, tuple(map(_tree, node.value)))
+    entries: list[tuple[Scalar, Node]] = []
+    end = -2
+    for key_node, value_node in node.value:
+        key, value = _tree(key_node), _tree(value_node)
+        if not isinstance(key, Scalar):
+            raise Mistake(key.line, "a key must be text: put quotes around one that starts with [ or {")
+        # To YAML, `{window: 8,192}` is `window: 8` and then a key `192` with no value.
+        touches = getattr(node, "flow_style", False) and key_node.start_mark.index == end + 1 and value_node.value == ""
+        if touches and (number := _rejoined(entries[-1][1], key)):
+            entries[-1], end = (entries[-1][0], number), key_node.end_mark.index
+        else:
+            entries.append((key, value))
+            end = value_node.end_mark.index
+    return Table(line, _merged(entries))
 
 
 def _scalar(line: int, text: str, quoted: bool) -> Scalar:

@@ -12,8 +12,6 @@ from trimtab.policy.problems import PolicyError
 from trimtab.policy.resolve import Snapshot, resolve
 from trimtab.policy.teams import Teams
 
-__all__ = ["PolicyError", "PolicyFolder"]
-
 SETTLE_SECONDS = 0.1
 
 

@@ -1,4 +1,4 @@
-"""Turns the bytes of a person's file into text. Policies, notes and traces are all read through here."""
+"""Turns the bytes of a policy or a trace into lines of text."""
 
 import io
 import json
@@ -7,32 +7,19 @@ from collections.abc import Callable, Iterator
 
 from trimtab.policy.problems import Mistake
 
-# Given bytes that are not UTF-8 and the number of their line, it returns their text or raises Mistake.
-OnStray = Callable[[bytes, int], str]
-
-_STRAY_BYTES = re.compile("[\udc80-\udcff]+")
+_STRAY_BYTE = re.compile("[\udc80-\udcff]")
 
 
-def text_lines(stream: io.BufferedReader, on_stray: OnStray, encoding: str | None = None) -> Iterator[str]:
-    """The lines of UTF-8, -16 or -32 text, or of the named encoding, with plain line ends. Raises Mistake."""
-    encoding, number = encoding or json.detect_encoding(stream.peek(4)[:4]), 0
-    is_wide = encoding.startswith(("utf-16", "utf-32"))
-    lines = io.TextIOWrapper(stream, encoding, "surrogatepass" if is_wide else "surrogateescape")
-
-    def mended(stray: re.Match[str]) -> str:
-        return on_stray(stray[0].encode(errors="surrogateescape"), number)
-
+def text_lines(stream: io.BufferedReader, on_stray: Callable[[int], None] = lambda line: None) -> Iterator[str]:
+    """UTF-8, -16 or -32, with plain line ends. Any other byte becomes U+FFFD, and is reported. Raises Mistake."""
+    encoding, number = json.detect_encoding(stream.peek(4)[:4]), 0
+    errors = "surrogateescape" if encoding.startswith("utf-8") else "surrogatepass"
     try:
-        for line in lines:
-            number += 1
-            yield line if is_wide or line.isascii() else _STRAY_BYTES.sub(mended, line)
+        for number, line in enumerate(io.TextIOWrapper(stream, encoding, errors), 1):
+            if line.isascii() or not _STRAY_BYTE.search(line):
+                yield line
+            else:
+                on_stray(number)
+                yield _STRAY_BYTE.sub("\ufffd", line)
     except UnicodeError:
         raise Mistake(number + 1, f"the {encoding} text is damaged or cut short") from None
-
-
-def text_of(data: bytes, on_stray: OnStray, encoding: str | None = None) -> str:
-    return "".join(text_lines(io.BufferedReader(io.BytesIO(data)), on_stray, encoding))
-
-
-def as_western(stray: bytes) -> str:
-    return stray.decode("cp1252", "replace")

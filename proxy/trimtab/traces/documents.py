@@ -14,7 +14,7 @@ from typing import IO, Any, NamedTuple
 
 from trimtab.errors import UserError
 from trimtab.policy.problems import Mistake
-from trimtab.policy.text_files import as_western, text_lines
+from trimtab.policy.text_files import text_lines
 from trimtab.telemetry.plain_text import printable
 from trimtab.traces.opencode_database import SQLITE_HEADER, exported_sessions
 
@@ -103,14 +103,13 @@ def _lines_of(stream: _Peeked, name: str, warn: Warn) -> Iterator[str]:
         raise TraceError(name, "this is packed, and not with gzip: unpack it to JSON first")
     strays: list[int] = []
 
-    def guess(stray: bytes, line: int) -> str:
+    def on_stray(line: int) -> None:
         if not strays:
             strays.append(line)
-            warn(f"{Place(name, line)}: bytes that are not UTF-8 are read as Windows-1252")
-        return as_western(stray)
+            warn(f"{Place(name, line)}: bytes that are not UTF-8 are read as U+FFFD: save the file as UTF-8")
 
     try:
-        yield from text_lines(io.BufferedReader(stream), guess)
+        yield from text_lines(io.BufferedReader(stream), on_stray)
     except Mistake as mistake:
         raise TraceError(Place(name, mistake.line), str(mistake)) from None
 
