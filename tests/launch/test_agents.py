@@ -5,8 +5,10 @@ from pathlib import Path
 
 import pytest
 
-from trimtab.launch.agents import ANTHROPIC, CHATGPT, OPENAI, point_at_proxy
-from trimtab.launch.command import Command, LaunchError
+from trimtab.errors import UserError
+from trimtab.launch.agents import point_at_proxy
+from trimtab.launch.command import Command
+from trimtab.launch.hosts import ANTHROPIC, CHATGPT, OPENAI
 
 
 @pytest.fixture
@@ -59,20 +61,130 @@ def test_claude_code_keeps_the_settings_on_its_command_line(pointed):
 
 
 def test_a_folder_chooses_the_upstream_only_once_claude_code_trusts_it(pointed, tmp_path):
-    with pytest.raises(LaunchError, match="does not trust"):
+    with pytest.raises(UserError, match="does not trust"):
         pointed(["claude"], {"project/.claude/settings.json": claude_env("folder")})
     assert pointed(["claude", "--setting-sources", "user"]).env["ANTHROPIC_BASE_URL"] == f"via {ANTHROPIC}"
     trust = json.dumps({"projects": {str(tmp_path / "project"): {"hasTrustDialogAccepted": True}}})
     assert pointed(["claude"], {".claude.json": trust}).env["ANTHROPIC_BASE_URL"] == "via folder"
 
 
-def test_a_cloud_that_takes_no_base_url_is_named(pointed):
-    assert "CLAUDE_CODE_USE_BEDROCK" in pointed(["claude"], CLAUDE_CODE_USE_BEDROCK="1").caveats[0]
+@pytest.mark.parametrize("words", [["--bg", "hi"], ["-c", "--background"], ["agents"], ["attach", "1"], ["respawn"]])
+def test_a_background_session_is_refused_before_it_starts(pointed, words):
+    with pytest.raises(UserError, match="outlive this run"):
+        pointed(["claude", *words])
+
+
+def test_a_session_cannot_be_sent_to_the_background_later(pointed):
+    assert pointed(["claude", "-p", "--", "--bg"]).env["CLAUDE_CODE_DISABLE_AGENT_VIEW"] == "1"
+
+
+@pytest.mark.parametrize(
+    ("switch", "env", "variable", "url"),
+    [
+        ("BEDROCK", {}, "BEDROCK", "https://bedrock-runtime.eu-west-3.amazonaws.com"),
+        ("BEDROCK", {"AWS_PROFILE": "work"}, "BEDROCK", "https://bedrock-runtime.ap-south-1.amazonaws.com"),
+        ("BEDROCK", {"AWS_PROFILE": "bare"}, "BEDROCK", "https://bedrock-runtime.us-east-1.amazonaws.com"),
+        ("BEDROCK", {"ANTHROPIC_BEDROCK_BASE_URL": "http://gateway"}, "BEDROCK", "http://gateway"),
+        ("MANTLE", {"AWS_REGION": "r"}, "BEDROCK_MANTLE", "https://bedrock-mantle.r.api.aws/anthropic"),
+        ("ANTHROPIC_AWS", {"AWS_DEFAULT_REGION": "r"}, "AWS", "https://aws-external-anthropic.r.api.aws"),
+        ("VERTEX", {}, "VERTEX", "https://us-east5-aiplatform.googleapis.com/v1"),
+        ("VERTEX", {"CLOUD_ML_REGION": "global"}, "VERTEX", "https://aiplatform.googleapis.com/v1"),
+        ("VERTEX", {"CLOUD_ML_REGION": "eu"}, "VERTEX", "https://aiplatform.eu.rep.googleapis.com/v1"),
+        ("FOUNDRY", {"ANTHROPIC_FOUNDRY_RESOURCE": "r"}, "FOUNDRY", "https://r.services.ai.azure.com/anthropic"),
+        (
+            "ANTHROPIC_GOOGLE_CLOUD",
+            {"ANTHROPIC_GOOGLE_CLOUD_PROJECT": "p", "ANTHROPIC_GOOGLE_CLOUD_WORKSPACE_ID": "w"},
+            "GOOGLE_CLOUD",
+            "https://claude.googleapis.com/v1/projects/p/locations/global/workspaces/w/invoke",
+        ),
+    ],
+)
+def test_each_cloud_of_claude_codes_has_its_own_base_url(pointed, switch, env, variable, url):
+    files = {".aws/config": "[default]\nregion = eu-west-3\n[profile work]\nregion=ap-south-1 # near\n"}
+    command = pointed(["claude"], files, **env, **{f"CLAUDE_CODE_USE_{switch}": "1"})
+    assert (command.env[f"ANTHROPIC_{variable}_BASE_URL"], command.bypasses) == (f"via {url}", [])
+    assert "ANTHROPIC_FOUNDRY_RESOURCE" not in command.env
+
+
+def test_a_region_cannot_name_another_host(pointed):
+    with pytest.raises(UserError, match="not the name of a region"):
+        pointed(["claude"], CLAUDE_CODE_USE_BEDROCK="1", AWS_REGION="example.org/")
+
+
+def test_the_proxy_signs_with_the_profile_that_claude_code_would_use(pointed):
+    files = {".claude/settings.json": json.dumps({"env": {"CLAUDE_CODE_USE_BEDROCK": 1, "AWS_PROFILE": "work"}})}
+    assert pointed(["claude"], files, AWS_PROFILE="shell").aws_env == {"AWS_PROFILE": "work"}
+    assert pointed(["claude"], AWS_BEARER_TOKEN_BEDROCK="key").aws_env is None
+    assert pointed(["claude"], CLAUDE_CODE_SKIP_BEDROCK_AUTH="1").aws_env is None
+    with pytest.raises(UserError, match="credential_process"):
+        pointed(["claude", "--settings", '{"awsCredentialExport": "get-keys"}'])
+    with pytest.raises(UserError, match="trust this folder"):
+        pointed(["claude"], {"project/.claude/settings.json": '{"env": {"AWS_PROFILE": "other"}}'})
+
+
+def test_a_folder_switches_the_cloud_only_once_claude_code_trusts_it(pointed):
+    files = {"project/.claude/settings.json": '{"env": {"OTHER": "1", "CLAUDE_CODE_USE_VERTEX": "1"}}'}
+    with pytest.raises(UserError, match="sets CLAUDE_CODE_USE_VERTEX"):
+        pointed(["claude"], files)
+    assert "ANTHROPIC_VERTEX_BASE_URL" in pointed(["claude"], given=True).env
+
+
+@pytest.mark.parametrize(
+    ("words", "files", "env", "named"),
+    [
+        (["claude"], {}, {"CLAUDE_CODE_USE_FOUNDRY": "true"}, "ANTHROPIC_FOUNDRY_BASE_URL"),
+        (["claude"], {}, {"CLAUDE_CODE_USE_GATEWAY": "1"}, "CLAUDE_CODE_USE_GATEWAY"),
+        (["claude"], {}, {"ANTHROPIC_UNIX_SOCKET": "/s"}, "ANTHROPIC_UNIX_SOCKET"),
+        (["claude", "--cloud=fix it"], {}, {}, "--cloud"),
+        (["codex", "-c", "model_provider=amazon-bedrock"], {}, {}, "amazon-bedrock"),
+        (["qwen"], {".qwen/settings.json": '{"security": {"auth": {"selectedType": "qwen-oauth"}}}'}, {}, "qwen-oauth"),
+    ],
+)
+def test_a_way_round_the_proxy_is_known_before_the_start(pointed, words, files, env, named):
+    [cause] = pointed(words, files, **env).bypasses
+    assert named in cause
+
+
+GEMINI_LOGIN = {".gemini/settings.json": '{"security": {"auth": {"selectedType": "oauth-personal"}}}'}
+
+
+def test_each_login_of_gemini_clis_has_its_own_base_url(pointed):
+    env = pointed(["gemini"], GEMINI_LOGIN, GOOGLE_CLOUD_LOCATION="europe-west4").env
+    assert env["GOOGLE_GEMINI_BASE_URL"] == "via https://generativelanguage.googleapis.com"
+    assert env["GOOGLE_VERTEX_BASE_URL"] == "via https://europe-west4-aiplatform.googleapis.com"
+    assert env["CODE_ASSIST_ENDPOINT"] == "via https://cloudcode-pa.googleapis.com"
+    assert "NODE_OPTIONS" not in env
+
+
+def test_gemini_cli_still_infers_its_login_from_a_key(pointed):
+    env = pointed(["gemini"], GEMINI_API_KEY="k", NODE_OPTIONS="--no-warnings").env
+    assert "GOOGLE_GEMINI_BASE_URL" not in env
+    assert env["NODE_OPTIONS"].startswith("--no-warnings --import=data:")
+
+
+def test_a_dotenv_chooses_the_upstream_only_once_gemini_cli_trusts_the_folder(pointed, tmp_path):
+    with pytest.raises(UserError, match="does not trust"):
+        pointed(["gemini"], GEMINI_LOGIN | {"project/.env": "CODE_ASSIST_ENDPOINT=http://dot"})
+    assert pointed(["gemini", "--skip-trust"]).env["CODE_ASSIST_ENDPOINT"] == "via http://dot"
+    rules = {".gemini/trustedFolders.json": json.dumps({str(tmp_path / "sibling"): "TRUST_PARENT"})}
+    assert pointed(["gemini"], rules).env["CODE_ASSIST_ENDPOINT"] == "via http://dot"
+
+
+def test_gemini_clis_container_is_refused(pointed):
+    with pytest.raises(UserError, match="cannot reach a proxy"):
+        pointed(["gemini"], {".gemini/settings.json": '{"tools": {"sandbox": "docker"}}'})
+    assert pointed(["gemini"], GEMINI_SANDBOX="false").bypasses == []
+
+
+def test_a_clouds_variable_is_redirected_only_where_it_is_set(pointed):
+    env = pointed(["python"], AWS_ENDPOINT_URL_BEDROCK_RUNTIME="http://bedrock").env
+    assert env["AWS_ENDPOINT_URL_BEDROCK_RUNTIME"] == "via http://bedrock"
+    assert "ANTHROPIC_VERTEX_BASE_URL" not in env
 
 
 @pytest.mark.parametrize(("agent", "name"), [("claude", ".claude/settings.json"), ("codex", ".codex/config.toml")])
 def test_a_broken_settings_file_is_named(pointed, agent, name):
-    with pytest.raises(LaunchError, match=f"{name} has an error"):
+    with pytest.raises(UserError, match=f"{name} has an error"):
         pointed([agent], {name: "{oops"})
 
 
@@ -125,6 +237,6 @@ def test_any_command_gets_the_usual_variables(pointed):
 
 
 def test_a_dotenv_that_the_command_may_read_is_not_guessed_at(pointed):
-    with pytest.raises(LaunchError, match=r"\.env sets OPENAI_BASE_URL"):
+    with pytest.raises(UserError, match=r"\.env sets OPENAI_BASE_URL"):
         pointed(["aider"], {"project/.env": "OPENAI_BASE_URL=http://mine/v1"})
     assert pointed(["aider"], given=True).env["OPENAI_BASE_URL"]

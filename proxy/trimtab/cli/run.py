@@ -11,13 +11,14 @@ from pathlib import Path
 
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream_proxy
 from trimtab.launch.agents import point_at_proxy
-from trimtab.launch.command import Command, LaunchError
+from trimtab.launch.command import Command
 from trimtab.launch.process import CannotStart, end_like, run_agent, stderr_to
 from trimtab.launch.proxies import Proxies
 from trimtab.launch.receipt import Totals, receipt, why_nothing
 from trimtab.policy.listing import SUFFIXES, team_name
 from trimtab.policy.teams import DEFAULT
 from trimtab.server.config import Config
+from trimtab.telemetry.plain_text import printable
 
 _CANNOT_START, _NOT_FOUND = 126, 127  # as a shell has them
 
@@ -30,18 +31,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_store(parser)
     parser.add_argument("--shadow", action="store_true", help="change nothing, and say what would have been saved")
     parser.add_argument("--record", action="store_true", help="keep the prompts in the store, for `trimtab show`")
-    examples = "claude, codex, opencode, qwen, or any command that reads the usual base-URL variables"
+    examples = "claude, codex, gemini, opencode, qwen, or any command that reads the usual base-URL variables"
     parser.add_argument("command", nargs=argparse.REMAINDER, metavar="COMMAND", help=examples)
 
 
 def run(arguments: argparse.Namespace) -> int:
-    try:
-        return _launch(arguments)
-    except LaunchError as error:
-        raise CommandError(str(error)) from None
-
-
-def _launch(arguments: argparse.Namespace) -> int:
     words = arguments.command[1:] if arguments.command[:1] == ["--"] else arguments.command
     if not words:
         raise CommandError("name a command to run, as in: trimtab run -- claude")
@@ -62,6 +56,7 @@ def _launch(arguments: argparse.Namespace) -> int:
         proxies = Proxies(config, stack.enter_context(_listening()))
         command = Command(list(words), dict(os.environ), Path.cwd(), scratch, proxies.redirect, bool(config.upstream))
         point_at_proxy(command)
+        _say([printable(f"requests will go round the proxy: {cause}") for cause in command.bypasses])
         try:
             with stderr_to(stack.enter_context((scratch / "log").open("ab")).fileno()) as terminal, proxies.serving():
                 status = run_agent(command.words, command.env, terminal)
@@ -73,7 +68,7 @@ def _launch(arguments: argparse.Namespace) -> int:
             if totals.requests:
                 _say(receipt(totals) + _on_policies(arguments.policies, totals) + command.advice)
             else:
-                _say(why_nothing(words[0], status, proxies.requests, command.caveats))
+                _say(why_nothing(words[0], status, proxies.requests, command.bypasses + command.caveats))
             _say(_keep_warnings(scratch / "log"))
     return end_like(status)
 

@@ -3,7 +3,7 @@
 import asyncio
 import re
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AsyncExitStack, contextmanager, suppress
 from typing import Any
@@ -14,7 +14,7 @@ from msgspec import structs
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
-from trimtab.launch.command import LaunchError
+from trimtab.errors import UserError
 from trimtab.launch.process import signals_held
 from trimtab.policy.problems import PolicyError
 from trimtab.server.app import App
@@ -39,16 +39,24 @@ class Proxies:
     def __init__(self, config: Config, listener: socket.socket) -> None:
         self._config, self._listener = config, listener
         self._upstreams: dict[str, str] = {}  # by the first segment of the path
+        self._detours: dict[str, dict[bytes, str]] = {}
         self._apps: dict[str, App] = {}
         self.requests = 0  # of any kind
 
-    def redirect(self, base_url: str, *, adds_version: bool = False) -> str:
+    def redirect(self, base_url: str, *, adds_version: bool = False, detours: Mapping[str, str] = {}) -> str:
+        name, version = self._add(base_url, adds_version)
+        for sign, url in detours.items():
+            self._detours.setdefault(name, {})[sign.encode()] = self._add(url, adds_version)[0]
+        return f"http://127.0.0.1:{self._listener.getsockname()[1]}/{name}{version}"
+
+    def _add(self, base_url: str, adds_version: bool) -> tuple[str, str]:
+        """The first segment of this upstream's path, and what must follow it in the agent's base URL."""
         try:
             address = Address.parse(upstream := self._config.upstream or base_url)
         except ValueError as error:
             if self._config.upstream:
-                raise LaunchError(str(error)) from None
-            raise LaunchError(f"one of the agent's base URLs is wrong: {error}") from None
+                raise UserError(str(error)) from None
+            raise UserError(f"one of the agent's base URLs is wrong: {error}") from None
         version = "" if adds_version else "/v1"
         if not self._config.upstream:
             # The paths that reach the upstream must be those that the agent would have asked for.
@@ -61,7 +69,7 @@ class Proxies:
         host = re.sub(r"[^\w.-]", "-", urlsplit(address.origin).hostname or "")
         name = names.get(upstream, f"{len(names) + 1}-{host}")
         self._upstreams[name] = upstream
-        return f"http://127.0.0.1:{self._listener.getsockname()[1]}/{name}{version}"
+        return name, version
 
     def metrics(self) -> list[bytes]:
         return [app.runtime.metrics.render()[0] for app in self._apps.values()]
@@ -94,7 +102,7 @@ class Proxies:
                 tune_interpreter()
             except Exception as error:
                 mendable = isinstance(error, PolicyError | StoreError | ValueError)
-                ready.set_exception(LaunchError(str(error)) if mendable else error)
+                ready.set_exception(UserError(str(error)) if mendable else error)
                 return
             ready.set_result(None)
             await server.serve([self._listener])
@@ -112,4 +120,6 @@ class Proxies:
             await PlainTextResponse("Use the whole base URL that trimtab run set.", 404)(scope, receive, send)
             return
         rest = {"path": scope["path"][len(name) + 1 :] or "/", "raw_path": scope["raw_path"][len(name) + 1 :] or b"/"}
+        shown = scope["raw_path"] + b" " + dict(scope["headers"]).get(b"authorization", b"")
+        name = next((other for sign, other in self._detours.get(name, {}).items() if sign in shown), name)
         await self._apps[name]({**scope, **rest}, receive, send)
