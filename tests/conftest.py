@@ -3,6 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
+from tests.support import aws
 from tests.support.proxy import Proxies
 
 SLOW_IS_FINE = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
@@ -15,3 +16,13 @@ settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 async def start(tmp_path):
     async with Proxies(tmp_path) as proxies:
         yield proxies
+
+
+@pytest.fixture
+def aws_env(monkeypatch, tmp_path):
+    """Dummy credentials, and no way to any others."""
+    for name in [name for name in os.environ if name.startswith(("AWS_", "ANTHROPIC_"))]:
+        monkeypatch.delenv(name)
+    files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), str(tmp_path / "aws"))
+    for name, value in (aws.ENV | files).items():
+        monkeypatch.setenv(name, value)

@@ -19,6 +19,7 @@ from trimtab.policy.listing import SUFFIXES, team_name
 from trimtab.policy.teams import DEFAULT
 from trimtab.server.config import Config
 from trimtab.telemetry.plain_text import printable
+from trimtab.upstream.signing import require_botocore
 
 _CANNOT_START, _NOT_FOUND = 126, 127  # as a shell has them
 
@@ -49,6 +50,7 @@ def run(arguments: argparse.Namespace) -> int:
         upstream_proxy=arguments.upstream_proxy,
         policies=arguments.policies and str(arguments.policies),
         store=arguments.store,
+        signs_again=True,
         forced_keys=tuple(setting for setting, wanted in flags.items() if wanted),
     )
     with ExitStack() as stack:
@@ -56,6 +58,9 @@ def run(arguments: argparse.Namespace) -> int:
         proxies = Proxies(config, stack.enter_context(_listening()))
         command = Command(list(words), dict(os.environ), Path.cwd(), scratch, proxies.redirect, bool(config.upstream))
         point_at_proxy(command)
+        if command.aws_env is not None:
+            require_botocore()
+            os.environ.update(command.aws_env)  # botocore reads them only there
         _say([printable(f"requests will go round the proxy: {cause}") for cause in command.bypasses])
         try:
             with stderr_to(stack.enter_context((scratch / "log").open("ab")).fileno()) as terminal, proxies.serving():

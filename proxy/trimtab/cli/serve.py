@@ -24,11 +24,13 @@ from trimtab.policy.teams import Teams
 from trimtab.server.app import App
 from trimtab.server.config import Config
 from trimtab.server.hosting import SERVER_OPTIONS, tune_interpreter
+from trimtab.server.own_role import check_may_start, keyless_teams, signer_for
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.open import open_store
 from trimtab.telemetry.logs import configure_logging, logger
 from trimtab.upstream.client import Upstream
 from trimtab.upstream.models import OTHER, Models
+from trimtab.upstream.signing import Credentials, Signer
 
 _HANDOVER = "_TRIMTAB_WORKER_SETUP"
 _GREETING_SECONDS = 2.0
@@ -55,6 +57,7 @@ class _Workers(Multiprocess):
 def configure(parser: argparse.ArgumentParser) -> None:
     add_upstream(parser)
     add_upstream_proxy(parser)
+    add_flag(parser, "--sign", None, "sign upstream requests with this process's own credentials", **_one_of("aws"))
     add_flag(parser, "--host", "127.0.0.1", "the address to listen on (default: 127.0.0.1)", type=_host)
     add_flag(parser, "--port", 11435, "the port to listen on (default: 11435)", type=_port)
     add_policies(parser)
@@ -89,6 +92,7 @@ def run(arguments: argparse.Namespace) -> int:
         config = Config(
             upstream=arguments.upstream,
             upstream_proxy=arguments.upstream_proxy,
+            sign=arguments.sign or "",
             host=arguments.host,
             policies=arguments.policies and str(arguments.policies),
             store=arguments.store,
@@ -149,7 +153,9 @@ async def _preflight(config: Config, port: int) -> list[str]:
     """Refuses a set-up that can never work, and words the greeting. What is only down may come up later."""
     try:
         teams = PolicyFolder(config.policy_folder).teams
-        upstream, store = Upstream(config.upstream, proxy=config.upstream_proxy), open_store(config.store)
+        check_may_start(config, teams)
+        upstream = Upstream(config.upstream, proxy=config.upstream_proxy, signer=await _signer(config))
+        store = open_store(config.store)
     except (PolicyError, StoreError, ValueError) as error:
         raise CommandError(str(error)) from None
     _refuse_loop(upstream.address, config.host, port)
@@ -185,6 +191,13 @@ async def _preflight(config: Config, port: int) -> list[str]:
     ]
 
 
+async def _signer(config: Config) -> Signer | None:
+    credentials = Credentials()
+    if config.sign:
+        await credentials.current()
+    return signer_for(config.upstream, config, credentials)
+
+
 def _refuse_loop(upstream: str, host: str, port: int) -> None:
     address = urlsplit(upstream)
     target = address.hostname or ""
@@ -194,8 +207,7 @@ def _refuse_loop(upstream: str, host: str, port: int) -> None:
 
 
 def _warn_if_open(config: Config, teams: Teams) -> None:
-    keyless = [name for name in teams.names if (team := teams.get(name)) and not team.policy.api_keys_sha256]
-    if keyless and not config.is_loopback:
+    if (keyless := keyless_teams(teams)) and not config.is_loopback:
         logger.warning(
             "serving beyond loopback with the notes routes open: anyone who can connect may read and write the notes "
             "of %s. Set api_keys_sha256 in their policies",

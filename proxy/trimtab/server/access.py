@@ -15,6 +15,7 @@ from trimtab.dialects.registry import KEY_HEADERS, dialect_for
 from trimtab.engine.caller import Caller, Route
 from trimtab.policy.teams import Team, TeamError, Teams
 from trimtab.server.config import Config
+from trimtab.upstream.signing import is_signature, with_scope_only
 
 LOCAL_SENDER = "local"  # stands for the key of a request that has none and came from this machine
 _OURS = b"x-trimtab-"
@@ -63,7 +64,7 @@ def identify(scope: Scope, route: Route, headers: dict[bytes, bytes], teams: Tea
     mode = header_text(headers, b"x-trimtab-mode").lower()
     if mode not in ("", "shadow", "enforce"):
         raise ProxyError(400, "invalid_mode", "X-Trimtab-Mode takes only 'shadow'.")
-    forwarded = [pair for pair in scope["headers"] if not pair[0].startswith(_OURS)]
+    forwarded = with_scope_only([pair for pair in scope["headers"] if not pair[0].startswith(_OURS)])
     named, keys = route.named_team or in_header or None, _keys(forwarded, scope["query_string"])
     try:
         if config.admin_key and _holds(config.admin_key, keys, forwarded):
@@ -73,7 +74,7 @@ def identify(scope: Scope, route: Route, headers: dict[bytes, bytes], teams: Tea
     except TeamError as error:
         raise ProxyError(error.status, error.code, error.message) from None
     # `inspect` asks the upstream about the model with the caller's headers, so a key of ours is taken out here.
-    key_is_ours = role in (Role.ADMIN, Role.VIEWER)
+    key_is_ours, sent = role in (Role.ADMIN, Role.VIEWER), dict(forwarded)
     caller = Caller(
         team=team,
         route=route,
@@ -81,7 +82,7 @@ def identify(scope: Scope, route: Route, headers: dict[bytes, bytes], teams: Tea
         conversation=header_text(headers, b"x-trimtab-conversation") or header_text(headers, b"x-session-id"),
         asks_for_shadow=mode == "shadow",
         headers=[] if key_is_ours else forwarded,
-        auth=[] if key_is_ours else [(name, headers[name]) for name in KEY_HEADERS if name in headers],
+        auth=[] if key_is_ours else [(name, sent[name]) for name in KEY_HEADERS if name in sent],
         sender=digest_of(*sorted(keys)).hex() if keys else LOCAL_SENDER if config.is_loopback else "",
     )
     return Visitor(caller, role, bool(keys))
@@ -89,7 +90,7 @@ def identify(scope: Scope, route: Route, headers: dict[bytes, bytes], teams: Tea
 
 def _keys(headers: list[tuple[bytes, bytes]], query: bytes) -> list[str]:
     """Each distinct key, the same whichever header or parameter carries it."""
-    keys = [_key_in(value) for name, value in headers if name in KEY_HEADERS]
+    keys = [_key_in(value) for name, value in headers if name in KEY_HEADERS and not is_signature(value)]
     if b"key=" in query:  # as Google's APIs take it
         keys += parse_qs(query.decode("latin-1")).get("key", [])
     return list(dict.fromkeys(filter(None, keys)))

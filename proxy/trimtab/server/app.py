@@ -23,6 +23,7 @@ from trimtab.server.config import Config
 from trimtab.server.context_routes import PREFIX, ContextRoutes
 from trimtab.server.ledger_routes import PAGE
 from trimtab.server.origins import Origins, preflight
+from trimtab.server.own_role import check_may_spend
 from trimtab.server.passthrough import pass_through
 from trimtab.server.runtime import Runtime
 from trimtab.store.ledger_rows import StoreWithLedger
@@ -80,6 +81,7 @@ class App:
                 await self._serve_own({**scope, "path": path, "trimtab.visitor": visitor}, receive, client)
             else:
                 visitor.check_may_prompt()
+                check_may_spend(self.runtime.config, client.headers, visitor.role is Role.MEMBER)
                 if dialect:
                     await serve_chat(client, caller, dialect, self.runtime)
                     return  # it writes a fuller line

@@ -26,6 +26,8 @@ class Config(Struct, frozen=True, kw_only=True):
     max_heavy: int = 1
     queue_seconds: float = 45
     admin_key: str = ""
+    sign: str = ""  # `aws`: sign every request with our own credentials
+    signs_again: bool = False  # sign those that came signed, for a client whose credentials are ours too
     allow_hosts: tuple[str, ...] = ()
     allow_origins: tuple[str, ...] = ()
     forced_keys: tuple[tuple[str, str], ...] = ()  # top-level policy keys that beat every file

@@ -15,6 +15,7 @@ from trimtab.notes.notebook import Notebook
 from trimtab.policy.folder import PolicyFolder
 from trimtab.server.admission import Admission, busy
 from trimtab.server.config import Config
+from trimtab.server.own_role import signer_for
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.ledger_rows import StoreWithLedger
 from trimtab.store.open import open_store
@@ -24,6 +25,7 @@ from trimtab.telemetry.logs import logger
 from trimtab.telemetry.metrics import Metrics
 from trimtab.upstream.client import Upstream, UpstreamError
 from trimtab.upstream.models import Models
+from trimtab.upstream.signing import Credentials
 
 POLICY_POLL_SECONDS = 0.7
 EXPIRY_SECONDS = 60
@@ -40,13 +42,15 @@ class Runtime:
         self.admission = Admission(config, self._gate_changed)
         self.warned: set[tuple[str, str]] = set()
         self.foreign_fields = ForeignFields()
+        self._credentials = Credentials()
         self._backends: dict[str, Backend] = {}
         self._loops: list[asyncio.Task[None]] = []
 
     def backend(self, url: str | None) -> Backend:
         url = url or self.config.upstream
         if url not in self._backends:
-            upstream = Upstream(url, self.config.read_timeout, self.config.upstream_proxy)
+            signer = signer_for(url, self.config, self._credentials)
+            upstream = Upstream(url, self.config.read_timeout, self.config.upstream_proxy, signer)
             self._backends[url] = Backend(upstream, Models(upstream))
         return self._backends[url]
 

@@ -1,4 +1,4 @@
-"""The HTTP client: it relays what it is given, once, and adds nothing.
+"""The HTTP client: it relays what it is given, once, and adds nothing but a signature that was asked for.
 
 It is aiohttp. httpx took 4 times the CPU for a request of 20 KB, and 8 times with 100 connections open.
 """
@@ -17,6 +17,7 @@ from yarl import URL
 from trimtab.upstream.address import Address, login_of
 from trimtab.upstream.inflate import ENCODINGS, Damaged, Inflater
 from trimtab.upstream.outbound import proxy_for, unused_proxy
+from trimtab.upstream.signing import Signer, SigningError, whole_body
 
 Headers = Sequence[tuple[bytes, bytes]]
 
@@ -96,9 +97,11 @@ class UpstreamResponse:
 
 
 class Upstream:
-    def __init__(self, url: str, read_timeout: float | None = 3600, proxy: str | None = None) -> None:
+    def __init__(
+        self, url: str, read_timeout: float | None = 3600, proxy: str | None = None, signer: Signer | None = None
+    ) -> None:
         """`read_timeout` is the longest silence, in seconds. `proxy` is a URL or `env`. Raises `ValueError`."""
-        self._address = Address.parse(url)
+        self._address, self._signer = Address.parse(url), signer
         self.address = self._address.printable
         via = proxy_for(proxy, self._address.origin)
         self._via = via and via.origin()
@@ -117,16 +120,20 @@ class Upstream:
         self, method: str, target: str, headers: Headers, body: bytes | AsyncIterator[bytes]
     ) -> UpstreamResponse:
         """Returns when the reply's headers have arrived. `target` is the raw path and query."""
+        signer = self._signer if self._signer and self._signer.applies_to(headers) else None
         if not isinstance(body, bytes):
-            body = await _started(body)
+            body = await (whole_body(body) if signer else _started(body))
         whole = isinstance(body, bytes)
         sent = _end_to_end(headers, _NOT_SENT_WITH_BYTES if whole else _NOT_SENT_WITH_STREAM)
         if credentials := self._address.credentials:
             sent = [pair for pair in sent if pair[0].lower() != b"authorization"] + [(b"authorization", credentials)]
         try:
-            response = UpstreamResponse(
-                await self._send(method, self._address.locate(target), sent, body), self.address
-            )
+            url = self._address.locate(target)
+            if signer and isinstance(body, bytes):
+                sent = await signer.sign(method, url, sent, body)
+            response = UpstreamResponse(await self._send(method, url, sent, body), self.address)
+        except SigningError as error:
+            raise UpstreamError(f"the request to {self.address} was not signed: {error}") from None
         except _FAILURES as error:
             raise self._unanswered(error) from None
         if self.proxy and response.status == 407:  # the client could do nothing with it
