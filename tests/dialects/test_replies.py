@@ -187,7 +187,7 @@ def test_cache_reads_and_writes_are_part_of_the_prompt():
     counts = b'"input_tokens":10,"cache_read_input_tokens":100,"cache_creation_input_tokens":20'
     body = b"".join(reply_events("messages", "Hi")).replace(b'"input_tokens":10', counts)
     seen, (read,) = splice(new_reply("messages", reported_prompt=900), body)
-    assert (read.usage, read_reply("messages", seen).usage) == (Usage(130, 5, 100, 20), (900, 5))
+    assert (read.usage, read_reply("messages", seen).usage) == (Usage(130, 5, 100, 20, model="m"), (900, 5))
 
 
 def test_a_name_may_come_late_or_in_pieces():

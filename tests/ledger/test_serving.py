@@ -9,11 +9,10 @@ import pytest
 from tests.support.histories import TOOLS, assistant, opening, prose, requests_of, run, step, user
 from tests.support.redis_server import RedisServer
 from tests.support.stores import recovered
+from trimtab.conversation.decision import Decision
 from trimtab.ledger import writer
-from trimtab.ledger.entry import entry_of
-from trimtab.ledger.labels import Labels
+from trimtab.ledger.entry import storable
 from trimtab.ledger.reader import LedgerReader, Viewer
-from trimtab.rewrite.state import Decision
 from trimtab.telemetry.record import RequestRecord
 
 ID = "x-trimtab-request-id"
@@ -73,8 +72,8 @@ async def test_by_default_no_text_of_a_prompt_is_stored(start, tmp_path):
 
 def test_a_subject_that_is_not_in_our_words_is_dropped():
     subjects = ["r3ab", "r1-9cd r12-20ef", "12 tools pruned", "context_recall, context_ask", "read_file secrets.txt"]
-    record = RequestRecord("openai", "t", decisions=[Decision(1, "clear", subject, "why", 5) for subject in subjects])
-    assert [cut.subject for cut in entry_of(record, 0, Labels(), None).decisions] == [*subjects[:4], ""]
+    record = RequestRecord(decisions=[Decision(1, "clear", subject, "why", 5) for subject in subjects])
+    assert [cut.subject for cut in storable(record).decisions] == [*subjects[:4], ""]
 
 
 @pytest.mark.parametrize("dialect", ["openai", "messages", "responses", "ollama"])

@@ -6,7 +6,7 @@ from tests.support.folding import policy_of
 from trimtab.engine.prices import tariff_of
 from trimtab.engine.receipts import DOUBT_AFTER_BREAK, DOUBT_REQUESTS, Receipt, receipt_in
 from trimtab.policy.schema import PricesPolicy
-from trimtab.providers.bill import Bill, Forecast, Report, bill_of, dollars, shadow_bill_of, uncached
+from trimtab.providers.bill import Bill, Forecast, Report, bill_of, shadow_bill_of, uncached
 from trimtab.providers.models import Caching, PriceList, Route, describe
 from trimtab.providers.provider import Provider
 from trimtab.providers.rules import RULES
@@ -181,10 +181,6 @@ def test_a_read_from_a_cache_that_should_not_exist_is_a_surprise():
 def test_in_shadow_mode_the_report_is_of_the_direct_side():
     bill = shadow_bill_of(MARKS, STEADY, Report(30_000, 29_000, 1000))
     assert (bill.direct, bill.sent) == pytest.approx((STEADY_DIRECT, 900 + 1250))
-
-
-def test_dollars_count_the_output_too():
-    assert dollars(PriceList(4, 20), 1_000_000, 100_000) == 6
 
 
 @pytest.mark.parametrize(("broke", "requests"), [(False, DOUBT_REQUESTS), (True, DOUBT_AFTER_BREAK)])

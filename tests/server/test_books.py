@@ -59,7 +59,7 @@ async def test_a_conversation_that_is_behind_gets_no_break_by_choice(start, log,
     provider.script.extend([search] * recalls + reads(12, first=12))
     await agent.ask("Go on.")
     first, records = len(provider.prompts), records_in(log)
-    assert (sum(r.cost_sent for r in records) > 1.05 * sum(r.cost_direct for r in records)) == bool(recalls)
+    assert (sum(r.sent_cost for r in records) > 1.05 * sum(r.direct_cost for r in records)) == bool(recalls)
     provider.script.extend(reads(3, first=24))
     await agent.ask("And the rest.")
     assert provider.unoffered == []

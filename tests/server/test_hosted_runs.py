@@ -90,7 +90,7 @@ async def test_nothing_is_refused_and_the_books_agree_with_the_provider(start, l
     rounding = math.sqrt(len(turns)) * (model.interval or 0) * model.input / 1e6
     assert books["direct"] == pytest.approx(alone.usd, rel=0.03, abs=rounding)
 
-    rounds = [record for record in records_in(log) for _ in record.usages]
+    rounds = [record for record in records_in(log) for _ in range(record.calls)]
     assert all(rounds[at].breaks for at in breaks_in(provider.prompts))
     assert metrics.by("reason", "cache_breaks_total").keys() <= {"clear"}
     assert metrics.total("cache_breaks_total") == len(breaks_in(provider.prompts))

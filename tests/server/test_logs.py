@@ -2,9 +2,9 @@ import json
 import logging
 import os
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 
 import pytest
+from msgspec.structs import replace
 
 from trimtab.telemetry import stderr
 from trimtab.telemetry.failures import log_failure
@@ -12,15 +12,14 @@ from trimtab.telemetry.logs import configure_logging, log_request
 from trimtab.telemetry.record import RequestRecord
 
 RECORD = RequestRecord(
-    "openai",
-    "web",
-    "qwen3:8b",
-    "rewritten",
-    200,
+    dialect="openai",
+    team="web",
+    model="qwen3:8b",
+    outcome="rewritten",
     window=8192,
-    received=12_000,
-    sent=5_900,
-    extra=100,
+    tokens_received=12_000,
+    tokens_sent=5_900,
+    tokens_extra=100,
     removed={"clear": 6_100},
     overflow="fit",
     overhead_seconds=0.0042,
@@ -77,8 +76,8 @@ def test_a_request_is_one_json_object(lines):
 
 def test_shadow_and_refused_requests_do_not_read_as_savings(lines):
     configure_logging(False, "info")
-    log_request(replace(RECORD, shadow=True, outcome="shadow"))
-    log_request(replace(RECORD, outcome="refused", sent=0))
+    log_request(replace(RECORD, mode="shadow", outcome="shadow"))
+    log_request(replace(RECORD, outcome="refused", tokens_sent=0))
     shadow, refused = lines()
     assert " shadow_tokens=12000->5900+100 " in shadow
     assert " tokens=12000 " in refused

@@ -1,35 +1,33 @@
 import os
 import subprocess
 import sys
-from dataclasses import replace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import replace
 
 from tests.support.deployment import ROOT, Scrape
-from trimtab.dialects.base import Usage
 from trimtab.telemetry.labels import MAX_LABEL_CHARS, MAX_MODELS, ModelLabels
 from trimtab.telemetry.metrics import Metrics
-from trimtab.telemetry.record import Charge, RequestRecord
+from trimtab.telemetry.record import RequestRecord
 
 REWRITTEN = RequestRecord(
-    "openai",
-    "web",
-    "qwen3:8b",
-    "rewritten",
-    200,
-    received=1000,
-    sent=600,
-    extra=50,
+    team="web",
+    model="qwen3:8b",
+    outcome="rewritten",
+    tokens_received=1000,
+    tokens_sent=600,
+    tokens_extra=50,
     removed={"clear": 300, "compact": 100},
     layers={"system": 100, "history": 500},
-    charges=[Charge(200.0, 150.0)],
+    direct_cost=200.0,
+    sent_cost=150.0,
     breaks=["clear"],
     overflow="fit",
     repeats=2,
     own_calls=["context_recall", "context_recall"],
-    usages=[Usage(600, 10, 400), Usage(50, 5, 30)],
+    usage={"prompt": 650, "completion": 15, "cache_read": 430},
     overhead_seconds=0.004,
     first_byte_seconds=0.3,
 )
@@ -79,14 +77,16 @@ def test_public_families_have_exactly_their_labels(name, labels):
 
 
 def test_a_cut_that_breaks_a_long_cached_prefix_shows_as_a_loss():
-    costly = replace(REWRITTEN, received=32_000, sent=30_000, extra=0, charges=[Charge(5_000.0, 30_000.0)])
+    costly = replace(
+        REWRITTEN, tokens_received=32_000, tokens_sent=30_000, tokens_extra=0, direct_cost=5e3, sent_cost=3e4
+    )
     seen = after(costly)
     assert seen.by("side", "prompt_tokens_total") == {"received": 32_000, "sent": 30_000}
     assert seen.by("side", "prompt_cost_total") == {"direct": 5_000, "sent": 30_000}
 
 
 def test_shadow_figures_never_count_as_real_savings():
-    seen = after(replace(REWRITTEN, shadow=True, outcome="shadow", extra=0))
+    seen = after(replace(REWRITTEN, mode="shadow", outcome="shadow", tokens_extra=0))
     assert seen.by("side", "prompt_tokens_total") == {"received": 1000, "sent": 1000}
     assert seen.by("side", "prompt_cost_total") == {"direct": 200, "sent": 200}
     for name in ("removed_tokens", "overflows", "team_overflows", "cache_breaks", "repeated_calls"):
@@ -104,25 +104,35 @@ def test_steps_after_a_fit_still_count_as_oversized():
 
 def test_a_refusal_is_not_a_saving():
     seen = after(
-        RequestRecord("openai", "web", "m", "refused", 400, received=9000, pending=Charge(9e3), overflow="refuse")
+        RequestRecord(
+            team="web",
+            model="m",
+            outcome="refused",
+            status=400,
+            tokens_received=9000,
+            direct_cost=9e3,
+            overflow="refuse",
+        )
     )
     assert seen.total("prompt_tokens_total") == seen.total("prompt_cost_total") == 0
     assert seen.by("action", "team_overflows_total", model="m") == {"refuse": 1}
 
 
 def test_a_would_be_refusal_is_not_a_would_be_saving():
-    seen = after(RequestRecord("openai", "web", "m", "shadow", 200, shadow=True, received=9000, overflow="refuse"))
+    seen = after(
+        RequestRecord(team="web", model="m", outcome="shadow", mode="shadow", tokens_received=9000, overflow="refuse")
+    )
     assert seen.total("shadow_prompt_tokens_total") == 0
     assert seen.by("side", "prompt_tokens_total") == {"received": 9000, "sent": 9000}
 
 
 def test_a_request_that_the_upstream_turned_down_saves_no_money():
-    seen = after(replace(REWRITTEN, outcome="upstream_error", status=429, usages=[]))
+    seen = after(replace(REWRITTEN, outcome="upstream_error", status=429, usage={}))
     assert seen.total("prompt_cost_total") == seen.total("first_token_seconds_count") == 0
 
 
 def test_what_the_upstream_did_not_report_is_absent_and_not_zero():
-    assert after(replace(REWRITTEN, usages=[Usage(prompt=5, cache_read=0)])).label_values("kind") == {
+    assert after(replace(REWRITTEN, usage={"prompt": 5, "cache_read": 0})).label_values("kind") == {
         "prompt",
         "cache_read",
     }
@@ -130,7 +140,7 @@ def test_what_the_upstream_did_not_report_is_absent_and_not_zero():
 
 @pytest.mark.parametrize("amount", [-1, 10**400, float("nan"), float("inf")], ids=["negative", "huge", "nan", "inf"])
 def test_an_absurd_report_does_not_spoil_the_total(amount):
-    seen = after(REWRITTEN, replace(REWRITTEN, usages=[Usage(prompt=amount)]))
+    seen = after(REWRITTEN, replace(REWRITTEN, usage={"prompt": amount}))
     assert seen.total("upstream_tokens_total", kind="prompt") == 650
 
 
@@ -203,11 +213,11 @@ WORKER = """
 import os, sys
 from pathlib import Path
 from trimtab.telemetry.metrics import Metrics
-from trimtab.telemetry.record import Charge, RequestRecord
+from trimtab.telemetry.record import RequestRecord
 
 metrics = Metrics(Path(os.environ["PROMETHEUS_MULTIPROC_DIR"]))
 for n in range(int(sys.argv[1])):
-    metrics.observe(RequestRecord("openai", "web", f"{os.getpid()}-{n}", status=200, received=10, sent=7))
+    metrics.observe(RequestRecord(team="web", model=f"{os.getpid()}-{n}", tokens_received=10, tokens_sent=7))
     metrics.in_flight(1)
 sys.stdout.buffer.write(metrics.render()[0])
 """

@@ -14,7 +14,7 @@ from trimtab.launch.agents import point_at_proxy
 from trimtab.launch.command import Command
 from trimtab.launch.process import CannotStart, end_like, run_agent, stderr_to
 from trimtab.launch.proxies import Proxies
-from trimtab.launch.receipt import Totals, receipt, why_nothing
+from trimtab.launch.receipt import receipt, why_nothing
 from trimtab.policy.listing import SUFFIXES, team_name
 from trimtab.policy.teams import DEFAULT
 from trimtab.server.config import Config
@@ -68,10 +68,10 @@ def run(arguments: argparse.Namespace) -> int:
         except CannotStart as error:
             _say([str(error)])
             return _CANNOT_START
-        totals = Totals(proxies.metrics())
+        tally = proxies.tally
         with suppress(OSError):  # a full disk or a closed terminal must not change the exit status
-            if totals.requests:
-                _say(receipt(totals) + _on_policies(arguments.policies, totals) + command.advice)
+            if tally.recent:
+                _say(receipt(tally) + _on_policies(arguments.policies, tally.teams) + command.advice)
             else:
                 _say(why_nothing(words[0], status, proxies.requests, command.bypasses + command.caveats))
             _say(_keep_warnings(scratch / "log"))
@@ -89,9 +89,9 @@ def _why_not_found(program: str) -> tuple[int, str]:
     return _NOT_FOUND, missing + ". Give the command's words with no quotes around them all" * (" " in program)
 
 
-def _on_policies(folder: Path | None, totals: Totals) -> list[str]:
+def _on_policies(folder: Path | None, teams: set[str]) -> list[str]:
     """An agent names no team, so a folder with only other teams' files changes nothing."""
-    if not folder or not totals.of("requests", team=DEFAULT):
+    if not folder or DEFAULT not in teams:
         return []
     if any(team_name(file) == DEFAULT and file.suffix.lower() in SUFFIXES for file in folder.glob("*")):
         return []

@@ -32,8 +32,15 @@ class Usage:
     completion: int | None = None
     cache_read: int | None = None
     cache_write: int | None = None
-    long_cache_write: int | None = None  # the part of `cache_write` that was written to last an hour
+    long_cache_write: int | None = None  # the part of `cache_write` that was written to last 1 hour, or 12
     summed: bool = False  # over several passes of the model, as with a server's own tools
+    model: str = ""  # these four choose the prices
+    tier: str = ""
+    speed: str = ""
+    region: str = ""
+    searches: int = 0  # of the web, by the provider
+    passes: "tuple[Usage, ...]" = ()  # the provider's own, which the counts above leave out
+    cost: float | None = None  # in dollars, where a gateway states it
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 from trimtab.conversation.model import Call, Conversation, Offer, Prompt, Role
 from trimtab.conversation.tokens import count_tokens
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
+from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Reply, SideCall, Unreadable
 from trimtab.dialects.breakpoints import ANTHROPIC_KEY, Breakpoint, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
 from trimtab.dialects.content import foreign_in_text, is_text, message_of, parts_of, signature_of, with_breakpoint
@@ -21,6 +21,7 @@ from trimtab.dialects.pieces import MAX_MESSAGES, Holder, Piece, too_many_messag
 from trimtab.dialects.reply import Splicer
 from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
 from trimtab.dialects.toollist import ToolList, ToolShape, read_tools
+from trimtab.dialects.usage import messages_usage, with_later_usage
 from trimtab.dialects.written import Written, cached_writing
 
 _TOOL_SHAPE = ToolShape(nested=False, schema_key="input_schema")
@@ -326,7 +327,7 @@ class MessagesReply(Splicer):
     def start_round(self) -> None:
         self._streamed: dict[Any, _Block] = {}
         self._blocks: list[Json] = []
-        self._counts: dict[str, int] = {}
+        self._usage: Json = {}
         self._hid = False
 
     def is_plain(self, frame: bytes) -> bool:
@@ -335,13 +336,13 @@ class MessagesReply(Splicer):
     def on_event(self, event: Json, frame: bytes) -> bytes:
         match event.get("type"):
             case "message_start":
-                changed = self._read_usage(as_object(event["message"].get("usage")))
+                changed = self._read_usage(event["message"])
                 started, self._started = self._started, True
                 return b"" if started else self.write(event) if changed else frame
             case "content_block_start" | "content_block_delta" | "content_block_stop":
                 return self._on_block_event(event, frame)
             case "message_delta":
-                changed = self._read_usage(as_object(event.get("usage")))
+                changed = self._read_usage(event)
                 shown = [block.start for block in self._streamed.values() if block.number is not None]
                 changed |= self._fix_stop_reason(event["delta"], shown)
                 frame = self.write(event) if changed else frame
@@ -362,7 +363,7 @@ class MessagesReply(Splicer):
         if self.reading.ended:
             shown = self._read_blocks(as_objects(body["content"]))
             self._hid = bool(self.reading.own_calls)
-            self._read_usage(as_object(body.get("usage")))
+            self._read_usage(body)
             self._fix_stop_reason(body, shown)
             self._earlier_blocks += tuple(shown)
             body["content"] = list(self._earlier_blocks)
@@ -412,28 +413,15 @@ class MessagesReply(Splicer):
             return True
         return False
 
-    def _read_usage(self, usage: Json) -> bool:
-        """A stream gives its counts in two events, and `input_tokens` leaves out what the cache read or wrote."""
-        counts = self._counts
-        counts |= {key: count for key, value in usage.items() if (count := as_count(value)) is not None}
-        fresh, read, written = map(counts.get, _PROMPT_KEYS)
-        cached = (read or 0) + (written or 0)
-        prompt = None if fresh is None else fresh + cached
-        known = self.reading.usage
-        long_write = as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens"))
-        summed = any(as_object(usage.get("server_tool_use")).values()) or len(as_objects(usage.get("iterations"))) > 1
-        self.reading.usage = Usage(
-            prompt,
-            counts.get("output_tokens"),
-            read,
-            written,
-            known.long_cache_write if long_write is None else long_write,
-            known.summed or summed,
-        )
+    def _read_usage(self, holder: Json) -> bool:
+        self._usage = with_later_usage(self._usage, holder)
+        read, usage, counts = messages_usage(self._usage), as_object(holder.get("usage")), self._usage["usage"]
+        self.reading.usage = replace(read, summed=read.summed or self.reading.usage.summed)
+        cached = (read.cache_read or 0) + (read.cache_write or 0)
         before = dict(usage)
         if self.earlier_rounds:
-            usage |= {key: counts.get(key, 0) for key in _PROMPT_KEYS}
-            usage["output_tokens"] = counts.get("output_tokens", 0) + self.earlier_output
+            usage |= {key: as_count(counts.get(key)) or 0 for key in _PROMPT_KEYS}
+            usage["output_tokens"] = (read.completion or 0) + self.earlier_output
         if self.reported_prompt is not None:
             usage["input_tokens"] = max(self.reported_prompt - cached, 0)
         return usage != before

@@ -8,9 +8,9 @@ from typing import Any, ClassVar
 
 from trimtab.conversation.model import Call, Conversation, Role
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable
 from trimtab.dialects.breakpoints import KEYS, breakpoints_in
-from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
+from trimtab.dialects.codec import Json, as_object, as_objects, as_text
 from trimtab.dialects.content import foreign_in_text, is_text, message_of, signature_of
 from trimtab.dialects.errors import openai_error
 from trimtab.dialects.fields import Fields
@@ -20,6 +20,7 @@ from trimtab.dialects.pieces import Piece
 from trimtab.dialects.reply import Splicer, sendable_arguments
 from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
 from trimtab.dialects.toollist import ToolShape, read_tools
+from trimtab.dialects.usage import chat_usage
 
 TOOL_SHAPE = ToolShape(nested=True, schema_key="parameters", type_name="function")
 _LEGACY_SHAPE = ToolShape(nested=False, schema_key="parameters")
@@ -276,7 +277,7 @@ class OpenAIReply(Splicer):
         elif "id" in event:
             event["id"], changed = self._id, True
         if usage := as_object(event.get("usage")):
-            changed |= self._read_usage(usage)
+            changed |= self._read_usage(event)
             if self.hide_usage:
                 event["usage"], changed = None, True
         finishing = any(choice.get("finish_reason") for choice in choices)
@@ -308,8 +309,8 @@ class OpenAIReply(Splicer):
     def on_body(self, body: Json) -> None:
         choices = as_objects(body.get("choices"))
         self.reading.ended = bool(choices) and not body.get("error")
-        if usage := as_object(body.get("usage")):
-            self._read_usage(usage)
+        if as_object(body.get("usage")):
+            self._read_usage(body)
         for choice in choices:
             message = choice["message"]
             calls = [call for call in self._calls_in(message) if not self._note(call)]
@@ -370,16 +371,8 @@ class OpenAIReply(Splicer):
         else:
             message[key] = merge_deltas(calls).get("function") if self._legacy else calls
 
-    def _read_usage(self, usage: Json) -> bool:
-        details = as_object(usage.get("prompt_tokens_details"))
-        self.reading.usage = Usage(
-            as_count(usage.get("prompt_tokens")),
-            as_count(usage.get("completion_tokens")),
-            as_count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens"))),
-            as_count(details.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))),
-            as_count(as_object(details.get("cache_creation_token_details")).get("ephemeral_1h_input_tokens")),
-            any(as_object(usage.get("server_tool_use")).values()),
-        )
+    def _read_usage(self, holder: Json) -> bool:
+        self.reading.usage, usage = chat_usage(holder), holder["usage"]
         return self.restate(usage, "prompt_tokens", "completion_tokens")
 
     def _read_choice(self, choice: Json) -> bool:

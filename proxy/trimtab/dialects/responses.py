@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from trimtab.conversation.model import Call, Conversation, Message, Offer, Role, digest_of
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable
 from trimtab.dialects.blobs import restored
 from trimtab.dialects.breakpoints import OPENAI_KEY, Breakpoint, breakpoints_in, without_breakpoints
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
@@ -21,6 +21,7 @@ from trimtab.dialects.pieces import Piece, cached_pieces
 from trimtab.dialects.reply import Splicer, sendable_arguments
 from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
 from trimtab.dialects.toollist import ToolList, ToolShape, name_in, read_tools
+from trimtab.dialects.usage import responses_usage
 from trimtab.dialects.written import Written
 
 _BOOKKEEPING_KEYS = ("type", "id", "call_id", "status")
@@ -439,14 +440,7 @@ class ResponsesReply(Splicer):
             response |= {"id": self._opened["id"]} if self._opened and "id" in self._opened else {}
         changed |= self._hide_own_tools(response)
         if usage := as_object(response.get("usage")):
-            details = as_object(usage.get("input_tokens_details"))
-            self.reading.usage = Usage(
-                as_count(usage.get("input_tokens")),
-                as_count(usage.get("output_tokens")),
-                as_count(details.get("cached_tokens")),
-                as_count(details.get("cache_write_tokens")),
-                summed=any(map(_ran_on_server, self._output)),
-            )
+            self.reading.usage = replace(responses_usage(response), summed=any(map(_ran_on_server, self._output)))
             changed |= self.restate(usage, "input_tokens", "output_tokens")
         return b"" if changed else frame
 

@@ -51,7 +51,7 @@ class ContextCalls:
         except NoteError as error:
             return f"Error, not saved: {error.message}."
         except StoreUnavailable as error:
-            self._record.failed("store", error)
+            self._record.stage_failed("store", error)
             return "Error, not saved: the notes are out of reach."
         return f"Saved, with this masked: {', '.join(saved.masked)}." if saved.masked else "Saved."
 

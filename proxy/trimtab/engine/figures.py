@@ -3,7 +3,7 @@
 from trimtab.engine.pinning import Pinning
 from trimtab.engine.rewriter import Written
 from trimtab.engine.window import Window
-from trimtab.providers.bill import Forecast, uncached
+from trimtab.providers.bill import Forecast, Makeup, uncached
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.tools.memo import Pruning
 from trimtab.telemetry.record import Figures, GuardAction
@@ -13,7 +13,14 @@ def figures_of(written: Written, pinning: Pinning | None, window: Window, now: f
     sizing, state, tokens = window.sizing, written.state, written.tokens
     action: GuardAction = "refuse" if not written.fits else "grow" if window.grew else ""
     if state is None or pinning is None:
-        figures = Figures(tokens, tokens, sizing.window, written.layers, action, local=sizing.profile.local)
+        figures = Figures(
+            tokens_received=tokens,
+            tokens_sent=tokens,
+            window=sizing.window,
+            layers=written.layers,
+            overflow=action,
+            local=sizing.profile.local,
+        )
         return figures, uncached(tokens)
     first_round, report = not pinning.choice.hidden, state.report
     lost = ["notes"] if pinning.lost_notes else ["drift"] if pinning.drifted else []
@@ -29,14 +36,14 @@ def figures_of(written: Written, pinning: Pinning | None, window: Window, now: f
     if written.fits and (report.overflowed or pinning.fitted_unseen_steps):
         action = "fit"
     figures = Figures(
-        received,
-        tokens,
-        sizing.window,
-        written.layers,
-        action,
-        state.removed,
-        (report.breaks or lost) if pinning.choice.drop_thinking else (lost or report.breaks),
-        report.repeats,
+        tokens_received=received,
+        tokens_sent=tokens,
+        window=sizing.window,
+        layers=written.layers,
+        overflow=action,
+        removed=state.removed,
+        breaks=list((report.breaks or lost) if pinning.choice.drop_thinking else (lost or report.breaks)),
+        repeats=report.repeats,
         local=sizing.profile.local,
         step=state.step,
         idle_seconds=max(now - pinning.previous.at, 0) if pinning.previous else None,
@@ -73,6 +80,7 @@ def _forecast(
         expired=state.report.expired,
         opens=unseen,
         marks_opening=state.marks_opening,
+        makeup=Makeup((state.declared_tokens - pruned) * ratio, state.system_tokens * ratio),
     )
 
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import msgspec
+from msgspec import to_builtins
 
 from trimtab.conversation.layers import layers_received
 from trimtab.dialects import codec
@@ -24,15 +25,15 @@ async def inspect_request(engine: Engine, caller: Caller, body: bytes, dialect_n
         raise ProxyError(400, "invalid_request", f"This is not a chat request: {error}.") from None
     if request.bypass:
         raise ProxyError(400, "invalid_request", f"This request would go on as it is ({request.bypass}).")
-    record = RequestRecord(dialect.name, caller.team.name, request.model)
+    record = RequestRecord(dialect=dialect.name, team=caller.team.name, model=request.model)
     plan = await Planner(engine.dry(), caller, dialect, request, caller.team.policy_for(request.model), record).plan()
     return {
         "request": msgspec.Raw(plan.body.removeprefix(b"\xef\xbb\xbf")),
         "layers": plan.figures.layers,
-        "decisions": [decision._asdict() for decision in plan.state.decisions] if plan.state else [],
+        "decisions": [to_builtins(decision) for decision in plan.state.decisions] if plan.state else [],
         "layers_received": await computed(lambda: layers_received(request.conversation)),
-        "tokens_received": plan.figures.received,
-        "tokens_sent": plan.figures.sent,
+        "tokens_received": plan.figures.tokens_received,
+        "tokens_sent": plan.figures.tokens_sent,
         "window": plan.figures.window,
         "dialect": dialect.name,
         "refusal": plan.refusal.message if plan.refusal else None,

@@ -262,7 +262,7 @@ class Pinning:
         new_chars = self._new_chars(self.history.newest - 1, self.history.newest) + answers
         state = await computed(lambda: self.history.decide(self.choice), new_chars)
         while self.history.failures:
-            self._record.failed(*self.history.failures.pop())
+            self._record.stage_failed(*self.history.failures.pop())
         return state
 
     def _new_chars(self, after: int, until: int) -> int:

@@ -2,10 +2,12 @@
 
 from dataclasses import replace
 
+from msgspec import structs
+
 from trimtab.conversation.compaction import announces_compaction
 from trimtab.dialects.base import ChatRequest, Dialect, Overrides, Rejection, Round, Usage
 from trimtab.dialects.overflow import Overflow, read_overflow
-from trimtab.engine.billing import charge_of, report_of
+from trimtab.engine.billing import Meter
 from trimtab.engine.caller import Caller
 from trimtab.engine.context_calls import ContextCalls
 from trimtab.engine.engine import Engine
@@ -25,7 +27,7 @@ from trimtab.engine.side_calls import SideCalls
 from trimtab.engine.window import Window
 from trimtab.notes.notes import Scope
 from trimtab.policy.schema import Policy
-from trimtab.providers.bill import Bill, Forecast, bill_of, shadow_bill_of
+from trimtab.providers.bill import Forecast
 from trimtab.providers.models import describe
 from trimtab.providers.provider import Provider
 from trimtab.rewrite.agent_stats import resends_history
@@ -89,10 +91,9 @@ class Planner:
 
     def answered(self, plan: Plan, reply: Round, hidden: bool) -> None:
         """Bills an upstream reply, and learns from its usage. `hidden`: it called only our tools."""
-        bill = self._bill(plan.forecast, reply.usage)
-        charge = charge_of(self._provider, self._tariff, bill, reply.usage.completion or 0, hidden)
+        charge = self._charge(plan.forecast, reply.usage, hidden)
         self._record.answered(reply.usage, charge)
-        self._receipt = self._receipt.after(bill._replace(sent=charge.sent), plan.forecast.broke)
+        self._receipt = self._receipt.after(charge, plan.forecast.broke)
         with self._record.failing_open("learning"):
             self._window.learn_from_usage(plan.estimated, reply.usage, plan.rendered)
             # Only a retry that worked shows that the cause was ours.
@@ -105,7 +106,7 @@ class Planner:
 
     def charge_for(self, plan: Plan, usage: Usage) -> Charge:
         """What a reply with this usage would cost. Nothing is recorded."""
-        return charge_of(self._provider, self._tariff, self._bill(plan.forecast, usage), usage.completion or 0, False)
+        return self._charge(plan.forecast, usage)
 
     async def with_answers(self, reply: Round, last_round: bool) -> Plan:
         """The next body, after a reply that called only our tools."""
@@ -208,7 +209,7 @@ class Planner:
             with self._record.failing_open("pins"):
                 await self._engine.store.write(latest, {})
             return True
-        self._stored_receipt = self._receipt.after(self._bill(plan.forecast, Usage()), plan.forecast.broke)
+        self._stored_receipt = self._receipt.after(self._charge(plan.forecast, Usage()), plan.forecast.broke)
         return await self._pinning.keep(
             written.state, latest | self._pinning.receipt_draft(written.state, self._stored_receipt)
         )
@@ -225,7 +226,9 @@ class Planner:
         self._record.refused()
         if sizing.profile.truncates and sizing.window:
             # Ollama's own words name no figure, and clients do not know them for an overflow.
-            refusal = sizing.refusal(plan.estimated, max(plan.figures.sent, sizing.window + 1), plan.figures.layers)
+            refusal = sizing.refusal(
+                plan.estimated, max(plan.figures.tokens_sent, sizing.window + 1), plan.figures.layers
+            )
             return replace(plan, refusal=refusal, retry_of="overflow")
         return None
 
@@ -250,21 +253,21 @@ class Planner:
             final_round=self._last_round, ask_usage=self._objections.isdisjoint((Objection.USAGE, Objection.REWRITE))
         )
 
-    def _bill(self, forecast: Forecast, usage: Usage) -> Bill:
-        bill = bill_of(self._provider, forecast, report_of(usage))
-        return bill._replace(direct=0.0) if self._record.own_calls else bill
+    def _charge(self, forecast: Forecast, usage: Usage, hidden: bool = False) -> Charge:
+        meter = Meter(self._provider, self._tariff, self._policy.cache, self._record.shadow)
+        return meter.charge(forecast, usage, hidden, extra=bool(self._record.own_calls))
 
     def _planned(self, written: Written) -> Plan:
         request, state, rendered = self._request, written.state, written.body is not self._request.body
         figures, forecast = figures_of(written, self._pinning, self._window, self._now)
-        charge = charge_of(self._provider, self._tariff, self._bill(forecast, Usage()), 0, ours=False)
+        forecast = forecast._replace(as_is=not rendered)
         return Plan(
             written.body,
             request.headers(written.prompt, self._caller.headers),
             rendered,
             written.estimated,
             state,
-            replace(figures, forecast=charge),
+            structs.replace(figures, forecast=self._charge(forecast, Usage())),
             forecast,
             None if written.fits else self._window.sizing.refusal(written.estimated, written.tokens, written.layers),
             own_names(request.conversation, self._pinning.history.settings)
@@ -288,9 +291,6 @@ class ShadowPlanner(Planner):
 
     async def finish(self, plan: Plan, reply: Round) -> None:
         pass
-
-    def _bill(self, forecast: Forecast, usage: Usage) -> Bill:
-        return shadow_bill_of(self._provider, forecast, report_of(usage))
 
 
 def planner_for(

@@ -2,10 +2,12 @@
 
 import asyncio
 import re
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any
 
+from trimtab.dialects.base import Usage
 from trimtab.policy.schema import PricesPolicy
 from trimtab.providers.models import PriceList
 
@@ -16,39 +18,77 @@ MAX_NAME_CHARS = 200
 _KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 # What gateways and clouds put around a model's own name: `openai/`, `us.anthropic.`, `[1m]`, `-v1:0`, `@20260101`.
 _WRAPPING = re.compile(r"^.*/|^(?:[a-z]+\.){1,2}(?=claude)|\[\w+\]$|-v\d(?::\d)?$|@\w+$")
+# Anthropic's surcharge for `inference_geo`, which the list lacks.
+_REGION_FACTORS = {"us": 1.1}
 
 
+@dataclass(frozen=True, slots=True)
 class Tariff:
     """The prices of one model at one time, under a policy that may state its own."""
 
-    def __init__(self, listed: object | None, policy: PricesPolicy) -> None:
-        self._listed, self._policy = [getattr(listed, key, None) for key in _KEYS], policy
+    model: "ModelInfo | None"
+    policy: PricesPolicy
+    upstream: str | None = None  # None for a local server, which has no list
+    now: float = 0
+    tier: str = ""
+    speed: str = ""
+    region: str = ""
+    _prices: dict[str, Any] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        context = {"service_tier": self.tier, "speed": self.speed} if self.tier or self.speed else None
+        prices = self.model and self.model.get_prices(datetime.fromtimestamp(self.now, UTC), context)
+        object.__setattr__(self, "_prices", vars(prices) if prices else {})
+
+    @property
+    def trusts_cost(self) -> bool:
+        """Whether a reply's `usage.cost` is the bill. OpenRouter's is, and its price depends on the route it took."""
+        is_listed = self.policy.input == self.policy.output == "auto"
+        return is_listed and any(host.id == "openrouter" for host in _hosts(self.upstream or ""))
+
+    def as_served(self, usage: Usage, is_other_model: bool = False) -> "Tariff":
+        """By the tier and the speed that a reply names, which may not be those that were asked for.
+
+        Its model counts where the request's is an alias with no price, or for a pass that `is_other_model`'s.
+        """
+        if self.upstream is None:
+            return self
+        model = self.model
+        if usage.model and (is_other_model or not model):
+            model = _model(usage.model[:MAX_NAME_CHARS].lower(), self.upstream) or model
+        if model is self.model and not (usage.tier or usage.speed or usage.region):
+            return self
+        return replace(self, model=model, tier=usage.tier, speed=usage.speed, region=usage.region)
 
     def listed(self, prompt_tokens: float = 0) -> PriceList | None:
         """A long prompt may cost more a token."""
-        found = [_at_size(price, prompt_tokens) for price in self._listed]
-        if found[0] is None or found[1] is None:
+        plain, output, read, write, long_write = (_at_size(self._prices.get(key), prompt_tokens) for key in _KEYS)
+        if plain is None or output is None:
             return None
-        tier = next(iter(getattr(self._listed[0], "tiers", ())), None)
+        if write is not None and write < plain:
+            write += plain  # the price of storage, as OpenRouter lists Gemini's: it comes on top
+        tier = next(iter(getattr(self._prices["input_mtok"], "tiers", ())), None)
         long_prompt = (tier.start, float(tier.price)) if tier else (0, None)
-        return PriceList(found[0], found[1], found[2], found[3], found[4], *long_prompt)
+        return PriceList(plain, output, read, write, long_write, *long_prompt)
 
     def in_force(self, prompt_tokens: float) -> PriceList | None:
         """None unless both the input's and the output's price are known."""
-        listed, policy = self.listed(prompt_tokens), self._policy
-        of_input = policy.input if policy.input != "auto" else listed.input if listed else None
-        of_output = policy.output if policy.output != "auto" else listed.output if listed else None
+        listed, policy, factor = self.listed(prompt_tokens), self.policy, _REGION_FACTORS.get(self.region, 1)
+        of_input = policy.input if policy.input != "auto" else listed.input * factor if listed else None
+        of_output = policy.output if policy.output != "auto" else listed.output * factor if listed else None
         return None if of_input is None or of_output is None else PriceList(of_input, of_output)
+
+    def searches_usd(self, searches: int) -> float:
+        return searches * (_at_size(self._prices.get("web_searches_kcount"), 0) or 0) / 1000
 
 
 async def tariff_of(model: str, upstream: str | None, policy: PricesPolicy, now: float) -> Tariff:
-    """`upstream`: the address of a hosted API; None for a local server, which has no list."""
+    """`upstream`: the address of a hosted API; None for a local server."""
     if upstream is None:
         return Tariff(None, policy)
     if not _providers.cache_info().currsize:
         await asyncio.to_thread(_providers)
-    found = _model(model[:MAX_NAME_CHARS].lower(), upstream)
-    return Tariff(found and found.get_prices(datetime.fromtimestamp(now, UTC)), policy)
+    return Tariff(_model(model[:MAX_NAME_CHARS].lower(), upstream), policy, upstream, now)
 
 
 @cache
@@ -59,16 +99,19 @@ def _providers() -> "list[Provider]":
     return providers
 
 
+@lru_cache(maxsize=64)
+def _hosts(upstream: str) -> "list[Provider]":
+    return [provider for provider in _providers() if re.match(provider.api_pattern, upstream)][:1]
+
+
 @lru_cache(maxsize=1024)
 def _model(name: str, upstream: str) -> "ModelInfo | None":
-    """A known host sets its own prices. Any other is taken for a gateway to the model's maker."""
+    """A known host sets its own prices. For a model that its list lacks, and on any other host, the maker does."""
     providers, bare = _providers(), _WRAPPING.sub("", name)
-    hosts = [provider for provider in providers if re.match(provider.api_pattern, upstream)]
     makers = [provider for provider in providers if provider.model_match and provider.model_match.is_match(bare)]
     spellings = (name, bare, bare.replace(".", "-") if "claude" in bare else bare)
-    found = (
-        each.find_model(spelling, all_providers=providers) for each in (hosts or makers)[:1] for spelling in spellings
-    )
+    lists = [*_hosts(upstream), *makers[:1]]
+    found = (each.find_model(spelling, all_providers=providers) for each in lists for spelling in spellings)
     return next(filter(None, found), None)
 
 

@@ -3,7 +3,7 @@
 import msgspec
 from msgspec import Struct, structs
 
-from trimtab.providers.bill import Bill
+from trimtab.telemetry.record import Charge
 
 # A conversation counts as behind past this share of its direct bill, so that our tools' own few tokens do not stop it.
 BEHIND_SHARE = 0.02
@@ -25,7 +25,7 @@ class Receipt(Struct, frozen=True, omit_defaults=True):
     def is_behind(self) -> bool:
         return self.sent > self.direct * (1 + BEHIND_SHARE)
 
-    def after(self, bill: Bill, broke: bool) -> "Receipt":
+    def after(self, bill: Charge, broke: bool) -> "Receipt":
         doubt = max(self.doubt, DOUBT_AFTER_BREAK if broke else DOUBT_REQUESTS) if bill.surprising else self.doubt - 1
         return structs.replace(self, direct=self.direct + bill.direct, sent=self.sent + bill.sent, doubt=max(doubt, 0))
 

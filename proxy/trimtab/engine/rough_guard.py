@@ -27,7 +27,7 @@ async def guard_roughly(
     policy = caller.team.policy_for(request.model)
     record.parsed(request.model, caller.is_shadowed(policy))
     if record.shadow:
-        record.planned(Figures(0, 0, None, {}), rewritten=False)
+        record.planned(Figures(), rewritten=False)
         return policy.upstream
     # The original cannot ask for a larger window, and a budget is only a wish.
     fitting = structs.replace(policy, guard=structs.replace(policy.guard, on_overflow="fit"))
@@ -35,7 +35,7 @@ async def guard_roughly(
     with record.failing_open("count"):
         estimated = await computed(lambda: request.conversation.tokens, len(body))
     tokens = sizing.expected(estimated)
-    record.planned(Figures(tokens, tokens, sizing.window, {}), rewritten=False)
+    record.planned(Figures(tokens_received=tokens, tokens_sent=tokens, window=sizing.window), rewritten=False)
     if not sizing.admits(estimated, tokens, exact=False):
         record.refused()
         raise sizing.refusal(estimated, tokens, {"history": estimated})

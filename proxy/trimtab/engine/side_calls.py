@@ -7,13 +7,13 @@ from trimtab.conversation.tokens import count_tokens, head_within
 from trimtab.dialects.base import ChatRequest, Dialect, SideCall, Usage
 from trimtab.dialects.openai import OpenAIDialect
 from trimtab.engine.backend import Backend
-from trimtab.engine.billing import charge_of, report_of
+from trimtab.engine.billing import Meter
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
 from trimtab.engine.prices import tariff_of
 from trimtab.notes.sensitive import mask
 from trimtab.policy.schema import Policy, PricesPolicy
-from trimtab.providers.bill import bill_of, uncached
+from trimtab.providers.bill import uncached
 from trimtab.providers.models import Route, describe
 from trimtab.rewrite.context_tools.recall import abridged_transcript
 from trimtab.rewrite.history import History
@@ -139,11 +139,10 @@ class SideCalls:
         prices = policy.prices if model == self._request.model else PricesPolicy()
         tariff = await tariff_of(model, None if local else backend.upstream.address, prices, self._engine.clock())
         provider = describe(model, Route(local), tariff.listed(), policy.cache)
-        bill = bill_of(provider, uncached(estimated), report_of(usage))._replace(direct=0.0)
-        charge = charge_of(provider, tariff, bill, usage.completion or 0, ours=True)
+        charge = Meter(provider, tariff, policy.cache).charge(uncached(estimated), usage, hidden=True, extra=True)
         # A local model that helps a hosted one adds nothing to its bill.
         self._record.side_call(
-            int(bill.tokens), Charge(0, 0, 0, 0) if local and backend is not self._backend else charge, usage
+            usage.prompt or estimated, Charge(0, 0, 0, 0) if local and backend is not self._backend else charge, usage
         )
 
 

@@ -16,6 +16,7 @@ from starlette.types import Receive, Scope, Send
 
 from trimtab.errors import UserError
 from trimtab.launch.process import signals_held
+from trimtab.ledger.tally import Tally
 from trimtab.policy.problems import PolicyError
 from trimtab.server.app import App
 from trimtab.server.config import Config, is_loopback
@@ -41,6 +42,7 @@ class Proxies:
         self._upstreams: dict[str, str] = {}  # by the first segment of the path
         self._detours: dict[str, dict[bytes, str]] = {}
         self._apps: dict[str, App] = {}
+        self.tally = Tally()
         self.requests = 0  # of any kind
 
     def redirect(self, base_url: str, *, adds_version: bool = False, detours: Mapping[str, str] = {}) -> str:
@@ -71,9 +73,6 @@ class Proxies:
         self._upstreams[name] = upstream
         return name, version
 
-    def metrics(self) -> list[bytes]:
-        return [app.runtime.metrics.render()[0] for app in self._apps.values()]
-
     @contextmanager
     def serving(self) -> Iterator[None]:
         ready: Future[None] = Future()
@@ -94,6 +93,7 @@ class Proxies:
             try:
                 for name, upstream in self._upstreams.items():
                     app = self._apps[name] = App(self._config_for(upstream))
+                    app.runtime.tally = self.tally
                     stack.push_async_callback(app.runtime.close)
                     app.runtime.backend(None)  # refuses a bad HTTPS_PROXY now
                     with suppress(StoreUnavailable):  # it may come up later

@@ -9,7 +9,7 @@ from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
-from trimtab.ledger.entry import entry_of
+from trimtab.ledger.entry import storable
 from trimtab.ledger.filing import Filing
 from trimtab.ledger.layout import Bounds, Writes, pool_of, rows_of, trial_totals
 from trimtab.ledger.prompts import MAX_BODY_BYTES, Masker
@@ -121,7 +121,7 @@ class LedgerWriter:
         for team, group in groupby(sorted(taken, key=lambda item: item[0].team), lambda item: item[0].team):
             records, filings = zip(*group, strict=True)
             bounds = Bounds(filings[-1].policy.record_days, filings[-1].policy.record_megabytes)
-            entries = [entry_of(r, f.time, f.labels, f.rollout) for r, f in zip(records, filings, strict=True)]
+            entries = [storable(record) for record in records]
             writes = rows_of(team, bounds, entries)
             for entry, filing in zip(entries, filings, strict=True):
                 if not filing.exchange:

@@ -67,6 +67,16 @@ def describe(model: str, route: Route, prices: PriceList | None, policy: CachePo
     return structs.replace(provider, adds_tools=provider.adds_tools and route.adds_tools, **stated)
 
 
+def repriced(provider: Provider, prices: PriceList | None, policy: CachePolicy) -> Provider:
+    """For the bill of a reply whose model has other prices than the request's name let us expect."""
+    if provider.rule == "none" or prices is None:
+        return provider
+    if provider.lifetime >= HOUR:
+        prices = prices._replace(cache_write=prices.long_cache_write)
+    stated = {key: price for key in ("read_price", "write_price") if (price := getattr(policy, key)) != "auto"}
+    return structs.replace(_priced(provider, prices), **stated)
+
+
 def _guessed(route: Route, policy: CachePolicy) -> Provider:
     """Where the name says nothing, a request with `cache_control` or signed thinking is likeliest meant for Claude."""
     if route.caching.breakpoint_seconds or policy.rule == "marks":

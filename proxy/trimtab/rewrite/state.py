@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 from itertools import dropwhile, takewhile
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 from msgspec import Struct, structs
 
+from trimtab.conversation.decision import Decision
 from trimtab.conversation.layers import layers_of
 from trimtab.conversation.model import Call, Entry, Message, Offer, Prompt, digest_of
 from trimtab.conversation.steps import Kind
@@ -30,14 +31,6 @@ class Form(Enum):
     WHOLE = auto()
     CUT = auto()
     CLEARED = auto()
-
-
-class Decision(NamedTuple):
-    step: int
-    stage: str
-    subject: str
-    reason: str
-    tokens: int  # removed; negative where we added some
 
 
 class Slot(Struct, frozen=True, gc=False):

@@ -16,7 +16,6 @@ from trimtab.server.headers import figures_of
 from trimtab.server.passthrough import forward, note_unguarded
 from trimtab.server.relay import Relay
 from trimtab.server.runtime import Runtime
-from trimtab.telemetry.logs import log_request
 from trimtab.telemetry.record import RequestRecord
 
 MAX_ROUNDS = 8
@@ -63,10 +62,8 @@ async def chat(
 
 async def serve_chat(client: Client, caller: Caller, dialect: Dialect, runtime: Runtime) -> None:
     """Runs `chat`, and owns hang-ups, errors, the metrics, the log line and the ledger's entry."""
-    record = RequestRecord(
-        dialect.name, caller.team.name, shadow=caller.is_shadowed(caller.team.policy), id=client.request_id
-    )
     filing = Filing(caller, client.headers)
+    record = filing.new_record(client.request_id, dialect.name)
     with runtime.counting():
         runtime.metrics.in_flight(1)
     try:
@@ -79,11 +76,7 @@ async def serve_chat(client: Client, caller: Caller, dialect: Dialect, runtime: 
         await _fail(client, dialect, record, runtime.error_for(failure))
     finally:
         record.closed(client.status)
-        with runtime.counting():
-            runtime.metrics.in_flight(-1)
-            runtime.metrics.observe(record)
-        log_request(record)
-        runtime.ledger.add(record, filing)
+        runtime.finished(record, filing)
 
 
 class _Bypass(Exception):
@@ -104,7 +97,7 @@ def _own_faults(stage: str, record: RequestRecord) -> Iterator[None]:
     except (ProxyError, Unreadable):
         raise
     except Exception as error:
-        record.failed(stage, error)
+        record.stage_failed(stage, error)
         raise _OwnFault from None
 
 
@@ -146,13 +139,13 @@ async def _chat_or_forward(
         record.bypassed()
         with suppress(_OwnFault), _own_faults("guard", record):
             upstream = await guard_roughly(runtime.engine, caller, dialect, await client.body(), record)
-    await forward(runtime, client, caller, upstream, figures_of(record) if record.sent else ())
+    await forward(runtime, client, caller, upstream, figures_of(record) if record.tokens_sent else ())
 
 
 async def _fail(client: Client, dialect: Dialect, record: RequestRecord, error: ProxyError) -> None:
     record.errored(error, reply_began=bool(client.status))
     if not client.status:
-        await client.refuse(dialect, error, figures_of(record) if record.received else ())
+        await client.refuse(dialect, error, figures_of(record) if record.tokens_received else ())
     elif client.error_event:
         # With no last chunk the server drops the connection, so no client can take the reply for whole.
         with record.failing_open("reply"):

@@ -36,10 +36,10 @@ def _readable(encodings: bytes) -> bytes:
 
 def figures_of(record: RequestRecord) -> Headers:
     """What we tell the client of its prompt's size."""
-    sent = record.received if record.shadow else 0 if record.outcome == "refused" else record.sent
-    headers = [(b"x-trimtab-tokens-received", b"%d" % record.received), (b"x-trimtab-tokens-sent", b"%d" % sent)]
+    sent = record.tokens_received if record.shadow else 0 if record.outcome == "refused" else record.tokens_sent
+    headers = [(b"x-trimtab-tokens-received", b"%d" % record.tokens_received), (b"x-trimtab-tokens-sent", b"%d" % sent)]
     if record.shadow:
-        headers.append((b"x-trimtab-tokens-shadow", b"%d" % record.sent))
+        headers.append((b"x-trimtab-tokens-shadow", b"%d" % record.tokens_sent))
     if record.overflow and not record.shadow:
         headers.append((b"x-trimtab-overflow", record.overflow.encode()))
     return headers

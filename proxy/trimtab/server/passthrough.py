@@ -39,6 +39,8 @@ _BAD_HEADER_VALUE = re.compile(rb"[\x00-\x08\x0a-\x1f\x7f]")
 def note_unguarded(runtime: Runtime, team: str, route: str, cause: str, advice: str = "") -> None:
     with runtime.counting():
         runtime.metrics.passed_through(team, route)
+    if runtime.tally:
+        runtime.tally.unguarded += 1
     if (route, cause) not in runtime.warned:
         runtime.warned.add((route, cause))
         logger.warning("a prompt went on unguarded (%s, %s). To guard it, %s", route, cause, advice or _FIXES[cause])

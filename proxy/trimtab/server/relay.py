@@ -96,7 +96,7 @@ class Relay:
     async def _read(self, plan: Plan, response: UpstreamResponse) -> Round | Rejection:
         client, chunks, held, is_later_round = self._client, response.decoded(), 0, bool(self._reply)
         try:
-            if plan.figures.sent >= LEAST_WINDOW_TOKENS and not self._record.shadow:
+            if plan.figures.tokens_sent >= LEAST_WINDOW_TOKENS and not self._record.shadow:
                 error, chunks = await _opening_error(chunks)
                 if error and read_overflow(response.status, error, plan.body):
                     return await _rejection(response, chunks, error)
@@ -124,7 +124,7 @@ class Relay:
     def _new_reply(self, plan: Plan) -> Reply:
         if not plan.rendered:
             return VerbatimReply(self._request, self._record)
-        reported = self._record.received if self._policy.usage == "received" else None
+        reported = self._record.tokens_received if self._policy.usage == "received" else None
         return self._request.reply(
             rendered=Objection.USAGE in plan.changes, own_tools=plan.own_tools, reported_prompt=reported
         )

@@ -10,6 +10,8 @@ from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
 from trimtab.engine.engine import Engine
 from trimtab.engine.gate import Gate, Overloaded
+from trimtab.ledger.filing import Filing
+from trimtab.ledger.tally import Tally
 from trimtab.ledger.writer import LedgerWriter
 from trimtab.notes.notebook import Notebook
 from trimtab.policy.folder import PolicyFolder
@@ -21,8 +23,9 @@ from trimtab.store.ledger_rows import StoreWithLedger
 from trimtab.store.open import open_store
 from trimtab.telemetry.failures import log_failure
 from trimtab.telemetry.foreign_fields import ForeignFields
-from trimtab.telemetry.logs import logger
+from trimtab.telemetry.logs import log_request, logger
 from trimtab.telemetry.metrics import Metrics
+from trimtab.telemetry.record import RequestRecord
 from trimtab.upstream.client import Upstream, UpstreamError
 from trimtab.upstream.models import Models
 from trimtab.upstream.signing import Credentials
@@ -40,6 +43,7 @@ class Runtime:
         self.engine = Engine(self.store, Notebook(self.store), self.backend, Chores(self.failed_open))
         self.ledger = LedgerWriter(self.store.ledger, lambda: self.failed_open("ledger"))
         self.admission = Admission(config, self._gate_changed)
+        self.tally: Tally | None = None  # for a process that reports on its own requests
         self.warned: set[tuple[str, str]] = set()
         self.foreign_fields = ForeignFields()
         self._credentials = Credentials()
@@ -62,6 +66,18 @@ class Runtime:
         except Exception as error:
             log_failure("metrics", error)
             self.failed_open("metrics")
+
+    def finished(self, record: RequestRecord, filing: Filing) -> None:
+        """Hands a closed record to all who read it."""
+        with record.failing_open("ledger"):
+            filing.label(record)
+        with self.counting():
+            self.metrics.in_flight(-1)
+            self.metrics.observe(record)
+            if self.tally:
+                self.tally.add(record)
+        log_request(record)
+        self.ledger.add(record, filing)
 
     def failed_open(self, stage: str) -> None:
         with suppress(Exception):

@@ -44,4 +44,4 @@ class VerbatimReply:
 
     def _give_up(self, error: Exception) -> None:
         self._reader = None
-        self._record.failed("reply", error)
+        self._record.stage_failed("reply", error)

@@ -81,7 +81,7 @@ class Replay:
 
     def _recorded(self, sent: Sent, turn: Turn) -> Recorded:
         def usd(usage: Usage) -> float:
-            return sent.planner.charge_for(sent.plan, usage).usd_sent or 0.0
+            return sent.planner.charge_for(sent.plan, usage).sent_usd or 0.0
 
         usage = turn.usage or Usage()
         output = usage.completion or (turn.reply.tokens if turn.reply else 0)
@@ -102,7 +102,7 @@ def _truncated(direct: Billed, guarded: Sent) -> Billed:
     """What a server that cuts the prompt reads afresh. Only a proxy that knows the window has that figure."""
     forecast, record = guarded.plan.forecast, guarded.record
     cached = direct.tokens - round(forecast.direct_tokens - forecast.direct_cached)
-    return direct._replace(cached=max(cached, 0), broke=True, cost=record.cost_direct, usd=record.usd_direct)
+    return direct._replace(cached=max(cached, 0), broke=True, cost=record.direct_cost, usd=record.direct_usd)
 
 
 def _billed(sent: Sent, edited: bool) -> Billed:
@@ -116,6 +116,6 @@ def _billed(sent: Sent, edited: bool) -> Billed:
         edited or bool(record.breaks),
         Fit.FITTED if record.overflow == "fit" else Fit.FITS,
         record.window,
-        record.cost_sent,
-        record.usd_sent,
+        record.sent_cost,
+        record.sent_usd,
     )

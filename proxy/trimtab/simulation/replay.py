@@ -45,7 +45,7 @@ class Proxy:
 
     async def send(self, dialect: Dialect, request: ChatRequest, reply: Message | None) -> Sent:
         """Does what `chat` does for one request, with the recorded reply in place of the upstream's."""
-        policy, record = self._policy_for(request.model), RequestRecord(dialect.name, DEFAULT)
+        policy, record = self._policy_for(request.model), RequestRecord(dialect=dialect.name, team=DEFAULT)
         caller = Caller(Team(DEFAULT, policy), Route(None, dialect.path, dialect.path), "", "", False, (), ())
         planner = Planner(self._engine, caller, dialect, request, policy, record)
         plan = await planner.plan()
@@ -56,6 +56,7 @@ class Proxy:
             planner.answered(plan, answer, hidden=False)
             await planner.finish(plan, answer)
         await self._engine.chores.finish()
+        record.closed(200)
         return Sent(planner, plan, record)
 
     async def close(self) -> None:

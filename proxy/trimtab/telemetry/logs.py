@@ -6,11 +6,24 @@ from datetime import UTC, datetime
 from typing import Any
 
 from trimtab.telemetry.failures import error_line
-from trimtab.telemetry.record import RequestRecord
+from trimtab.telemetry.record import FAILED, RequestRecord
 from trimtab.telemetry.stderr import StderrHandler
 
 MAX_CLIENT_CHARS = 100
 MAX_MESSAGE_CHARS = 4000
+
+# The fields of a record that a JSON line holds. The others may name a person, a project or a tool.
+_LOGGED = (
+    "id", "conversation", "traceparent", "dialect", "team", "model", "status", "outcome", "error", "shadow", "window",
+    "tokens_received", "tokens_sent", "tokens_extra", "removed", "direct_usd", "sent_usd", "direct_cost", "sent_cost",
+    "causes", "overflow", "breaks", "not_cut", "dropped_thinking", "retries", "own_calls", "repeats", "failed_stages",
+    "overhead_seconds", "first_byte_seconds", "total_seconds",
+)  # fmt: skip
+# The log's released names, where they are not the record's.
+_LOGGED_AS = {
+    "dialect": "route", "tokens_received": "received", "tokens_sent": "sent", "tokens_extra": "extra",
+    "direct_usd": "usd_direct", "sent_usd": "usd_sent", "direct_cost": "cost_direct", "sent_cost": "cost_sent",
+}  # fmt: skip
 
 logger = logging.getLogger("trimtab")
 
@@ -33,9 +46,7 @@ def configure_logging(json_lines: bool, level: str) -> None:
 
 
 def log_request(record: RequestRecord) -> None:
-    troubled = (
-        record.outcome in ("refused", "rejected", "upstream_error", "broken") or record.failed_stages or record.retries
-    )
+    troubled = record.outcome in FAILED or record.failed_stages or record.retries
     level = logging.WARNING if troubled else logging.INFO
     if logger.isEnabledFor(level):
         # `logger.log` would walk the stack to find its caller.
@@ -60,17 +71,17 @@ def log_other(
 
 def _request_line(record: RequestRecord) -> str:
     parts = [
-        f"{record.status or '-'} {record.outcome} {record.route}",
+        f"{record.status or '-'} {record.outcome} {record.dialect}",
         f"team={_quoted(record.team)} model={_quoted(record.model)}",
     ]
-    if record.received:
+    if record.tokens_received:
         if record.outcome == "refused" or record.overflow == "refuse":
-            parts.append(f"tokens={record.received}")
+            parts.append(f"tokens={record.tokens_received}")
         else:
             name = "shadow_tokens" if record.shadow else "tokens"
-            sent = f"{record.sent}+{record.extra}" if record.extra else str(record.sent)
-            change = (record.sent + record.extra) / record.received - 1
-            parts.append(f"{name}={record.received}->{sent} ({change:+.0%})")
+            sent = f"{record.tokens_sent}+{record.tokens_extra}" if record.tokens_extra else str(record.tokens_sent)
+            change = (record.tokens_sent + record.tokens_extra) / record.tokens_received - 1
+            parts.append(f"{name}={record.tokens_received}->{sent} ({change:+.0%})")
     details = {
         "window": record.window,
         "removed": ",".join(f"{policy}:{tokens}" for policy, tokens in record.removed.items() if tokens),
@@ -83,12 +94,14 @@ def _request_line(record: RequestRecord) -> str:
         "failed": ",".join(record.failed_stages),
     }
     parts += [f"{name}={value}" for name, value in details.items() if value]
-    if record.usd_direct is not None and record.usd_sent is not None and record.status < 400:
-        parts.append(f"{'shadow_usd' if record.shadow else 'usd'}={record.usd_direct:.4f}->{record.usd_sent:.4f}")
+    if record.direct_usd is not None and record.sent_usd is not None and record.status < 400:
+        parts.append(f"{'shadow_usd' if record.shadow else 'usd'}={record.direct_usd:.4f}->{record.sent_usd:.4f}")
     parts.append(f"overhead={record.overhead_seconds * 1000:.1f}ms")
     if record.first_byte_seconds is not None:
         parts.append(f"first_byte={record.first_byte_seconds:.2f}s")
-    parts.append(f"total={record.total_seconds:.2f}s" + (f" id={record.id}" if record.id else ""))
+    parts.append(f"total={record.total_seconds:.2f}s")
+    ids = {"id": record.id, "conversation": record.conversation, "traceparent": record.traceparent}
+    parts += [f"{name}={_quoted(text)}" for name, text in ids.items() if text]
     return " ".join(parts) + _told(record.error)
 
 
@@ -97,36 +110,16 @@ def _told(error: str) -> str:
 
 
 def _request_fields(record: RequestRecord) -> dict[str, Any]:
-    return {
-        "event": "request",
-        "id": record.id,
-        "route": record.route,
-        "team": _bounded(record.team),
-        "model": _bounded(record.model),
-        "status": record.status,
-        "outcome": record.outcome,
-        "error": record.error or None,
-        "shadow": record.shadow,
-        "window": record.window,
-        "received": record.received,
-        "sent": record.sent,
-        "extra": record.extra,
-        "removed": record.removed,
-        "usd_direct": record.usd_direct and round(record.usd_direct, 8),
-        "usd_sent": record.usd_sent and round(record.usd_sent, 8),
-        "cost_direct": round(record.cost_direct, 1),
-        "cost_sent": round(record.cost_sent, 1),
-        "overflow": record.overflow or None,
-        "breaks": record.breaks,
-        "dropped_thinking": record.dropped_thinking,
-        "retries": record.retries,
-        "own_calls": record.own_calls,
-        "repeats": record.repeats,
-        "failed_stages": record.failed_stages,
-        "overhead_seconds": round(record.overhead_seconds, 6),
-        "first_byte_seconds": record.first_byte_seconds and round(record.first_byte_seconds, 6),
-        "total_seconds": round(record.total_seconds, 6),
-    }
+    fields = {_LOGGED_AS.get(name, name): _logged(getattr(record, name)) for name in _LOGGED}
+    return {"event": "request"} | fields | {"team": _bounded(record.team), "model": _bounded(record.model)}
+
+
+def _logged(value: Any) -> Any:
+    if isinstance(value, str):
+        return _bounded(value, MAX_MESSAGE_CHARS) or None
+    if isinstance(value, dict):
+        return {name: _logged(part) for name, part in value.items()}
+    return round(value, 8) if isinstance(value, float) else value
 
 
 def _bounded(text: str, limit: int = MAX_CLIENT_CHARS) -> str:

@@ -61,26 +61,20 @@ class _Savings:
     def add(self, who: tuple[str, str], record: RequestRecord) -> None:
         if record.overflow:
             _add(self.overflows, 1, *who, record.overflow)
-        # One fit leaves room for many steps, each of which would have been truncated too.
-        if record.overflow or (record.window and record.received > record.window):
+        if record.oversized:
             _add(self.oversized, 1, *who)
         if record.outcome in ("refused", "rejected") or record.overflow == "refuse":
-            self.add_tokens(who, 0, record.extra)  # turning a prompt away is not a saving
+            self.add_tokens(who, 0, record.tokens_extra)  # turning a prompt away is not a saving
             return
-        self.add_tokens(who, record.received, record.sent + record.extra)
-        if _was_billed(record):
-            self.add_cost(who, record.cost_direct, record.cost_sent)
+        self.add_tokens(who, record.tokens_received, record.tokens_sent + record.tokens_extra)
+        if record.billed:
+            self.add_cost(who, record.direct_cost, record.sent_cost)
         for policy, tokens in record.removed.items():
             _add(self.removed, tokens, *who, policy)
         for layer, tokens in record.layers.items():
             _add(self.layers, tokens, *who, layer)
         for reason in record.breaks:
             _add(self.breaks, 1, *who, reason)
-
-
-def _was_billed(record: RequestRecord) -> bool:
-    failed = record.outcome == "upstream_error" or (record.status >= 400 and record.outcome != "disconnected")
-    return not failed or any(usage.prompt for usage in record.usages)
 
 
 class Metrics:
@@ -108,6 +102,7 @@ class Metrics:
         self._bill = counter(
             "bill_usd", "The bill in US dollars, output included: direct, and as sent.", *_WHO, "mode", "side"
         )
+        self._causes = counter("cause_usd", "What was paid in US dollars, by cause.", *_WHO, "cause")
         self._prefill = counter(
             "prefill_tokens", "Tokens that a local server reads afresh: direct, and as sent.", *_WHO, "mode", "side"
         )
@@ -166,18 +161,17 @@ class Metrics:
             self._observe_shadow(who, record)
         else:
             self._observe_enforced(who, record)
-        if _was_billed(record) and record.outcome not in ("refused", "rejected"):
+        if record.billed:
             mode = "shadow" if record.shadow else "enforce"
-            _add(self._bill, record.usd_direct, *who, mode, "direct")
-            _add(self._bill, record.usd_sent, *who, mode, "sent")
+            _add(self._bill, record.direct_usd, *who, mode, "direct")
+            _add(self._bill, record.sent_usd, *who, mode, "sent")
+            for cause, usd in record.causes.items() if record.unit == "usd" else ():
+                _add(self._causes, usd, *who, cause)
             if record.local:
-                _add(self._prefill, record.cost_direct, *who, mode, "direct")
-                _add(self._prefill, record.cost_sent, *who, mode, "sent")
-        for usage in record.usages:
-            _add(self._reported, usage.prompt, *who, "prompt")
-            _add(self._reported, usage.completion, *who, "completion")
-            _add(self._reported, usage.cache_read, *who, "cache_read")
-            _add(self._reported, usage.cache_write, *who, "cache_write")
+                _add(self._prefill, record.direct_cost, *who, mode, "direct")
+                _add(self._prefill, record.sent_cost, *who, mode, "sent")
+        for kind, tokens in record.usage.items():
+            _add(self._reported, tokens, *who, kind)
         for stage in record.failed_stages:
             self.failed_open(stage)
             _add(self._team_fail_opens, 1, *who, stage)
@@ -251,6 +245,6 @@ class Metrics:
         if record.outcome == "rejected":
             return
         # What really happened: the original went on, and saved nothing.
-        self._real.add_tokens(who, record.received, record.received)
-        if _was_billed(record):
-            self._real.add_cost(who, record.cost_direct, record.cost_direct)
+        self._real.add_tokens(who, record.tokens_received, record.tokens_received)
+        if record.billed:
+            self._real.add_cost(who, record.direct_cost, record.direct_cost)

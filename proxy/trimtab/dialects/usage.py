@@ -1,0 +1,92 @@
+"""Reads what a reply says of its own cost, for the proxy and for the readers of logs alike.
+
+Each reader takes the object that holds `usage`, since the model and the tier may stand beside it.
+"""
+
+from dataclasses import replace
+from typing import Any
+
+from trimtab.dialects.base import Usage
+from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
+
+# The entries of `usage.iterations` that the counts beside them leave out.
+_UNCOUNTED_PASSES = ("compaction", "advisor_message")
+
+
+def messages_usage(message: Json) -> Usage:
+    """Anthropic's `input_tokens` leaves out what the cache read or wrote."""
+    usage = as_object(message.get("usage"))
+    passes, server_tools = as_objects(usage.get("iterations")), as_object(usage.get("server_tool_use"))
+    return replace(
+        _messages_counts(usage, message.get("model")),
+        summed=any(server_tools.values()) or len(passes) > 1,
+        tier=as_text(usage.get("service_tier")),
+        speed=as_text(usage.get("speed")),
+        region=as_text(usage.get("inference_geo")),
+        searches=as_count(server_tools.get("web_search_requests")) or 0,
+        passes=tuple(_messages_counts(one, one.get("model")) for one in passes if one.get("type") in _UNCOUNTED_PASSES),
+    )
+
+
+def with_later_usage(message: Json, event: Json) -> Json:
+    """A Messages stream gives its usage in two events, and the later one is null where it has no news."""
+    later = {key: value for key, value in as_object(event.get("usage")).items() if value is not None}
+    return {"model": message.get("model") or event.get("model"), "usage": as_object(message.get("usage")) | later}
+
+
+def chat_usage(reply: Json) -> Usage:
+    """With the spellings of DeepSeek, LiteLLM and OpenRouter."""
+    usage = as_object(reply.get("usage"))
+    details = as_object(usage.get("prompt_tokens_details"))
+    hour = as_count(as_object(details.get("cache_creation_token_details")).get("ephemeral_1h_input_tokens"))
+    return Usage(
+        as_count(usage.get("prompt_tokens")),
+        as_count(usage.get("completion_tokens")),
+        as_count(details.get("cached_tokens", usage.get("prompt_cache_hit_tokens"))),
+        as_count(details.get("cache_write_tokens", usage.get("cache_creation_input_tokens"))),
+        _twelve_hour_tokens(details) if hour is None else hour,
+        any(as_object(usage.get("server_tool_use")).values()),
+        model=as_text(reply.get("model")),
+        tier=as_text(reply.get("service_tier")),
+        cost=_cost(usage),
+    )
+
+
+def responses_usage(response: Json) -> Usage:
+    usage = as_object(response.get("usage"))
+    details = as_object(usage.get("input_tokens_details"))
+    return Usage(
+        as_count(usage.get("input_tokens")),
+        as_count(usage.get("output_tokens")),
+        as_count(details.get("cached_tokens")),
+        as_count(details.get("cache_write_tokens")),
+        _twelve_hour_tokens(details),
+        model=as_text(response.get("model")),
+        tier=as_text(response.get("service_tier")),
+        cost=_cost(usage),
+    )
+
+
+def _messages_counts(usage: Json, model: Any) -> Usage:
+    keys = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+    fresh, read, written = (as_count(usage.get(key)) for key in keys)
+    return Usage(
+        None if fresh is None else fresh + (read or 0) + (written or 0),
+        as_count(usage.get("output_tokens")),
+        read,
+        written,
+        as_count(as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")),
+        model=as_text(model),
+    )
+
+
+def _twelve_hour_tokens(details: Json) -> int | None:
+    return as_count(as_object(details.get("cache_write_tokens_details")).get("ttl_12h_tokens"))
+
+
+def _cost(usage: Json) -> float | None:
+    """With the user's own key, OpenRouter's `cost` is only its fee."""
+    cost = usage.get("cost")
+    return (
+        float(cost) if type(cost) in (int, float) and cost and 0 < cost < 2**20 and not usage.get("is_byok") else None
+    )
