@@ -28,7 +28,7 @@ MANY_TOOLS = [
 @pytest.fixture(autouse=True)
 def home(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("HOME", str(folder := tmp_path_factory.mktemp("home")))
-    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME"):
+    for name in ("CLAUDE_CONFIG_DIR", "CODEX_HOME", "GEMINI_CLI_HOME", "QWEN_HOME", "QWEN_RUNTIME_DIR"):
         monkeypatch.delenv(name, raising=False)
     return folder
 
@@ -187,8 +187,10 @@ def test_a_model_with_no_price_gets_a_share_and_the_way_to_dollars(simulate):
     assert simulate([calls_run()], "--model", logs.GPT)["totals"]["direct"]["usd"] > 0
 
 
-def test_with_no_file_the_newest_logs_of_both_agents_are_read(home, capsys):
+def test_with_no_file_the_newest_logs_of_the_agents_are_read(home, capsys):
     files = {
+        ".gemini/tmp/books/chats/session-1.jsonl": json_lines(logs.gemini_cli()),
+        ".qwen/projects/books/chats/s1.jsonl": json_lines(logs.qwen_code()),
         ".codex/sessions/2026/05/28/rollout-1.jsonl": json_lines(logs.codex()),
         ".claude/projects/books/s1.jsonl": json_lines(logs.claude_code()),
         ".claude/projects/books/s2.jsonl": json_lines(logs.claude_code()[:2]),
@@ -197,12 +199,15 @@ def test_with_no_file_the_newest_logs_of_both_agents_are_read(home, capsys):
     for number, (name, text) in enumerate(files.items()):
         (home / name).parent.mkdir(parents=True, exist_ok=True)
         os.utime(written(home, text, name), (number, number))
-    for flags, formats in [([], ["Codex", "Claude Code"]), (["--requests", "3"], ["Claude Code"])]:
+    for flags, formats in [
+        ([], ["Gemini CLI", "Qwen Code", "Codex", "Claude Code"]),
+        (["--requests", "3"], ["Claude Code"]),
+    ]:
         assert main(["simulate", "--json", *flags]) == 0
         result = json.loads(capsys.readouterr().out)
         assert [run["format"] for run in result["runs"]] == formats
         assert "s3.jsonl:1: not valid JSON" in result["warnings"][0]
-    assert "newest 3 of 4 logs" in result["warnings"][1]
+    assert "newest 3 of 6 logs" in result["warnings"][1]
 
 
 def test_a_folder_stands_for_the_logs_below_it(home, capsys):

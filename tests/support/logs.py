@@ -11,6 +11,7 @@ TASK, SYSTEM = "Count the books.", "You are a clerk."
 TOOL = {"name": "shelf", "description": "Count a shelf.", "parameters": {"type": "object"}}
 BEGAN = 1_780_000_000
 CLAUDE, GPT = "claude-opus-4-6", "gpt-5.5"
+GEMINI, QWEN = "gemini-3.5-flash", "qwen3-coder-plus"
 
 
 def session(rounds=2, lines=2, pause=20):
@@ -183,3 +184,46 @@ def otlp():
         return {"spanId": began, "startTimeUnixNano": began + "0" * 9, "attributes": attributes}
 
     return [{"resourceSpans": [{"scopeSpans": [{"spans": list(map(converted, otel_console()))}]}]}]
+
+
+def _answers(calls):
+    return [{"functionResponse": {"id": id, "name": "shelf", "response": {"output": out}}} for id, _, out in calls]
+
+
+def gemini_cli():
+    """A reply is written again once its calls have ended, and their results once more as the user's."""
+    lines = [{"sessionId": "s1", "projectHash": "h"}, {"id": "u", "type": "user", "content": [{"text": TASK}]}]
+    for step, (at, prompt, cached, text, calls) in enumerate(session()):
+        tokens = {"input": prompt, "cached": cached, "output": 6, "thoughts": 3}
+        reply = {"id": f"a{step}", "timestamp": iso(at), "type": "gemini", "content": text, "model": GEMINI}
+        lines += [reply | {"tokens": tokens}, {"$set": {"lastUpdated": iso(at)}}]
+        made = [{"id": call[0], "name": "shelf", "args": call[1], "result": _answers([call])} for call in calls]
+        if made:
+            lines.append(lines[-2] | {"toolCalls": made})
+            lines.append({"id": f"r{step}", "type": "user", "content": _answers(calls)})
+    return [*lines, {"id": "i", "type": "info", "content": "An update is available."}]
+
+
+def gemini_cli_document():
+    """Older versions wrote one document, with the results only beside their calls."""
+    messages = {line["id"]: line for line in gemini_cli() if "id" in line and not line["id"].startswith("r")}
+    return [{"sessionId": "s1", "projectHash": "h", "messages": list(messages.values())}]
+
+
+def qwen_line(uuid, parent, kind, parts=None, **fields):
+    line = {"uuid": uuid, "parentUuid": parent, "sessionId": "s1", "type": kind, **fields}
+    return line | ({"message": {"role": "model" if kind == "assistant" else "user", "parts": parts}} if parts else {})
+
+
+def qwen_code():
+    lines = [qwen_line("u", None, "user", [{"text": TASK}])]
+    for step, (at, prompt, cached, text, calls) in enumerate(session()):
+        lines.append(qwen_line(f"t{step}", lines[-1]["uuid"], "system", subtype="ui_telemetry", systemPayload={}))
+        parts = [{"text": "Hm.", "thought": True}, {"text": text}]
+        parts += [{"functionCall": {"id": id, "name": "shelf", "args": given}} for id, given, _ in calls]
+        usage = {"promptTokenCount": prompt, "cachedContentTokenCount": cached, "totalTokenCount": prompt + 9}
+        fields = {"model": QWEN, "timestamp": iso(at), "usageMetadata": usage | {"candidatesTokenCount": 9}}
+        lines.append(qwen_line(f"a{step}", f"t{step}", "assistant", parts, **fields))
+        for answer in _answers(calls):
+            lines.append(qwen_line(answer["functionResponse"]["id"], lines[-1]["uuid"], "tool_result", [answer]))
+    return lines

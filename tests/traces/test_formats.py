@@ -16,6 +16,9 @@ from trimtab.traces.runs import runs_of
 LOGS = {
     logs.claude_code: ("messages", logs.CLAUDE, "shell"),
     logs.codex: ("responses", logs.GPT, "shell"),
+    logs.gemini_cli: ("openai", logs.GEMINI, "shell"),
+    logs.gemini_cli_document: ("openai", logs.GEMINI, "shell"),
+    logs.qwen_code: ("openai", logs.QWEN, "shell"),
     logs.pi: ("messages", logs.CLAUDE, "shell"),
     logs.opencode: ("openai", logs.GPT, "shell"),
     logs.atif: ("openai", logs.GPT, "shelf"),
@@ -191,9 +194,35 @@ def test_litellm_entries_that_reached_no_model_or_lost_their_prompt_are_named(ru
     ]
 
 
+def test_gemini_clis_history_goes_on_after_a_resume_and_branches_at_a_rewind_or_a_compression(runs):
+    lines = logs.gemini_cli()
+    resumed = {"$set": {"messages": logs.gemini_cli_document()[0]["messages"]}}
+    reply = {"type": "gemini", "content": "Done.", "model": logs.GEMINI}
+    ask, summary = ({"id": text, "type": "user", "content": text} for text in ("Again.", "A summary."))
+    [run] = runs([*lines, resumed, ask, reply | {"id": "x"}])
+    assert (len(run.steps), said(run.steps[-1])[-2:]) == (4, ["Step 2.", "Again."])
+    first, second = runs([*lines, {"$rewindTo": "a1"}, ask, reply | {"id": "x"}])
+    assert [said(step) for step in second.steps] == [[*said(first.steps[1]), "Again."]]
+    own_turn = {"id": "ack", "type": "gemini", "content": [{"text": "Got it."}]}
+    first, second = runs(
+        [*lines, summary, own_turn, {"$set": {"messages": [summary, own_turn]}}, ask, reply | {"id": "x"}]
+    )
+    assert_is_the_session(first)
+    assert [said(step) for step in second.steps] == [["A summary.", "Got it.", "Again."]]
+
+
+def test_qwen_codes_history_branches_at_a_rewind_or_a_compression(runs):
+    lines = logs.qwen_code()
+    reply = logs.qwen_line("y", "x", "assistant", [{"text": "Done."}], model=logs.QWEN)
+    first, second = runs([*lines, logs.qwen_line("x", "c01", "user", [{"text": "Again."}]), reply])
+    assert [said(step) for step in second.steps] == [[*said(first.steps[1]), "Again."]]
+    payload = {"compressedHistory": [{"role": "user", "parts": [{"text": "A summary."}]}]}
+    first, second = runs([*lines, logs.qwen_line("x", "a2", "system", systemPayload=payload), reply])
+    assert_is_the_session(first)
+    assert [said(step) for step in second.steps] == [["A summary."]]
+
+
 FOREIGN = {
-    "Qwen Code": {"uuid": "u", "parentUuid": None, "type": "user", "message": {"role": "user", "parts": []}},
-    "Gemini CLI": {"sessionId": "s", "projectHash": "h", "messages": [{"type": "user", "content": "Hi"}]},
     "claude -p": {"type": "assistant", "session_id": "s", "parent_tool_use_id": None, "message": {}},
     "ATIF-v2": {"schema_version": "ATIF-v2.0", "steps": []},
     "Converse": {"input": {"messages": [{"role": "user", "content": [{"toolResult": {}}]}]}},

@@ -35,7 +35,7 @@ EXAMPLE_MODEL = "gpt-5.6"
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    about = "a log, a trace or a folder of them; - is stdin (default: your newest Claude Code and Codex logs)"
+    about = "a log, a trace or a folder of them; - is stdin (default: your coding agents' newest logs)"
     parser.add_argument("files", nargs="*", metavar="FILE", help=about)
     about = f"with no FILE: read logs until they hold this many requests (default: {OWN_REQUESTS})"
     parser.add_argument("--requests", type=int, default=OWN_REQUESTS, metavar="N", help=about)

@@ -1,4 +1,4 @@
-"""Finds logs: in a folder that the user names, or where Claude Code and Codex keep them."""
+"""Finds logs: in a folder that the user names, or where coding agents keep them."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -41,11 +41,16 @@ def _oldest_first(paths: Iterable[Path]) -> list[Path]:
 
 def own_records(requests: int, warn: Warn) -> Iterator[Record]:
     """The newest logs that hold this many requests, oldest first. Nobody named them, so a bad one is only skipped."""
-    folders = [
-        Path(os.environ.get("CLAUDE_CONFIG_DIR") or Path.home() / ".claude", "projects"),
-        Path(os.environ.get("CODEX_HOME") or Path.home() / ".codex", "sessions"),
-    ]
-    files = _oldest_first(file for folder in folders for file in folder.rglob("*.jsonl"))
+    variable, home = os.environ.get, Path.home()
+    folders = {
+        Path(variable("CLAUDE_CONFIG_DIR") or home / ".claude", "projects"): "**/*.jsonl",
+        Path(variable("CODEX_HOME") or home / ".codex", "sessions"): "**/*.jsonl",
+        Path(variable("GEMINI_CLI_HOME") or home, ".gemini/tmp"): "*/chats/**/*.json*",
+        Path(variable("QWEN_RUNTIME_DIR") or variable("QWEN_HOME") or home / ".qwen", "projects"): "**/*.jsonl",
+    }
+    files = _oldest_first(
+        file for folder, pattern in folders.items() for file in folder.glob(pattern) if _is_json(file)
+    )
     logs, found, count = list[list[Record]](), len(files), 0
     while files and count < max(requests, 1):
         try:
@@ -57,7 +62,7 @@ def own_records(requests: int, warn: Warn) -> Iterator[Record]:
             continue
         logs.append(records)
         count += sum(len(record.logged.turns) for record in records)
-    where = " or ".join(map(str, folders))
+    where = " or ".join(str(folder) for folder in folders if not count or folder.is_dir())
     if not count:
         advice = "name a trace file, or `-` for standard input, or try: trimtab simulate --example"
         raise UserError(printable(f"found no log with a request in {where}: {advice}"))

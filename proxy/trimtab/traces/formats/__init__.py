@@ -1,5 +1,15 @@
 """One reader for each format of log. Whatever none of them recognises is searched for plain requests."""
 
-from trimtab.traces.formats import atif, claude_code, codex, litellm, opencode, otel, pi
+from trimtab.traces.formats import atif, claude_code, codex, gemini_cli, litellm, opencode, otel, pi, qwen_code
 
-FORMATS = (claude_code.FORMAT, codex.FORMAT, pi.FORMAT, opencode.FORMAT, litellm.FORMAT, otel.FORMAT, atif.FORMAT)
+FORMATS = (
+    claude_code.FORMAT,
+    codex.FORMAT,
+    gemini_cli.FORMAT,
+    qwen_code.FORMAT,
+    pi.FORMAT,
+    opencode.FORMAT,
+    litellm.FORMAT,
+    otel.FORMAT,
+    atif.FORMAT,
+)

@@ -13,7 +13,8 @@ _LACKS = "the reminders that the agent adds in mid-run: left out"
 
 
 def _recognises(line: Json) -> bool:
-    return "uuid" in line and "parentUuid" in line and "isSidechain" in line
+    is_qwens = "parts" in as_object(line.get("message"))  # its sub-agents' lines have the same three keys
+    return "uuid" in line and "parentUuid" in line and "isSidechain" in line and not is_qwens
 
 
 class _Sessions:

@@ -1,6 +1,6 @@
 """Forms that trimtab knows by sight and does not read. Some look enough like requests to be misread."""
 
-from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+from trimtab.dialects.codec import Json, as_objects, as_text
 
 
 def foreign_form(entry: Json) -> str:
@@ -9,8 +9,6 @@ def foreign_form(entry: Json) -> str:
     blocks = [block for message in messages for block in as_objects(message.get("content"))]
     version = as_text(entry.get("schema_version"))
     forms = {
-        "a Qwen Code log": "parentUuid" in entry and "parts" in as_object(entry.get("message")),
-        "a Gemini CLI log": "projectHash" in entry and "sessionId" in entry,
         "the output of `claude -p`, which lacks the prompts (its log is under ~/.claude/projects)": "session_id"
         in entry
         and ("parent_tool_use_id" in entry or (kind, entry.get("subtype")) == ("system", "init")),
