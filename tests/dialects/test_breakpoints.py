@@ -1,10 +1,11 @@
 import json
+from dataclasses import replace
 
 import pytest
 
 from tests.support.splicing import parse
 from tests.support.wire import convert
-from trimtab.conversation.model import Entry, Message, Prompt, Role
+from trimtab.conversation.model import OPENING, TOOLS, Entry, Message, Prompt, Role
 from trimtab.dialects.base import Overrides
 
 ANTHROPIC, OPENAI = "cache_control", "prompt_cache_breakpoint"
@@ -36,7 +37,8 @@ def placed(dialect, body, indices, key, recap_at=None):
     entries = list(whole.entries)
     if recap_at is not None:
         entries.insert(recap_at, Entry(Message(Role.USER, "recap")))
-    sent = json.loads(request.render(Prompt(entries, whole.offers, indices), Overrides(breakpoint_key=key)))
+    points = indices if isinstance(indices, dict) else dict.fromkeys(indices, 300)
+    sent = json.loads(request.render(Prompt(entries, whole.offers, points), Overrides(breakpoint_key=key)))
     return dict(found([sent.get(part) for part in ("tools", "system", "messages", "input")], key or ANTHROPIC))
 
 
@@ -71,6 +73,44 @@ def test_openais_lifetime_is_read_from_the_requests_options(dialect):
         return parse(dialect, convert(dialect, {"messages": RUN}) | fields).caching.retention_seconds
 
     assert [asked(), asked(prompt_cache_options={"ttl": "12h"}), asked(prompt_cache_options="12h")] == [0, 43_200, 0]
+
+
+def test_an_hour_lengthens_the_clients_breakpoints_before_it_and_none_after():
+    body = claude(SHORT, SHORT, tools=[{"name": "read", "input_schema": {}, ANTHROPIC: SHORT}])
+    assert placed("messages", body, {1: 3600}, ANTHROPIC) == {"read": LONG, "system": LONG, "task": LONG, "more": SHORT}
+    assert placed("messages", body, {OPENING: 3600}, ANTHROPIC) == {"read": LONG, "system": LONG, "more": SHORT}
+    assert placed("messages", body, {5: 3600}, ANTHROPIC) == {"read": LONG, "system": LONG, "more": LONG}
+
+
+def test_an_hour_at_the_end_lengthens_the_top_level_breakpoint():
+    request = parse("messages", claude(cache_control=SHORT))
+    prompt = replace(Prompt.unchanged(request.conversation), breakpoints={5: 3600})
+    assert found(json.loads(request.render(prompt, Overrides(breakpoint_key=ANTHROPIC))), ANTHROPIC) == [(None, LONG)]
+
+
+def test_an_hour_reaches_claude_through_a_gateway():
+    sent = placed("openai", {"messages": RUN}, {5: 300, 3: 3600, OPENING: 3600}, ANTHROPIC)
+    assert sent == {"system": LONG, "result": LONG, "more": SHORT}
+
+
+def test_an_hour_takes_the_slot_of_a_breakpoint_that_a_later_one_covers():
+    body = claude(SHORT, SHORT, tools=[{"name": "read", "input_schema": {}, ANTHROPIC: SHORT}])
+    body["messages"][3]["content"] = [{"type": "text", "text": "done", ANTHROPIC: SHORT}]
+    assert set(placed("messages", body, {1: 300}, ANTHROPIC)) == {"read", "system", "done", "more"}
+    assert set(placed("messages", body, {1: 3600}, ANTHROPIC)) == {"system", "task", "done", "more"}
+    assert set(placed("messages", body, {1: 3600, 3: 3600}, ANTHROPIC)) == {"system", "task", "result", "more"}
+
+
+@pytest.mark.parametrize("dialect", ["messages", "openai"])
+def test_the_tools_alone_take_one(dialect):
+    body = convert(dialect, {"messages": RUN, "tools": [{"type": "function", "function": {"name": "read"}}]})
+    assert list(placed(dialect, body, [TOOLS], ANTHROPIC).values()) == [SHORT]
+    assert "system" not in placed(dialect, body, [TOOLS], ANTHROPIC)
+
+
+def test_a_client_caches_its_history_only_by_a_breakpoint_near_the_end():
+    bodies = [claude(), claude(None, SHORT), claude(SHORT), claude(cache_control=SHORT)]
+    assert [parse("messages", body).caching.marks_end for body in bodies] == [False, False, True, True]
 
 
 def test_thinking_and_empty_text_pass_it_to_the_entry_before():

@@ -84,7 +84,8 @@ async def test_nothing_is_refused_and_the_books_agree_with_the_provider(start, l
     metrics = await proxy.metrics()
     assert metrics.by("stage", "fail_opens_total") == {}
     books = metrics.by("side", "bill_usd_total")
-    assert books["sent"] == pytest.approx(provider.usd)
+    # A gateway's usage does not say how much was written for an hour, so that part is forecast.
+    assert books["sent"] == pytest.approx(provider.usd, rel=1e-3 if name.startswith("gateway") else 1e-6)
     # Where the cache holds whole intervals, each request's model is off by a part of one, either way.
     model = MODELS[route.model.rpartition("/")[2]]
     rounding = math.sqrt(len(turns)) * (model.interval or 0) * model.input / 1e6

@@ -17,6 +17,8 @@ from trimtab.conversation.tokens import count_tokens
 MESSAGE_FRAME_TOKENS = 4
 CALL_FRAME_TOKENS = 6
 MEDIA_TOKENS = 800
+# Places for a breakpoint that are no entry: after the tools and the system prompt, and after the tools alone.
+OPENING, TOOLS = -1, -2
 
 
 def digest_of(*parts: str | bytes) -> bytes:
@@ -194,7 +196,9 @@ class Offer(NamedTuple):
 class Prompt:
     entries: Sequence[Entry]
     offers: Sequence[Offer]
-    breakpoints: Sequence[int] = ()  # the entries whose ends should be cached, the most valuable first
+    # The entries whose ends should be cached, or `OPENING` or `TOOLS`, each with its lifetime in seconds. The most
+    # valuable come first.
+    breakpoints: Mapping[int, int] = field(default_factory=dict)
 
     @classmethod
     def unchanged(cls, conversation: Conversation) -> "Prompt":

@@ -1,6 +1,6 @@
 """Cache breakpoints: the fields by which a request says where the provider should cache its prompt."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text
@@ -46,6 +46,28 @@ def own_breakpoint(key: str, later: Iterable[Breakpoint]) -> Breakpoint:
     """One of ours, which lives as long as the next one in the prompt: Anthropic wants the longer lives first."""
     ttl = next((as_object(each.value).get("ttl") for each in later if each.key == key), None)
     return Breakpoint(key, _PLAIN[key] | ({"ttl": ttl} if ttl else {}), on_part=True)
+
+
+def with_controls(holder: Any, change: Callable[[Any], Any]) -> Any:
+    """A tool, message or part with each `cache_control` in it changed, in the prompt's order. None removes one."""
+    if not isinstance(holder, dict):
+        return holder
+    changed = dict(holder)
+    for key in ("content", "tool_calls"):
+        if isinstance(holder.get(key), list):
+            changed[key] = [with_controls(part, change) for part in holder[key]]
+    if "function" in holder:
+        changed["function"] = with_controls(holder["function"], change)
+    if holder.get(ANTHROPIC_KEY):
+        changed[ANTHROPIC_KEY] = change(holder[ANTHROPIC_KEY])
+        if changed[ANTHROPIC_KEY] is None:
+            del changed[ANTHROPIC_KEY]
+    return changed
+
+
+def for_an_hour(control: Any) -> Json:
+    """A `cache_control` that asks for an hour."""
+    return as_object(control) | {"ttl": "1h"}
 
 
 def seconds_of(control: Any) -> int:

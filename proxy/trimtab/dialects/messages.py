@@ -141,17 +141,10 @@ class MessagesRequest(WireRequest):
 
     def break_after_opening(self, fields: Fields, point: Breakpoint) -> bool:
         system = fields.get("system")
-        if changed := with_breakpoint(system, point, self.text_type):
-            if changed != system:
-                fields.set("system", changed)
-            return bool(changed != system)
-        tools = as_objects(fields.get("tools"))
-        last = next((tool for tool in reversed(tools) if not tool.get("defer_loading")), None)
-        if last is None or last.get(point.key):
-            return False
-        last[point.key] = point.value
-        fields.set("tools", tools)
-        return True
+        if (changed := with_breakpoint(system, point, self.text_type)) and changed != system:
+            fields.set("system", changed)
+            return True
+        return False
 
     def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
         shown = [block for turn in hidden_turns for block in self.parts_in(turn) if not _is_call(block)]

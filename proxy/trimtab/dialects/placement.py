@@ -1,10 +1,13 @@
 """Where cache breakpoints go in a prompt that we write: the client's are kept or moved, and ours are added."""
 
+import itertools
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from operator import attrgetter
-from typing import Protocol
+from typing import Any, Protocol
 
-from trimtab.conversation.model import Prompt, Role
+from trimtab.conversation.model import OPENING, TOOLS, Prompt, Role
+from trimtab.conversation.stems import stems_of
 from trimtab.dialects import codec
 from trimtab.dialects.breakpoints import (
     ANTHROPIC_KEY,
@@ -13,16 +16,18 @@ from trimtab.dialects.breakpoints import (
     OPENAI_KEY,
     Breakpoint,
     breakpoints_in,
+    for_an_hour,
     message_without_breakpoints,
     own_breakpoint,
     seconds_of,
+    with_controls,
 )
-from trimtab.dialects.codec import Json, as_object
+from trimtab.dialects.codec import Json, as_object, as_objects
 from trimtab.dialects.fields import Fields
 from trimtab.dialects.pieces import Piece
 from trimtab.dialects.toollist import ToolList
 from trimtab.dialects.written import Written, cached_writing
-from trimtab.providers.makers import FIVE_MINUTES
+from trimtab.providers.makers import FIVE_MINUTES, HOUR
 from trimtab.providers.models import Caching
 
 
@@ -31,6 +36,7 @@ class Markable(Protocol):
 
     pieces: list[Piece]
     tools: ToolList
+    caching: Caching
 
     def with_breakpoint(self, wire: Json, point: Breakpoint) -> Json | None: ...
 
@@ -53,10 +59,13 @@ def caching_of(request: Markable, fields: Fields, keys: tuple[str, ...]) -> Cach
     # Unless the mode is explicit, the entry at the request's end is OpenAI's own, and lives as the options say.
     last_entry = options | as_object(openais[-1].value) if is_explicit and openais else options
     opening = takewhile(lambda piece: piece.message.role is Role.SYSTEM, request.pieces)
+    ending = request.pieces[max(stems_of([piece.message for piece in request.pieces]).own - 1, 0) :]
+    at_end = [point for piece in ending if piece.encoded for point in piece.breakpoints]
     return Caching(
         keys,
         has_breakpoints=is_explicit or bool(openais),
         breakpoint_seconds=(seconds_of(claudes[-1].value) or FIVE_MINUTES) if claudes else 0,
+        marks_end=any(point.key == ANTHROPIC_KEY for point in (*at_end, *top_breakpoints(fields))),
         retention_seconds=seconds_of(last_entry),
         can_mark_opening=any(piece.encoded for piece in opening),
     )
@@ -127,18 +136,69 @@ def place_breakpoints(request: Markable, fields: Fields, written: list[Written],
     elif key == OPENAI_KEY and room == MAX_BREAKPOINTS:
         return  # explicit mode with no breakpoint is how a client turns caching off
     places = {each.index: place for place, each in enumerate(written)}
-    places[-1] = len(list(takewhile(lambda each: each.role is Role.SYSTEM, written))) - 1
-    for index in prompt.breakpoints:
-        place = places.get(index)
-        if room <= 0 or place is None or (top and key == ANTHROPIC_KEY and place == len(written) - 1):
-            continue
-        later = [*(point for each in written[place + 1 :] for point in each.breakpoints), *top]
-        for target in reversed(written[: place + 1]):
-            count = len(target.breakpoints)
-            if target.encoded and _put_breakpoint(request, target, own_breakpoint(key, later)):
-                room -= len(target.breakpoints) - count
-                break
-            if target.encoded and target.breakpoints:
-                break  # the client's is as near as ours could be
-        else:
-            room -= request.break_after_opening(fields, own_breakpoint(key, later))
+    opening = len(list(takewhile(lambda each: each.role is Role.SYSTEM, written)))
+    places |= {OPENING: opening - 1, TOOLS: TOOLS}
+    wanted = {places[index]: seconds for index, seconds in prompt.breakpoints.items() if index in places}
+    long = [place for place, seconds in wanted.items() if key == ANTHROPIC_KEY and seconds >= HOUR]
+    if request.caching.breakpoint_seconds < HOUR:
+        unmarked = [place for place in long if place >= opening and not written[place].breakpoints]
+        room += _drop_spare(request, fields, written, opening, len(unmarked) - room)
+    for place in wanted:
+        if room > 0 and not (top and key == ANTHROPIC_KEY and place == len(written) - 1):
+            later = [*(point for each in written[max(place + 1, 0) :] for point in each.breakpoints), *top]
+            room -= _add(request, fields, written, place, own_breakpoint(key, later))
+    if long:
+        # Anthropic wants the longer lives first, so every breakpoint up to there gets an hour.
+        _change_controls(fields, written[: max(max(long) + 1, 0)], for_an_hour)
+        if top and max(long) == len(written) - 1:
+            fields.set(ANTHROPIC_KEY, for_an_hour(top[0].value))
+
+
+def _add(request: Markable, fields: Fields, written: list[Written], place: int, point: Breakpoint) -> bool:
+    """Puts the breakpoint as near before the end of this entry as it can go. Says whether that took a slot."""
+    for target in reversed(written[: max(place + 1, 0)]):
+        count = len(target.breakpoints)
+        if (target.encoded and _put_breakpoint(request, target, point)) or target.breakpoints:
+            return len(target.breakpoints) > count
+    if place != TOOLS and request.break_after_opening(fields, point):
+        return True
+    tools = as_objects(fields.get("tools")) if point.key == ANTHROPIC_KEY else []
+    last = next((tool for tool in reversed(tools) if not tool.get("defer_loading")), None)
+    if last is None or last.get(point.key):
+        return False
+    last[point.key] = point.value
+    fields.set("tools", tools)
+    return True
+
+
+def _drop_spare(request: Markable, fields: Fields, written: list[Written], opening: int, most: int) -> int:
+    """Frees slots for long-lived entries. The client's last breakpoint stays, and so does the last in the opening."""
+    if most <= 0:
+        return 0
+    counts = [sum(point.key == ANTHROPIC_KEY for point in each.breakpoints) for each in written]
+    in_opening = sum(point.key == ANTHROPIC_KEY for _, point in request.tools.breakpoints) + sum(counts[:opening])
+    last = in_opening + sum(counts[opening:]) - (0 if top_breakpoints(fields) else 1)
+    spare = [number for number in range(last) if number != in_opening - 1][:most]
+    numbers, dropped = itertools.count(), []
+
+    def unless_spare(control: Any) -> Any:
+        if next(numbers) in spare:
+            dropped.append(control)
+            return None
+        return control
+
+    _change_controls(fields, written, unless_spare)
+    return len(dropped)
+
+
+def _change_controls(fields: Fields, written: Sequence[Written], change: Callable[[Any], Any]) -> None:
+    """Passes each `cache_control` of the tools, the system prompt and these entries through `change`, in order."""
+    for name in ("tools", "system"):
+        if ANTHROPIC_KEY.encode() in bytes(fields.encoded.get(name, b"")) and isinstance(old := fields.get(name), list):
+            new = [with_controls(each, change) for each in old]
+            if new != old:
+                fields.set(name, new)
+    for each in written:
+        wire = codec.object_in(each.encoded) if each.breakpoints else None
+        if wire and (changed := with_controls(wire, change)) != wire:
+            each.encoded, each.breakpoints = codec.dumps(changed), breakpoints_in(changed)

@@ -1,9 +1,11 @@
 """The figures of one planned prompt, and the forecast of its bill."""
 
+from trimtab.conversation.model import Prompt
 from trimtab.engine.pinning import Pinning
 from trimtab.engine.rewriter import Written
 from trimtab.engine.window import Window
 from trimtab.providers.bill import Forecast, Makeup, uncached
+from trimtab.rewrite.breakpoints import long_tokens
 from trimtab.rewrite.state import FoldState
 from trimtab.rewrite.tools.memo import Pruning
 from trimtab.telemetry.record import Figures, GuardAction
@@ -29,6 +31,15 @@ def figures_of(written: Written, pinning: Pinning | None, window: Window, now: f
         lost = ["thinking"]  # only the newest turn had any, and the upstream found what came before it changed
     forecast = _forecast(
         state, tokens, sizing.ratio, pinning.is_new and first_round, pinning.opening_is_cached, bool(lost)
+    )
+    long = long_tokens(written.prompt, state.provider) * sizing.ratio
+    outlasts = report.expired and written.long > 0
+    cached = Prompt(written.prompt.entries[: written.long], state.offers).tokens * sizing.ratio if outlasts else 0
+    forecast = forecast._replace(
+        cached=cached or forecast.cached,
+        own_breakpoints=long > 0,
+        outlasts=outlasts,
+        long_written=max(long - (cached if report.expired else forecast.cached), 0),
     )
     received = round(forecast.direct_tokens)
     if sizing.window and received > sizing.window:

@@ -24,6 +24,7 @@ from trimtab.engine.receipts import Receipt
 from trimtab.engine.rewriter import Written, original, rewritten
 from trimtab.engine.seed import seeds_of
 from trimtab.engine.side_calls import SideCalls
+from trimtab.engine.visits import Visits
 from trimtab.engine.window import Window
 from trimtab.notes.notes import Scope
 from trimtab.policy.schema import Policy
@@ -31,9 +32,11 @@ from trimtab.providers.bill import Forecast
 from trimtab.providers.models import describe
 from trimtab.providers.provider import Provider
 from trimtab.rewrite.agent_stats import resends_history
+from trimtab.rewrite.breakpoints import long_end
 from trimtab.rewrite.context_tools.definitions import own_names
 from trimtab.rewrite.history import History
 from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.visits import unknown_visit
 from trimtab.telemetry.record import Charge, RequestRecord
 
 # A forecast that was off by less than this share of its conversation's bill is not worth another write to the store.
@@ -57,6 +60,8 @@ class Planner:
         self._objections = self._backend.objections.of(self._objector, request.model, self._now)
         self._team_policy, self._provider, self._tariff = policy, Provider(), Tariff(None, policy.prices)
         self._pinning: Pinning | None = None  # None where the original goes on
+        self._visits: Visits | None = None
+        self._visit = unknown_visit(request.conversation)
         self._retried: set[str] = set()
         self._last_round, self._compacting = False, request.compacting or announces_compaction(caller.headers)
         self._receipt, self._stored_receipt = Receipt(), Receipt()
@@ -70,6 +75,11 @@ class Planner:
         self._learning = Learning(engine, caller.team.name, self._notes, policy.notes, record)
         self._side_calls = SideCalls(engine, caller, self._dialect, request, policy, record)
         self._provider, self._pinning = await self._describe_provider(), None
+        if request.editable and self._provider.takes_breakpoints and not self._visits:
+            with record.failing_open("visits"):
+                team, model = caller.team.name, request.model
+                self._visits = await computed(lambda: Visits(engine.store, team, model, request.conversation))
+                self._visit = await self._visits.read(self._now)
         if request.editable:
             with record.failing_open("rewrite"):
                 return await self._settled(await self._open_history())
@@ -187,7 +197,7 @@ class Planner:
             if pinning.drifted and self._compacting:
                 pinning.drop_thinking()
             self._receipt = (pinning.previous or Receipt()).at_time(self._now)
-            written = await rewritten(self._request, pinning, self._window, self._overrides())
+            written = await rewritten(self._request, pinning, self._window, self._overrides(), self._visit)
             if await self._keep(plan := self._planned(written), written):
                 break
         return plan
@@ -195,7 +205,7 @@ class Planner:
     async def _again(self) -> Plan:
         if self._pinning is None:
             return self._planned(await original(self._request, self._window, self._overrides()))
-        written = await rewritten(self._request, self._pinning, self._window, self._overrides())
+        written = await rewritten(self._request, self._pinning, self._window, self._overrides(), self._visit)
         await self._keep(plan := self._planned(written), written)
         return plan
 
@@ -209,6 +219,10 @@ class Planner:
             with self._record.failing_open("pins"):
                 await self._engine.store.write(latest, {})
             return True
+        if self._visits:
+            self._visit = structs.replace(self._visit, long=long_end(written.prompt.breakpoints, self._provider))
+            with self._record.failing_open("visits"):
+                await self._visits.write(self._visit)
         self._stored_receipt = self._receipt.after(self._charge(plan.forecast, Usage()), plan.forecast.broke)
         return await self._pinning.keep(
             written.state, latest | self._pinning.receipt_draft(written.state, self._stored_receipt)

@@ -12,7 +12,10 @@ from trimtab.engine.offload import computed
 from trimtab.engine.pinning import Pinning
 from trimtab.engine.window import Window
 from trimtab.providers.rules import RULES
+from trimtab.rewrite.breakpoints import breakpoints
+from trimtab.rewrite.outlook import outlook_of
 from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.visits import Visit
 
 # The first pass goes by an estimate; the others, by what the upstream counted.
 PASSES = 4
@@ -26,15 +29,19 @@ class Written(NamedTuple):
     fits: bool
     state: FoldState | None  # None where the original goes on
     layers: Mapping[str, int]
+    long: int = 0  # how many leading entries a long-lived entry of the cache serves
 
 
-async def rewritten(request: ChatRequest, pinning: Pinning, window: Window, wanted: Overrides) -> Written:
+async def rewritten(request: ChatRequest, pinning: Pinning, window: Window, wanted: Overrides, visit: Visit) -> Written:
     """Folds the newest step, under a better limit each time that the upstream's count gives one."""
     sizing = window.sizing
     limit = sizing.limit()
     for _ in range(PASSES):
         state = await pinning.decide(limit, sizing.slack(limit))
         prompt, overrides = state.prompt(), replace(wanted, breakpoint_key=RULES[state.provider.rule].breakpoint_key)
+        layout = state.cache_layout(visit.long, pinning.history.settings.policy.results.keep_last != "off")
+        outlook = outlook_of(visit, request.conversation, state.provider)
+        prompt = replace(prompt, breakpoints=breakpoints(prompt, state.provider, outlook, layout))
         theirs = [offer for offer in prompt.offers if offer.source is not None]
         if wanted.final_round and theirs and not state.is_bound:
             # Without our tools the model can still call the client's, where a ban on calls would end the run.
@@ -43,7 +50,9 @@ async def rewritten(request: ChatRequest, pinning: Pinning, window: Window, want
         if (limit := sizing.better_limit(limit, state.tokens, tokens, exact, state.report.overflowed)) is None:
             break
     layers = await computed(state.layers)
-    return Written(body, prompt, state.tokens, tokens, sizing.admits(state.tokens, tokens, exact), state, layers)
+    return Written(
+        body, prompt, state.tokens, tokens, sizing.admits(state.tokens, tokens, exact), state, layers, layout.long
+    )
 
 
 async def original(request: ChatRequest, window: Window, wanted: Overrides) -> Written:

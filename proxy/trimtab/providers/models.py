@@ -38,6 +38,7 @@ class Caching(NamedTuple):
     keys: tuple[str, ...] = ()  # the kinds of breakpoint that the format can carry
     has_breakpoints: bool = False  # the client says itself where OpenAI should cache
     breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for
+    marks_end: bool = False  # that one lies on the model's last turn or after it, and so caches the history
     retention_seconds: int = 0  # the lifetime that it asks of OpenAI
     can_mark_opening: bool = False  # a breakpoint can follow the system prompt
 
@@ -120,6 +121,7 @@ def _with_marks(provider: Provider, caching: Caching, prices: PriceList | None, 
         provider,
         takes_breakpoints=True,
         turns_cache_on=policy.mark == "auto",
+        marks_end=policy.mark == "auto" and not caching.marks_end,
         needs_breakpoints=not caching.breakpoint_seconds,
         lifetime=caching.breakpoint_seconds or FIVE_MINUTES,
     )

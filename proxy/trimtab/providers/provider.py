@@ -20,6 +20,7 @@ class Provider(Struct, frozen=True, omit_defaults=True):
     binds_thinking: bool = False  # a thinking block is valid only after the very prompt that it was written for
     adds_tools: bool = False  # a tool can join in mid-conversation, with no change to what was sent
     turns_cache_on: bool = False  # our breakpoints may also cache what going direct would leave uncached
+    marks_end: bool = False  # the newest messages are cached only if we ask for that
     long_lifetime: int = 0  # a longer lifetime that a breakpoint of ours may ask for; 0 if there is none
     long_write_price: float = 0.0  # of an entry with that lifetime
     long_prompt_tokens: int = 0  # past this size, all of a prompt costs `long_prompt_factor` times more; 0 for never
@@ -37,6 +38,7 @@ class Provider(Struct, frozen=True, omit_defaults=True):
             self,
             takes_breakpoints=False,
             marks_opening=False,
+            marks_end=False,
             turns_cache_on=False,
             long_lifetime=0,
             long_write_price=0,

@@ -17,6 +17,7 @@ from trimtab.conversation.tokens import count_tokens
 from trimtab.providers.provider import Provider
 from trimtab.providers.rules import RULES
 from trimtab.providers.rules.base import Cached
+from trimtab.rewrite.breakpoints import Layout
 from trimtab.rewrite.choices import AgentStats, Attachment
 from trimtab.rewrite.write.marks import NOTES_HEADING
 from trimtab.rewrite.write.recap import Recap
@@ -325,17 +326,12 @@ class FoldState:
         return [*(note for slot in self.slots if slot.notes for note in slot.notes), *self.recap.task_state]
 
     def prompt(self) -> Prompt:
-        return Prompt([slot.entry for slot in self.slots], self.offers, self._breakpoints())
+        return Prompt([slot.entry for slot in self.slots], self.offers)
 
-    def _breakpoints(self) -> list[int]:
-        """The anchor's entry stays alive. At a break, the old anchor comes first: its entry is the one to read."""
-        if not self.provider.takes_breakpoints:
-            return []
-        old = self.report.cached.anchor if self.report.breaks else 0
-        ends = [old if old <= self.intact else 0, self.anchor]
-        if self.provider.needs_breakpoints and self.offers and self.tokens >= self.provider.least_tokens:
-            return [len(self.slots) - 1, *(end - 1 for end in dict.fromkeys(ends) if end), -1]
-        return [end - 1 for end in dict.fromkeys(ends) if end] + ([-1] if self.marks_opening else [])
+    def cache_layout(self, long: int, is_cut: bool) -> Layout:
+        report, reach = self.report, self.reach(self.intact)
+        long = long if long <= self.intact else min(long, reach)
+        return Layout(long if report.expired else reach, self.anchor, long, bool(report.breaks), is_cut)
 
     def digest(self) -> bytes:
         """Of the prompt as the model reads it, less what a client may vary: the system prompt and a reply's start."""

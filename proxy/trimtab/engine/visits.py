@@ -1,0 +1,55 @@
+"""Finds in the store how a request's conversation has gone so far, and leaves a record for the next request."""
+
+import msgspec
+from msgspec import structs
+
+from trimtab.conversation.model import Conversation, digest_of
+from trimtab.conversation.stems import stems_of
+from trimtab.rewrite.agent_stats import agent_of
+from trimtab.rewrite.visits import Visit, counts_from, visit_of
+from trimtab.store.base import Store
+
+
+class Visits:
+    def __init__(self, store: Store, team: str, model: str, conversation: Conversation) -> None:
+        self._store, self._conversation = store, conversation
+        messages, stems, tools = conversation.messages, stems_of(conversation.messages), conversation.toolset
+        digests = [message.digest for message in messages]
+        # A system prompt may differ from its first line on, so the tools name the agent where there are any.
+        agent = digest_of(team, tools.digest if tools.tools else agent_of(conversation))
+
+        def key(stem: int, end: int) -> str:
+            """Until the model has had a turn, only the agent and the ending tell conversations apart."""
+            owner, end = (team.encode(), stem) if stem > stems.system else (agent, end)
+            return f"visit:{digest_of(owner, b''.join(digests[stems.system : end])).hex()}"
+
+        self._own_key = key(stems.own, len(messages))
+        self._previous_key = key(stems.previous, stems.previous_end) if stems.own > stems.system else None
+        self._opening_key = f"opened:{digest_of(team, model, tools.digest, *digests[: stems.system]).hex()}"
+        self._agent_key = f"visits:{agent.hex()}"
+        self._lessons: dict[str, int] = {}
+
+    async def read(self, now: float) -> Visit:
+        keys = [self._opening_key, self._own_key, *filter(None, [self._previous_key])]
+        opened_at, sibling, *earlier = await self._store.read(keys)
+        previous = _decoded(earlier[0]) if earlier else None
+        visit, self._lessons = visit_of(
+            self._conversation, now, previous, _decoded(sibling), float(opened_at) if opened_at else None
+        )
+        if previous is None:
+            return structs.replace(visit, agent=counts_from(await self._store.counters(self._agent_key)))
+        return visit
+
+    async def write(self, visit: Visit) -> None:
+        drafts = {self._own_key: msgspec.msgpack.encode(visit), self._opening_key: b"%d" % visit.at}
+        await self._store.write(drafts, {})
+        lessons, self._lessons = self._lessons, {}
+        if lessons:
+            await self._store.add(self._agent_key, lessons)
+
+
+def _decoded(value: bytes | None) -> Visit | None:
+    try:
+        return msgspec.msgpack.decode(value, type=Visit) if value else None
+    except msgspec.DecodeError:
+        return None
