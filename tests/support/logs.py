@@ -223,7 +223,7 @@ def qwen_code():
         parts += [{"functionCall": {"id": id, "name": "shelf", "args": given}} for id, given, _ in calls]
         usage = {"promptTokenCount": prompt, "cachedContentTokenCount": cached, "totalTokenCount": prompt + 9}
         fields = {"model": QWEN, "timestamp": iso(at), "usageMetadata": usage | {"candidatesTokenCount": 9}}
-        lines.append(qwen_line(f"a{step}", f"t{step}", "assistant", parts, **fields))
+        lines.append(qwen_line(f"q{step}", f"t{step}", "assistant", parts, **fields))
         for answer in _answers(calls):
             lines.append(qwen_line(answer["functionResponse"]["id"], lines[-1]["uuid"], "tool_result", [answer]))
     return lines

@@ -217,7 +217,7 @@ def test_qwen_codes_history_branches_at_a_rewind_or_a_compression(runs):
     first, second = runs([*lines, logs.qwen_line("x", "c01", "user", [{"text": "Again."}]), reply])
     assert [said(step) for step in second.steps] == [[*said(first.steps[1]), "Again."]]
     payload = {"compressedHistory": [{"role": "user", "parts": [{"text": "A summary."}]}]}
-    first, second = runs([*lines, logs.qwen_line("x", "a2", "system", systemPayload=payload), reply])
+    first, second = runs([*lines, logs.qwen_line("x", "q2", "system", systemPayload=payload), reply])
     assert_is_the_session(first)
     assert [said(step) for step in second.steps] == [["A summary."]]
 
