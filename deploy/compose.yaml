@@ -13,6 +13,8 @@ services:
       TRIMTAB_POLICIES: /etc/trimtab/policies
       TRIMTAB_WORKERS: ${TRIMTAB_WORKERS:-2}
       TRIMTAB_LOG_FORMAT: ${TRIMTAB_LOG_FORMAT:-text}
+      # Opens the page and the ledger. Set it in your shell, or in a .env file beside this one.
+      TRIMTAB_ADMIN_KEY: ${TRIMTAB_ADMIN_KEY:-}
       TRIMTAB_ALLOW_HOSTS: trimtab,${TRIMTAB_ALLOW_HOSTS:-}
       TRIMTAB_DRAIN_SECONDS: "60"
     stop_grace_period: 70s

@@ -42,6 +42,11 @@ spec:
             - {name: TRIMTAB_DRAIN_SECONDS, value: "300"}
             - {name: TRIMTAB_MAX_INFLIGHT_MIB, value: "256"}
             - {name: TRIMTAB_MAX_HEAVY, value: "1"}
+            # Without this Secret prompts are served, and the page and the ledger open only to a team's own keys:
+            # kubectl -n trimtab create secret generic trimtab-admin --from-literal=key="$(openssl rand -hex 32)"
+            - name: TRIMTAB_ADMIN_KEY
+              valueFrom:
+                secretKeyRef: {name: trimtab-admin, key: key, optional: true}
           ports:
             - {name: http, containerPort: 11435}
           startupProbe:

@@ -50,7 +50,7 @@ def test_a_pod_is_not_killed_before_its_streams_drain():
 
 
 def test_the_memory_limit_follows_from_the_limits_on_load():
-    env = {variable["name"]: variable["value"] for variable in CONTAINER["env"]}
+    env = {variable["name"]: variable.get("value") for variable in CONTAINER["env"]}
     worker = 512 + 4 * int(env["TRIMTAB_MAX_INFLIGHT_MIB"]) + 256 * int(env["TRIMTAB_MAX_HEAVY"])
     assert CONTAINER["resources"]["limits"]["memory"] == f"{worker * int(env.get('TRIMTAB_WORKERS', 1))}Mi"
 
@@ -63,3 +63,10 @@ def test_the_policies_load(tmp_path):
     for name, text in RESOURCES["ConfigMap/trimtab-policies"]["data"].items():
         (tmp_path / name).write_text(text)
     assert main(["check", str(tmp_path)]) == 0
+
+
+def test_the_admin_key_comes_from_a_secret_that_the_docs_create():
+    [variable] = [variable for variable in CONTAINER["env"] if variable["name"] == "TRIMTAB_ADMIN_KEY"]
+    secret = variable["valueFrom"]["secretKeyRef"]
+    docs = "".join(page.read_text() for page in (DEPLOY.parent / "docs").glob("*.md"))
+    assert "value" not in variable and f"secret generic {secret['name']} --from-literal={secret['key']}=" in docs

@@ -3,7 +3,6 @@
 import argparse
 import os
 import shutil
-import socket
 import sys
 import tempfile
 from contextlib import ExitStack, suppress
@@ -18,6 +17,7 @@ from trimtab.launch.receipt import receipt, why_nothing
 from trimtab.policy.listing import SUFFIXES, team_name
 from trimtab.policy.teams import DEFAULT
 from trimtab.server.config import Config
+from trimtab.server.in_process import listening
 from trimtab.telemetry.plain_text import printable
 from trimtab.upstream.signing import require_botocore
 
@@ -55,7 +55,7 @@ def run(arguments: argparse.Namespace) -> int:
     )
     with ExitStack() as stack:
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="trimtab-")))
-        proxies = Proxies(config, stack.enter_context(_listening()))
+        proxies = Proxies(config, stack.enter_context(listening()))
         command = Command(list(words), dict(os.environ), Path.cwd(), scratch, proxies.redirect, bool(config.upstream))
         point_at_proxy(command)
         if command.aws_env is not None:
@@ -96,14 +96,6 @@ def _on_policies(folder: Path | None, teams: set[str]) -> list[str]:
     if any(team_name(file) == DEFAULT and file.suffix.lower() in SUFFIXES for file in folder.glob("*")):
         return []
     return [f"{folder} has no default.yaml, so the `balanced` preset applied, and none of its files"]
-
-
-def _listening() -> socket.socket:
-    # asyncio turns Nagle's algorithm off only for a socket that names its protocol.
-    listener = socket.socket(proto=socket.IPPROTO_TCP)
-    listener.bind(("127.0.0.1", 0))
-    listener.listen()
-    return listener
 
 
 def _keep_warnings(log: Path) -> list[str]:

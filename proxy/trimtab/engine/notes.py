@@ -11,6 +11,7 @@ from trimtab.conversation.steps import Kind
 from trimtab.conversation.tokens import count_tokens
 from trimtab.notes.notebook import Notebook
 from trimtab.notes.notes import Draft, Note, Saved, Scope
+from trimtab.notes.records import is_anothers
 from trimtab.policy.schema import Policy
 from trimtab.rewrite.choices import Attachment, Choice
 from trimtab.rewrite.history import History
@@ -62,12 +63,13 @@ class Notes:
         return None
 
     async def withdrawn(self, shown: Set[str], choices: Iterable[Choice]) -> frozenset[str]:
-        """Those of the notes shown or chosen that have been deleted since."""
+        """Those of the notes shown or chosen that have been deleted since, or that another key's request was given."""
         ids = {*shown, *(note.id for choice in choices for note in (*choice.notes, *(choice.task_state or ())))}
+        foreign = frozenset(note_id for note_id in ids if is_anothers(note_id, self._owner.sender))
         if ids:
             with self._record.failing_open("notes"):
-                return await self._notebook.withdrawn(self._owner.team, ids)
-        return frozenset()
+                return foreign | await self._notebook.withdrawn(self._owner.team, ids)
+        return foreign
 
     async def save(self, draft: Draft, history_id: str) -> Saved:
         return await self._notebook.add_from_prompt(self._owner, history_id, draft, self._policy)

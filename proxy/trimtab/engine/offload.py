@@ -43,7 +43,7 @@ class Threads:
 
     def close(self) -> None:
         for pool in (self.heavy, self.medium, self.light, self.parsing):
-            pool.shutdown(wait=False)
+            pool.shutdown(cancel_futures=True)  # the wait is short: work stops when its request is cancelled
 
 
 @dataclass(slots=True)

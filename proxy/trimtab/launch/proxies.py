@@ -1,33 +1,24 @@
 """A proxy for each upstream that the agent may use, all on one port, served by a thread of this process."""
 
-import asyncio
 import re
 import socket
-from collections.abc import Iterator, Mapping
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AsyncExitStack, contextmanager, suppress
-from typing import Any
+from collections.abc import AsyncIterator, Iterator, Mapping
+from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
 from urllib.parse import urlsplit
 
-import uvicorn
 from msgspec import structs
 from starlette.responses import PlainTextResponse
-from starlette.types import Receive, Scope, Send
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from trimtab.errors import UserError
 from trimtab.launch.process import signals_held
 from trimtab.ledger.tally import Tally
-from trimtab.policy.problems import PolicyError
 from trimtab.server.app import App
-from trimtab.server.config import Config, is_loopback
-from trimtab.server.hosting import SERVER_OPTIONS, tune_interpreter
-from trimtab.store.base import StoreError, StoreUnavailable
+from trimtab.server.config import Config
+from trimtab.server.hosting import tune_interpreter
+from trimtab.server.in_process import ServerThread, running_app
 from trimtab.telemetry.logs import configure_logging
 from trimtab.upstream.address import Address
-from trimtab.upstream.outbound import FROM_ENVIRONMENT
-
-# The agent has gone by the shutdown, so the wait is only for the record of its last request.
-_OPTIONS: dict[str, Any] = {"lifespan": "off", "interface": "asgi3", "timeout_graceful_shutdown": 1}
 
 
 class Proxies:
@@ -75,43 +66,27 @@ class Proxies:
 
     @contextmanager
     def serving(self) -> Iterator[None]:
-        ready: Future[None] = Future()
-        with ThreadPoolExecutor(1, "trimtab-proxy") as thread:
-            with signals_held():
-                configure_logging(json_lines=False, level="warning")
-                server = uvicorn.Server(uvicorn.Config(self._dispatch, **SERVER_OPTIONS, **_OPTIONS))
-                served = thread.submit(asyncio.run, self._serve(server, ready))
-            try:
-                ready.result()
-                yield
-            finally:
-                server.should_exit = True
-            served.result()
+        with signals_held():
+            configure_logging(json_lines=False, level="warning")
+            thread = ServerThread(self._running, self._listener)
+        try:
+            thread.ready.result()
+            yield
+        finally:
+            thread.stop()
 
-    async def _serve(self, server: uvicorn.Server, ready: Future[None]) -> None:
+    @asynccontextmanager
+    async def _running(self) -> AsyncIterator[ASGIApp]:
         async with AsyncExitStack() as stack:
-            try:
-                for name, upstream in self._upstreams.items():
-                    app = self._apps[name] = App(self._config_for(upstream))
-                    app.runtime.tally = self.tally
-                    stack.push_async_callback(app.runtime.close)
-                    app.runtime.backend(None)  # refuses a bad HTTPS_PROXY now
-                    with suppress(StoreUnavailable):  # it may come up later
-                        await app.runtime.store.check()
-                    await app.runtime.start()
-                tune_interpreter()
-            except Exception as error:
-                mendable = isinstance(error, PolicyError | StoreError | ValueError)
-                ready.set_exception(UserError(str(error)) if mendable else error)
-                return
-            ready.set_result(None)
-            await server.serve([self._listener])
-
-    def _config_for(self, upstream: str) -> Config:
-        """The agent would have gone through HTTPS_PROXY, but not to a server on this machine."""
-        is_local = is_loopback(urlsplit(Address.parse(upstream).origin).hostname or "")
-        proxy = self._config.upstream_proxy or (None if is_local else FROM_ENVIRONMENT)
-        return structs.replace(self._config, upstream=upstream, upstream_proxy=proxy)
+            for name, upstream in self._upstreams.items():
+                try:
+                    config = structs.replace(self._config, upstream=upstream)
+                    self._apps[name] = await stack.enter_async_context(running_app(config))
+                except ValueError as error:
+                    raise UserError(str(error)) from None
+                self._apps[name].runtime.tally = self.tally
+            tune_interpreter()
+            yield self._dispatch
 
     async def _dispatch(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.requests += 1

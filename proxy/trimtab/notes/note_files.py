@@ -25,7 +25,7 @@ from trimtab.notes.notes import (
     parse_draft,
 )
 from trimtab.notes.passages import passages
-from trimtab.notes.records import filtered, fingerprint
+from trimtab.notes.records import filtered, fingerprint, is_anothers
 from trimtab.notes.sensitive import mask
 from trimtab.policy.problems import Mistake
 
@@ -187,6 +187,8 @@ def _stored_fields(record: dict[str, Any]) -> dict[str, Any]:
         found[name] = str(found[name])
     if "id" in found and not NOTE_ID.fullmatch(found["id"]):
         raise NoteError(400, "'id' is at most 64 letters, digits, '.', '_' or '-'; put any other name in 'key'")
+    if is_anothers(found.get("id", ""), found.get("sender", "")):  # its `sender` was taken out, to share it
+        del found["id"]
     if not isinstance(found.get("automatic", False), bool):
         raise NoteError(400, "'automatic' must be true or false")
     for name in found.keys() & {"first_created", "expires"}:

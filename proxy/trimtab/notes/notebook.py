@@ -2,7 +2,6 @@
 
 import asyncio
 import builtins
-import secrets
 from collections import Counter
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, replace
@@ -13,7 +12,7 @@ from trimtab.notes import selection
 from trimtab.notes.index import View
 from trimtab.notes.mirror import Mirror
 from trimtab.notes.notes import KINDS, MODEL_SOURCE, NOTE_ID, Draft, Note, NoteError, Saved, Scope, current_time
-from trimtab.notes.records import encoded, filtered
+from trimtab.notes.records import encoded, filtered, new_id
 from trimtab.policy.schema import NotesPolicy, Policy
 from trimtab.store.base import Quota, Store
 
@@ -38,7 +37,7 @@ class Notebook:
         fields: dict[str, Any] = asdict(draft) | {"created": draft.created or now}
         fields |= {"sender": scope.sender if automatic else "", "expires": now + timedelta(days) if days else None}
         note = Note(
-            id=secrets.token_hex(8), user=scope.user, conversation=scope.conversation, automatic=automatic, **fields
+            id=new_id(fields["sender"]), user=scope.user, conversation=scope.conversation, automatic=automatic, **fields
         )
         saved = await asyncio.to_thread(filtered, note, allow_contacts=allow_contacts)
         if saved.note.key and scope.conversation and saved.note.kind in ("constraint", "plan"):

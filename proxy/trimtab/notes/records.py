@@ -2,11 +2,15 @@
 
 import hashlib
 import json
+import re
+import secrets
 from dataclasses import replace
 
 from trimtab.notes.notes import MAX_LABEL_CHARS, Draft, Note, NoteError, Saved, check_size, parse_kind
 from trimtab.notes.sensitive import mask
 from trimtab.store.base import NoteRow
+
+_SIGNED_ID = re.compile(r"([0-9a-f]{16})\.k([0-9a-f]{16})")
 
 
 def filtered(note: Note, *, allow_contacts: bool) -> Saved:
@@ -44,6 +48,17 @@ def encoded(note: Note) -> NoteRow:
 
 def decoded(body: bytes) -> Note:
     return Note.from_json(json.loads(body))
+
+
+def new_id(sender: str) -> str:
+    """A sender's note says in its id whose it is: a conversation may quote it long after it has left the store."""
+    random = secrets.token_hex(8)
+    return f"{random}.k{fingerprint(random, sender)[:16]}" if sender else random
+
+
+def is_anothers(note_id: str, sender: str) -> bool:
+    signed = _SIGNED_ID.fullmatch(note_id)
+    return signed is not None and signed[2] != fingerprint(signed[1], sender)[:16]
 
 
 def fingerprint(*parts: str) -> str:

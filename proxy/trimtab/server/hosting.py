@@ -16,7 +16,6 @@ SERVER_OPTIONS: dict[str, Any] = {
     "http": Protocol,
     "ws": "none",
     "log_config": None,
-    "access_log": False,
     "proxy_headers": False,
     # The upstream's own Server and Date pass through.
     "server_header": False,

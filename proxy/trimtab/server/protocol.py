@@ -16,6 +16,11 @@ class Protocol(HttpToolsProtocol):
     _in_head = False
     _head_bytes = 0
 
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        # A query string may hold a key. uvicorn's own switch would also silence the server of a program that embeds us.
+        self.access_log = False
+
     def data_received(self, data: bytes) -> None:
         self._unset_keepalive_if_required()
         was_in_head = self._in_head

@@ -31,7 +31,8 @@ from trimtab.upstream.models import Models
 from trimtab.upstream.signing import Credentials
 
 POLICY_POLL_SECONDS = 0.7
-EXPIRY_SECONDS = 60
+# Expired notes are deleted soon after the start, and then rarely, since that loads every team's notes.
+FIRST_EXPIRY_SECONDS, EXPIRY_SECONDS = 5, 600
 
 
 class Runtime:
@@ -134,7 +135,7 @@ class Runtime:
             self.metrics.store_error(operation)
 
     async def _delete_expired_notes(self) -> None:
-        await asyncio.sleep(EXPIRY_SECONDS / 10)
+        await asyncio.sleep(FIRST_EXPIRY_SECONDS)
         while True:
             for team in self.policies.teams.names:
                 await self.engine.chores.run("episodes", self.engine.notebook.delete_expired(team))

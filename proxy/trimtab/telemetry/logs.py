@@ -42,7 +42,6 @@ def configure_logging(json_lines: bool, level: str) -> None:
         target.setLevel(level.upper())
         if name != "trimtab":  # the libraries' routine lines are noise, and their debug lines hold URLs and headers
             target.setLevel(max(target.level, logging.WARNING))
-    logging.getLogger("uvicorn.access").disabled = True  # a query string may hold a key
 
 
 def log_request(record: RequestRecord) -> None:
