@@ -280,8 +280,8 @@ def test_reading_plain_events_late_changes_nothing(dialect, calls, kept):
     events[place : place + 1] *= 100
     rounds = [events[: int(len(events) * kept)], *[reply_events(dialect, "more")] * (calls == [RECALL] and kept == 1)]
     late, at_once = new_reply(dialect), new_reply(dialect)
-    assert late.is_plain(events[place])
-    at_once.is_plain = lambda frame: False
+    assert late._reader.is_plain(events[place])
+    at_once._reader.is_plain = lambda frame: False
     assert splice(late, *rounds, size=300) == splice(at_once, *rounds, size=300)
     error = ProxyError(502, "upstream_error", "gone")
     assert late.abort(error) == at_once.abort(error)

@@ -13,7 +13,7 @@ WINDOW = 4096
 SECRET = "PELICAN-7"  # in every task, and in every injected exception
 # The stage as it is counted, and whether a history over the window can still be made to fit.
 FAULTS = {
-    "dialects.request.JsonDialect.parse": ("parse", False),
+    "dialects.endpoint.Endpoint.parse": ("parse", False),
     "rewrite.fold.arrive": ("rewrite", False),
     **{
         f"rewrite.fold.{type(stage).__name__}.apply": (
@@ -79,7 +79,7 @@ async def test_a_stage_that_fails_is_skipped_and_the_guard_holds(start, monkeypa
 @pytest.mark.parametrize(
     "target",
     [
-        "dialects.request.JsonDialect.parse",
+        "dialects.endpoint.Endpoint.parse",
         "conversation.model.count_tokens",
         "dialects.ollama.GenerateRequest.render",
     ],
@@ -96,7 +96,7 @@ async def test_a_flat_prompt_stays_guarded_too(start, monkeypatch, target):
 async def test_images_do_not_count_as_text_when_the_parser_fails(start, monkeypatch):
     proxy = await start(window=WINDOW)
     image = {"type": "image_url", "image_url": {"url": "data:image/png;base64," + "QUJD" * 50_000}}
-    monkeypatch.setattr("trimtab.dialects.request.JsonDialect.parse", explode)
+    monkeypatch.setattr("trimtab.dialects.endpoint.Endpoint.parse", explode)
     for dialect in CHAT_DIALECTS:
         serve_blindly(proxy, dialect)
         assert (await proxy.chat([{"role": "user", "content": [image]}], dialect)).status_code == 200

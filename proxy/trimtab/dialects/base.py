@@ -1,12 +1,14 @@
 """What the one chat path needs from a wire format."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Protocol
+from enum import Enum, auto
+from typing import Any, Protocol
 
 from trimtab.conversation.model import Call, Conversation, Prompt
 from trimtab.dialects.codec import Json
+from trimtab.dialects.framing import Framer, SSEFramer
 from trimtab.providers.models import Caching, Route
 
 Headers = Sequence[tuple[bytes, bytes]]
@@ -22,6 +24,22 @@ class ProxyError(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status, self.code, self.message = status, code, message
+
+
+class Feature(Enum):
+    """What a format has, and a service that speaks it may lack."""
+
+    LATE_TOOLS = auto()  # a tool can join in mid-conversation
+    TOP_BREAKPOINT = auto()  # a breakpoint at the top of the body
+
+
+@dataclass(frozen=True, slots=True)
+class Transport:
+    """How an endpoint carries a reply."""
+
+    framing: type[Framer] = SSEFramer
+    error: Callable[[ProxyError], Json] = lambda error: {"error": error.message}
+    reply_key: str = ""  # the member of each event that holds the format's own object, where the endpoint wraps it
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,6 +141,10 @@ class ChatRequest(ABC):
     num_ctx: int | None = None  # only where the upstream heeds it
     # Ollama's `options`, `keep_alive`, `think` and `shift`: a side call without them would reload the model.
     runner_fields: Mapping[str, Any] = field(default_factory=dict)
+    endpoint_fields: Mapping[str, Any] = field(default_factory=dict)  # what any request to its endpoint must repeat
+    transport: Transport = field(default_factory=Transport)
+    lacks: frozenset[Feature] = frozenset()  # of its endpoint
+    adds_tools: bool = False  # whether `Offer.after` has an effect
     bypass: str = ""  # why it must go on as it is: "server_history", "background" or "no_prompt"
     advice: str = ""  # what the client can do to be guarded, worded to follow "To guard it, "; empty if all is well
     editable: bool = True  # False for one flat prompt, which is only guarded
@@ -134,8 +156,6 @@ class ChatRequest(ABC):
     repeats: bool = False  # it holds a token that is valid only with the prompt of an earlier request
     foreign_fields: frozenset[str] = frozenset()  # the names in every `Message.foreign`
     caching: Caching = field(default_factory=Caching)
-
-    adds_tools: ClassVar[bool] = False  # whether `Offer.after` has an effect
 
     def route(self, local: bool, upstream: str) -> Route:
         """What this request shows of the way to its model, for `describe`."""
@@ -174,23 +194,32 @@ class SideCall:
     target: str = ""  # the client's own path and query; empty for the dialect's usual path
     other_model: bool = False  # than the client's, which `target` may name
     refusal: str = ""  # what the upstream said to an earlier try
+    endpoint_fields: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Dialect(Protocol):
-    name: str
-    path: str  # its usual one
-    sets_window: bool  # whether `Overrides.num_ctx` has an effect
-    key_headers: Sequence[bytes]  # where its clients put their key
-    required_headers: Headers  # what a request of our own needs, unless the client's headers have it
+    """A format at an endpoint. `endpoints.Endpoint` is the one implementation."""
 
-    def matches(self, path: str) -> bool:
-        """Whether a POST to this path is a prompt in this dialect."""
+    @property
+    def name(self) -> str: ...
 
-    def recognises(self, body: Json) -> bool:
-        """Whether a request that comes without a path, as in a trace, looks like this dialect's."""
+    @property
+    def path(self) -> str:
+        """Its usual one."""
+
+    @property
+    def sets_window(self) -> bool:
+        """Whether `Overrides.num_ctx` has an effect."""
+
+    @property
+    def required_headers(self) -> Headers:
+        """What a request of our own needs, unless the client's headers have it."""
 
     def parse(self, body: bytes, path: str = "") -> ChatRequest:
         """Some APIs put the model in `path`. Raises `Unreadable`, or `ProxyError` past a limit."""
+
+    def parse_roughly(self, body: bytes, path: str = "") -> ChatRequest:
+        """For when `parse` has a fault: all the prompt's text as one message, good only for its size."""
 
     def side_call(self, ask: SideCall) -> tuple[str, Json]:
         """The target and the body of an unstreamed request."""
@@ -199,3 +228,5 @@ class Dialect(Protocol):
         """Reads the reply to a side call."""
 
     def error_body(self, error: ProxyError) -> bytes: ...
+
+    def error_headers(self, error: ProxyError) -> Headers: ...

@@ -1,14 +1,13 @@
 """The top level of a request's body."""
 
+from collections.abc import Callable
+from copy import copy
 from typing import Any
 
-from trimtab.conversation.model import Role
 from trimtab.dialects import codec
 from trimtab.dialects.base import Unreadable
-from trimtab.dialects.blobs import lifted
-from trimtab.dialects.breakpoints import breakpoints_in
+from trimtab.dialects.blobs import lifted, restored
 from trimtab.dialects.codec import Encoded, as_count
-from trimtab.dialects.content import message_of
 from trimtab.dialects.images import image_rule
 from trimtab.dialects.pieces import Merger, Piece, Reader, ReadMessage, cached_pieces, read_array
 
@@ -16,9 +15,29 @@ from trimtab.dialects.pieces import Merger, Piece, Reader, ReadMessage, cached_p
 class Fields:
     """A body's top level. Values stay encoded until they are asked for, and keep their bytes unless they are set."""
 
-    def __init__(self, encoded: dict[str, Encoded], blobs: dict[bytes, memoryview] | None = None) -> None:
+    def __init__(self, encoded: dict[str, Encoded], enclose: Callable[[bytes], bytes] = bytes) -> None:
         self.encoded = encoded
-        self.blobs = {} if blobs is None else blobs  # those that `pieces` left out
+        self.enclose = enclose  # gives the whole body, where the endpoint wraps this object
+        self.model = ""  # wherever the endpoint names it
+        self.blobs: dict[bytes, memoryview] = {}  # those that `pieces` left out
+
+    def copy(self) -> "Fields":
+        twin = copy(self)
+        twin.encoded = dict(self.encoded)
+        return twin
+
+    def within(self, key: str) -> "Fields":
+        """The object under `key`, which is written back in its place."""
+        if key not in self.encoded:
+            raise Unreadable(f"`{key}` is missing")
+
+        def enclose(inner: bytes) -> bytes:
+            return self.enclose(codec.join_members(self.encoded | {key: inner}))
+
+        return Fields(codec.members(bytes(self.encoded[key])), enclose)
+
+    def body(self) -> bytes:
+        return self.enclose(restored(codec.join_members(self.encoded), self.blobs))
 
     def get(self, key: str) -> Any:
         return codec.loads(self.encoded[key]) if key in self.encoded else None
@@ -51,15 +70,9 @@ class Fields:
             raise Unreadable(f"`{key}` is missing")
         array, blobs = lifted(self.encoded[key])
         self.blobs.update(blobs)
-        return read_array(Reader(read, image_rule(self.text("model"))), array, self.blobs, merge)
+        return read_array(Reader(read, image_rule(self.model)), array, self.blobs, merge)
 
-
-def read_system(fields: Fields, key: str) -> tuple[Piece, ...]:
-    """A system prompt that lives beside the messages."""
-
-    def read() -> tuple[Piece, ...]:
-        content = fields.get(key)
-        return (Piece(message_of(Role.SYSTEM, content), b"", breakpoints_in({"content": content})),) if content else ()
-
-    encoded = bytes(fields.encoded.get(key, b""))
-    return cached_pieces((key, encoded), len(encoded), read)
+    def system(self, key: str, read: Callable[[Any], Piece]) -> tuple[Piece, ...]:
+        """A system prompt that lives beside the messages."""
+        encoded = bytes(self.encoded.get(key, b""))
+        return cached_pieces((read, encoded), len(encoded), lambda: (read(value),) if (value := self.get(key)) else ())

@@ -12,6 +12,9 @@ _LONGEST_SEPARATOR = 4
 class Framer:
     """Frames NDJSON. An event past the limit comes out in pieces, which no reader understands and so pass through."""
 
+    content_type = b"application/x-ndjson"
+    after_half_event = b"\n\n"  # what lets a client read an error that follows half an event
+
     def __init__(self, max_event_bytes: int = MAX_EVENT_BYTES) -> None:
         self._max_event_bytes = max_event_bytes
         self._buffer = bytearray()
@@ -45,6 +48,35 @@ class Framer:
     def frame(payload: bytes, event: str = "") -> bytes:
         return payload + b"\n"
 
+    @classmethod
+    def error_frame(cls, payload: bytes, status: int, event: str = "") -> bytes:
+        """An error in mid-stream, in the form that makes a client's SDK raise."""
+        return cls.frame(payload, event)
+
+    @staticmethod
+    def searchable(frame: bytes) -> bytes:
+        """Bytes in which a search finds the event's JSON, for less than `payload` costs."""
+        return frame
+
+    @staticmethod
+    def is_whole_body(start: bytes) -> bool | None:
+        """Whether a streamed request got a plain body, from its first bytes. None: too early to say."""
+        # A body on one line reads the same either way. Only an indented one must not be cut into lines.
+        return start.startswith((b"{\n", b"{\r")) if len(start) > 1 else None
+
+    @classmethod
+    def for_stream(cls, start: bytes) -> "type[Framer]":
+        """The framing of a stream that opens so, where an endpoint has more than one."""
+        return cls
+
+    def punctuated(self, frames: bytes) -> bytes:
+        """Whole frames on their way to the client, after some were dropped or came from another reply."""
+        return frames
+
+    def closing(self) -> bytes:
+        """What follows the last frame that `punctuated` gave."""
+        return b""
+
     def _is_one_frame(self, chunk: bytes) -> bool:
         return 0 <= chunk.find(b"\n") == len(chunk) - 1
 
@@ -53,6 +85,12 @@ class Framer:
 
 
 class SSEFramer(Framer):
+    content_type = b"text/event-stream"
+
+    @staticmethod
+    def is_whole_body(start: bytes) -> bool | None:
+        return start.startswith(b"{") if start else None
+
     @staticmethod
     def payload(frame: bytes) -> bytes:
         lines = frame.removeprefix(b"\xef\xbb\xbf").splitlines()

@@ -9,18 +9,15 @@ reply, with the client's calls too, only a layout is stored: our calls, among pl
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
-from trimtab.dialects.breakpoints import without_breakpoints
-from trimtab.dialects.codec import Json, as_text
-from trimtab.dialects.content import is_text, signature_of
+from trimtab.dialects.codec import Json
+from trimtab.dialects.content import PartShape
 
 CLIENT_CALL, CLIENT_PART = "call", "part"
+# Gemini signs the first call of a turn, and refuses a turn whose first call is unsigned. It takes this in its place.
+STAND_IN_SIGNATURE = "skip_thought_signature_validator"
 
 Result = TypeVar("Result")
 IsCall = Callable[[Json], bool]
-
-
-def layout_of(parts: Iterable[Json], is_ours: IsCall, is_call: IsCall) -> list[Json | str]:
-    return [part if is_ours(part) else CLIENT_CALL if is_call(part) else CLIENT_PART for part in parts]
 
 
 def filled(layout: Sequence[Any], theirs: Sequence[Json], is_call: IsCall) -> list[Json]:
@@ -51,20 +48,15 @@ def after(text: str, shown: str) -> str:
     return text[len(start) :]
 
 
-def without_shown(parts: Sequence[Json], shown: Iterable[Json]) -> list[Json]:
+def without_shown(shape: PartShape, parts: Sequence[Json], shown: Iterable[Json]) -> list[Json]:
     """The parts of the client's turn, less those that hidden turns wrote."""
-    kept = list(parts)
+    kept, key = list(parts), shape.text_key
     for part in shown:
-        if not is_text(part):
-            same = (at for at, other in enumerate(kept) if _identity(other) == _identity(part))
+        if not shape.is_text(part):
+            same = (at for at, other in enumerate(kept) if shape.identity(other) == shape.identity(part))
             if (at := next(same, None)) is not None:
                 del kept[at]
-        elif (at := next((at for at, other in enumerate(kept) if is_text(other)), None)) is not None:
-            rest = after(kept[at]["text"], part["text"])
-            kept[at : at + 1] = [kept[at] | {"text": rest}] if rest.strip() else []
+        elif (at := next((at for at, other in enumerate(kept) if shape.is_text(other)), None)) is not None:
+            rest = after(kept[at][key], part[key])
+            kept[at : at + 1] = [kept[at] | {key: rest}] if rest.strip() else []
     return kept
-
-
-def _identity(part: Json) -> Any:
-    name = signature_of(part) or as_text(part.get("id") or part.get("tool_use_id"))
-    return (part.get("type"), name) if name else without_breakpoints(part)

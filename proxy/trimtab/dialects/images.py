@@ -11,30 +11,30 @@ from functools import partial
 import imagesize  # type: ignore[import-untyped]
 
 from trimtab.conversation.model import Image
-from trimtab.dialects.codec import Json, as_object, as_text
 
+# PNG, GIF, WebP, and JPEG in both alphabets of base64.
 # A JPEG's size comes after its metadata, which may hold a thumbnail and a colour profile.
-_HEADER_CHARS = {"iVBORw0K": 64, "R0lGOD": 64, "UklGR": 64, "/9j/": 256 << 10}  # PNG, GIF, WebP, JPEG
+_HEADER_CHARS = {"iVBORw0K": 64, "R0lGOD": 64, "UklGR": 64, "/9j/": 256 << 10, "_9j_": 256 << 10}
 _DATA_URL = re.compile(r"data:[^,]{0,200};base64,")
 _LOW_DETAIL_EDGE = 512
 
 ImageRule = Callable[[Image], int]
 
 
-def image_in(part: Json) -> Image | None:
-    """None unless the part holds an image's own bytes, in a format that the providers take."""
-    link = as_object(part.get("image_url") or part.get("source"))
-    data = as_text(link.get("url") or link.get("data") or part.get("image_url") or part.get("data"))
+def image_in(data: str, detail: str = "") -> Image | None:
+    """None unless `data` is an image in base64 or a data URL, in a format that the providers take."""
     start = opening.end() if (opening := _DATA_URL.match(data)) else 0
     chars = next((chars for magic, chars in _HEADER_CHARS.items() if data.startswith(magic, start)), 0)
     if not chars:
         return None
     header = "".join(data[start : start + chars].split())
     try:
-        width, height = imagesize.get(io.BytesIO(base64.b64decode(header[: len(header) // 4 * 4])), exif_rotation=False)
+        width, height = imagesize.get(
+            io.BytesIO(base64.urlsafe_b64decode(header[: len(header) // 4 * 4])), exif_rotation=False
+        )
     except (ValueError, IndexError, struct.error):
         return None
-    return Image(width, height, as_text(link.get("detail") or part.get("detail"))) if min(width, height) > 0 else None
+    return Image(width, height, detail) if min(width, height) > 0 else None
 
 
 def _patches(image: Image, side: int, longest_edge: int, most: int) -> int:

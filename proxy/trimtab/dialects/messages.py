@@ -9,22 +9,40 @@ from typing import Any, ClassVar
 from trimtab.conversation.model import Call, Conversation, Offer, Prompt, Role
 from trimtab.conversation.tokens import count_tokens
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Reply, SideCall, Unreadable
+from trimtab.dialects.base import (
+    ChatRequest,
+    Headers,
+    Overrides,
+    SideCall,
+    Unreadable,
+)
 from trimtab.dialects.breakpoints import ANTHROPIC_KEY, Breakpoint, breakpoints_in
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
-from trimtab.dialects.content import foreign_in_text, is_text, message_of, parts_of, signature_of, with_breakpoint
-from trimtab.dialects.errors import anthropic_error
-from trimtab.dialects.fields import Fields, read_system
+from trimtab.dialects.fields import Fields
 from trimtab.dialects.foreign import KnownFields, flagged
-from trimtab.dialects.hidden import layout_of, without_shown
-from trimtab.dialects.pieces import MAX_MESSAGES, Holder, Piece, too_many_messages
-from trimtab.dialects.reply import Splicer
-from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
-from trimtab.dialects.toollist import ToolList, ToolShape, read_tools
-from trimtab.dialects.usage import messages_usage, with_later_usage
-from trimtab.dialects.written import Written, cached_writing
+from trimtab.dialects.format import Format
+from trimtab.dialects.grouped import Grouping
+from trimtab.dialects.hidden import without_shown
+from trimtab.dialects.pieces import Piece
+from trimtab.dialects.reply import ReplyReader
+from trimtab.dialects.toollist import ToolList, read_tools
+from trimtab.dialects.turn import Turn
+from trimtab.dialects.typed import (
+    BLOB_KEYS,
+    PARTS,
+    TypedRequest,
+    TypedTools,
+    foreign_in_text,
+    is_text,
+    parts_of,
+    read_system,
+    read_tool_choice,
+    signature_of,
+)
+from trimtab.dialects.usage import UsageShape, messages_usage
+from trimtab.dialects.written import Written
 
-_TOOL_SHAPE = ToolShape(nested=False, schema_key="input_schema")
+_TOOL_SHAPE = TypedTools(nested=False, schema_key="input_schema")
 _ROLES = {"system": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 _CALL_FIELDS = KnownFields(("type", "id", "name", "input", "toolset_name"), {"caller": ({"type": "direct"},)})
 _RESULT_FIELDS = KnownFields(
@@ -33,9 +51,16 @@ _RESULT_FIELDS = KnownFields(
 _LEAST_THINKING_BUDGET = 1024
 _TELLING_KEYS = ("system", "stop_sequences")
 _TELLING_BLOCKS = ("tool_use", "tool_result", "thinking", "redacted_thinking", "image", "document")
+_DELTAS = (b"event: content_block_delta", b'{"type":"content_block_delta"')
 _BETA_HEADER = b"anthropic-beta"
 _TOOL_CHANGES_BETA = b"mid-conversation-tool-changes-2026-07-01"
-_PROMPT_KEYS = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+_USAGE = UsageShape(
+    messages_usage,
+    "usage",
+    "input_tokens",
+    "output_tokens",
+    apart=("cache_read_input_tokens", "cache_creation_input_tokens"),
+)
 
 
 def _read_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
@@ -44,39 +69,22 @@ def _read_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
         raise Unreadable("a message has an unknown role")
     blocks = parts_of(wire.get("content"))
     if role is Role.USER and any(map(_is_result, blocks)):
-        return _read_results(wire, blocks, encoded)
+        return _GROUPING.split(wire, encoded, _read_result, _read_message)
     calls = [
         Call(as_text(block.get("name")), codec.canonical_arguments(block.get("input")), as_text(block.get("id")))
         for block in blocks
         if block.get("type") == "tool_use"
     ]
     said = [block for block in blocks if block.get("type") != "tool_use"]
-    piece = Piece(message_of(role, said, calls=calls), encoded, breakpoints_in(wire))
+    piece = Piece(PARTS.message_of(role, said, calls=calls), encoded, breakpoints_in(wire))
     return (flagged(piece, of_calls=map(_CALL_FIELDS.foreign_in, filter(_is_call, blocks))),)
 
 
-def _read_results(wire: Json, blocks: list[Json], encoded: bytes) -> tuple[Piece, ...]:
-    """A piece for each `tool_result` block, then one for a user message that holds the other blocks."""
-    if len(blocks) > MAX_MESSAGES:
-        raise too_many_messages()
-    members = codec.members(encoded)
-    pieces, others = [], []
-    for block, block_bytes in zip(blocks, codec.elements(members["content"], len(blocks)), strict=True):
-        if _is_result(block):
-            failed = block.get("is_error") is True or block.get("status") == "failed"
-            call_id = as_text(block.get("tool_use_id"))
-            message = message_of(Role.RESULT, block.get("content"), call_id=call_id, failed=failed)
-            foreign = (*_RESULT_FIELDS.foreign_in(block), *foreign_in_text(block.get("content")))
-            pieces.append(flagged(Piece(message, block_bytes, breakpoints_in(block)), of_result=foreign))
-        else:
-            others.append(block_bytes)
-    if others:
-        rest = codec.join_members(members | {"content": codec.join_elements(others)})
-        pieces += _read_message(wire | {"content": [block for block in blocks if not _is_result(block)]}, rest)
-    # No JSON holds a bare NUL.
-    before, after = codec.join_members(members | {"content": b"[\0]"}).split(b"\0") if len(pieces) == 1 else (b"", b"")
-    holders = (Holder(encoded, place, len(pieces), before, after) for place in range(len(pieces)))
-    return tuple(piece._replace(holder=holder) for piece, holder in zip(pieces, holders, strict=True))
+def _read_result(block: Json, encoded: bytes) -> Piece:
+    content, failed = block.get("content"), block.get("is_error") is True or block.get("status") == "failed"
+    message = PARTS.message_of(Role.RESULT, parts_of(content), call_id=as_text(block.get("tool_use_id")), failed=failed)
+    foreign = (*_RESULT_FIELDS.foreign_in(block), *foreign_in_text(content))
+    return flagged(Piece(message, encoded, breakpoints_in(block)), of_result=foreign)
 
 
 def _load_named_tools(pieces: list[Piece], tools: ToolList) -> set[str]:
@@ -102,18 +110,11 @@ def _is_call(block: Json) -> bool:
     return block.get("type") == "tool_use"
 
 
-@dataclass(slots=True)
-class _Group:
-    """The written pieces of one message of the wire."""
-
-    start: int | None  # where its pieces begin; None for a message of our own results
-    results: list[bytes]
-    rest: list[bytes]
+_GROUPING = Grouping("content", _is_result, b'{"role":"user"}')
 
 
 @dataclass(slots=True, kw_only=True)
-class MessagesRequest(WireRequest):
-    adds_tools: ClassVar[bool] = True
+class MessagesRequest(TypedRequest):
     calls_key: ClassVar[str] = "content"
     no_calls: ClassVar[Any] = {"type": "none"}
     breakpoint_keys: ClassVar[tuple[str, ...]] = (ANTHROPIC_KEY,)
@@ -136,12 +137,12 @@ class MessagesRequest(WireRequest):
         if _is_result(wire):
             return wire if breakpoints_in(wire) else wire | {point.key: point.value}
         # Text that is cleared at the next user message is no part of any later prompt.
-        content = None if _is_passing(wire) else with_breakpoint(wire.get("content"), point, self.text_type)
+        content = None if _is_passing(wire) else PARTS.marked(wire.get("content"), point)
         return wire | {"content": content} if content else None
 
     def break_after_opening(self, fields: Fields, point: Breakpoint) -> bool:
         system = fields.get("system")
-        if (changed := with_breakpoint(system, point, self.text_type)) and changed != system:
+        if (changed := PARTS.marked(system, point)) and changed != system:
             fields.set("system", changed)
             return True
         return False
@@ -151,7 +152,9 @@ class MessagesRequest(WireRequest):
         wire = codec.loads(encoded)
         blocks = parts_of(wire.get("content"))
         # If the last round said nothing, the text stays, to keep the turn between the user's.
-        kept = without_shown(blocks, shown) or without_shown(blocks, (block for block in shown if not is_text(block)))
+        kept = without_shown(PARTS, blocks, shown) or without_shown(
+            PARTS, blocks, (block for block in shown if not is_text(block))
+        )
         return encoded if kept == blocks else codec.dumps(wire | {"content": kept}) if kept else b""
 
     def without_thinking(self, encoded: bytes) -> bytes:
@@ -186,35 +189,7 @@ class MessagesRequest(WireRequest):
         )
 
     def assemble(self, written: Sequence[Written]) -> bytes:
-        messages: list[bytes | _Group] = []
-        pieces, result = self.pieces, Role.RESULT
-        for each in written:
-            source = each.source
-            holder = None if source is None else pieces[source].holder
-            if holder is None and each.role is not result:
-                messages.append(each.encoded)
-                continue
-            start = source - holder.place if source is not None and holder else None
-            group = messages[-1] if messages else None
-            if not isinstance(group, _Group) or (start != group.start and None not in (start, group.start)):
-                messages.append(group := _Group(start, [], []))
-            group.start = group.start if start is None else start
-            (group.results if each.role is result else group.rest).append(each.encoded)
-        return codec.join_elements(
-            [each if isinstance(each, bytes) else self._joined(each) for each in messages if each]
-        )
-
-    def _joined(self, group: _Group) -> bytes:
-        start, results, rest = group.start, group.results, group.rest
-        if not results:
-            return rest[0]
-        if start is None or not (holder := self.pieces[start].holder):
-            return _holding(results, b'{"role":"user"}', keep_blocks=False)
-        if results + rest == [piece.encoded for piece in self.pieces[start : start + holder.parts]]:
-            return holder.encoded
-        if holder.parts == 1:
-            return holder.before + b",".join(results) + holder.after
-        return _holding(results, rest[0] if rest else holder.encoded, keep_blocks=bool(rest))
+        return codec.join_elements(_GROUPING.messages(self.pieces, written))
 
     def finalise(self, fields: Fields, overrides: Overrides) -> None:
         limit = overrides.reply_allowance
@@ -225,8 +200,8 @@ class MessagesRequest(WireRequest):
             fields.set("thinking", thinking | {"budget_tokens": min(limit - 1, thinking["budget_tokens"])})
         fields.lower("max_tokens", limit)
 
-    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
-        return MessagesReply(stream=self.stream, own_tools=own_tools, reported_prompt=reported_prompt)
+    def new_reader(self, turn: Turn, rendered: bool) -> ReplyReader:
+        return MessagesReader(turn, self.transport)
 
 
 def _is_passing(message: Json) -> bool:
@@ -280,15 +255,6 @@ def _as_one(systems: list[Written], added_tools: Sequence[str]) -> list[Written]
     return [each for each, _ in joined]
 
 
-def _holding(results: list[bytes], shell: bytes, keep_blocks: bool) -> bytes:
-    def write() -> bytes:
-        members = codec.members(shell)
-        others = codec.elements(members["content"], MAX_MESSAGES + 1) if keep_blocks else []
-        return codec.join_members(members | {"content": codec.join_elements(results + others)})
-
-    return cached_writing((_holding, keep_blocks, shell, *results), write)
-
-
 @dataclass(slots=True)
 class _Block:
     start: Json
@@ -303,48 +269,45 @@ class _Block:
         if citations := [delta["citation"] for delta in self.deltas if "citation" in delta]:
             block["citations"] = as_objects(block.get("citations")) + citations
         if arguments := self._streamed("partial_json"):
-            block["input"] = codec.object_in(arguments.encode("utf-8", "backslashreplace")) or {}
+            block["input"] = codec.object_in(arguments.encode()) or {}
         return block
 
     def _streamed(self, key: str) -> str:
         return "".join(as_text(delta.get(key)) for delta in self.deltas)
 
 
-class MessagesReply(Splicer):
+class MessagesReader(ReplyReader):
     telling = re.compile(rb'"(?:message_(?:start|delta|stop)|(?:server_|mcp_)?tool_use|input_json_delta|error)"')
 
+    event_key = "type"
+
     _started = False
-    _shown = 0
-    _earlier_blocks: tuple[Json, ...] = ()
 
     def start_round(self) -> None:
         self._streamed: dict[Any, _Block] = {}
-        self._blocks: list[Json] = []
-        self._usage: Json = {}
-        self._hid = False
 
     def is_plain(self, frame: bytes) -> bool:
-        return not self._hid and frame.startswith(b"event: content_block_delta")
+        return not self.turn.hid and frame.startswith(_DELTAS)
 
     def on_event(self, event: Json, frame: bytes) -> bytes:
         match event.get("type"):
             case "message_start":
-                changed = self._read_usage(event["message"])
+                changed = self.turn.read_usage(_USAGE, event["message"])
                 started, self._started = self._started, True
                 return b"" if started else self.write(event) if changed else frame
             case "content_block_start" | "content_block_delta" | "content_block_stop":
                 return self._on_block_event(event, frame)
             case "message_delta":
-                changed = self._read_usage(event)
+                changed = self.turn.read_usage(_USAGE, event)
                 shown = [block.start for block in self._streamed.values() if block.number is not None]
                 changed |= self._fix_stop_reason(event["delta"], shown)
                 frame = self.write(event) if changed else frame
             case "message_stop":
-                self.reading.ended = True
+                self.turn.ended = True
             case kind:
-                self.reading.failed |= kind == "error"
+                self.turn.failed |= kind == "error"
                 return frame
-        return self.hold(frame) if self._hid else frame
+        return self.turn.hold(frame) if self.turn.hid else frame
 
     def on_stream_end(self) -> bytes:
         if self._streamed:
@@ -352,120 +315,90 @@ class MessagesReply(Splicer):
         return b""
 
     def on_body(self, body: Json) -> None:
-        self.reading.ended = isinstance(body.get("content"), list)
-        if self.reading.ended:
-            shown = self._read_blocks(as_objects(body["content"]))
-            self._hid = bool(self.reading.own_calls)
-            self._read_usage(body)
-            self._fix_stop_reason(body, shown)
-            self._earlier_blocks += tuple(shown)
-            body["content"] = list(self._earlier_blocks)
+        self.turn.ended = isinstance(body.get("content"), list)
+        if self.turn.ended:
+            self._read_blocks(as_objects(body["content"]))
+            self.turn.read_usage(_USAGE, body)
+            self._fix_stop_reason(body, self.turn.visible)
+            if self.turn.is_spliced:
+                body["content"] = list(self.turn.visible)
 
     def hidden_turn(self) -> bytes:
-        # The upstream streams empty text blocks, yet refuses them in a history.
-        blocks = [block for block in self._blocks if block.get("text") != ""]
-        content = layout_of(blocks, self._is_ours, _is_call) if self.reading.client_calls else blocks
-        return codec.dumps({"role": "assistant", "content": content})
-
-    def error_event(self, error: ProxyError) -> bytes:
-        return self.write(anthropic_error(error))
+        return codec.dumps({"role": "assistant", "content": self.turn.layout()})
 
     def _is_ours(self, block: Json) -> bool:
-        return block.get("type") == "tool_use" and self.is_own(block.get("name"))
+        return block.get("type") == "tool_use" and self.turn.is_own(block.get("name"))
 
     def _on_block_event(self, event: Json, frame: bytes) -> bytes:
         index = event["index"]
         if event["type"] == "content_block_start":
-            ours = self._is_ours(event["content_block"])
-            self._streamed[index] = _Block(event["content_block"], None if ours else self._shown)
-            self._shown += not ours
-            self._hid |= ours
+            start = event["content_block"]
+            self._streamed[index] = _Block(start, self.turn.number(self._is_ours(start)))
         block = self._streamed[index]
         if delta := as_object(event.get("delta")):
             block.deltas.append(delta)
         if block.number is None:
             return b""
-        moved = (self._hid or self.earlier_rounds) and block.number != index
+        moved = (self.turn.is_spliced) and block.number != index
         return self.write(event | {"index": block.number}) if moved else frame
 
-    def _read_blocks(self, blocks: list[Json]) -> list[Json]:
-        """Records a round's blocks, and gives those that the client may see."""
-        self._blocks = blocks
+    def _read_blocks(self, blocks: list[Json]) -> None:
         for block in blocks:
-            if block.get("type") == "tool_use":
-                self.note_call(block.get("name"), block.get("input"), block, "id")
-            elif block.get("type") in ("server_tool_use", "mcp_tool_use"):
-                self.reading.usage = replace(self.reading.usage, summed=True)
-            self.reading.texts.append(as_text(block.get("text")))
-        return [block for block in blocks if not self._is_ours(block)]
+            if _is_call(block):
+                self.turn.add_call(block, block.get("name"), block.get("input"), block, "id")
+            elif block.get("text") != "":  # the upstream streams empty text blocks, yet refuses them in a history
+                self.turn.add_part(block, as_text(block.get("text")))
+                self.turn.summed |= block.get("type") in ("server_tool_use", "mcp_tool_use")
 
     def _fix_stop_reason(self, holder: Json, shown: list[Json]) -> bool:
-        no_call_left = self._hid and not any(block.get("type") == "tool_use" for block in shown)
-        if no_call_left and holder.get("stop_reason") == "tool_use":
+        if self.turn.hid and not any(map(_is_call, shown)) and holder.get("stop_reason") == "tool_use":
             holder["stop_reason"] = "end_turn"
             return True
         return False
 
-    def _read_usage(self, holder: Json) -> bool:
-        self._usage = with_later_usage(self._usage, holder)
-        read, usage, counts = messages_usage(self._usage), as_object(holder.get("usage")), self._usage["usage"]
-        self.reading.usage = replace(read, summed=read.summed or self.reading.usage.summed)
-        cached = (read.cache_read or 0) + (read.cache_write or 0)
-        before = dict(usage)
-        if self.earlier_rounds:
-            usage |= {key: as_count(counts.get(key)) or 0 for key in _PROMPT_KEYS}
-            usage["output_tokens"] = (read.completion or 0) + self.earlier_output
-        if self.reported_prompt is not None:
-            usage["input_tokens"] = max(self.reported_prompt - cached, 0)
-        return usage != before
+
+def _recognises(body: Json) -> bool:
+    messages = as_objects(body.get("messages"))
+    # Gateways let OpenAI-shaped requests carry some of Anthropic's blocks.
+    if "messages" not in body or any(each.get("role") == "tool" or each.get("tool_calls") for each in messages):
+        return False
+    blocks = (block for message in messages for block in as_objects(message.get("content")))
+    return (
+        any(key in body for key in _TELLING_KEYS)
+        or any("input_schema" in tool for tool in as_objects(body.get("tools")))
+        or any(block.get("type") in _TELLING_BLOCKS for block in blocks)
+    )
 
 
-class MessagesDialect(JsonDialect):
-    name = "messages"
-    path = ending = "/v1/messages"
-    splicer = MessagesReply
-    key_headers: Sequence[bytes] = (b"authorization", b"x-api-key")
-    required_headers: Headers = ((b"anthropic-version", b"2023-06-01"),)
+def _side_call(ask: SideCall) -> Json:
+    messages = [{"role": "user", "content": ask.text}]
+    return {"system": ask.instruction, "messages": messages, "max_tokens": ask.max_tokens}
 
-    def recognises(self, body: Json) -> bool:
-        messages = as_objects(body.get("messages"))
-        # Gateways let OpenAI-shaped requests carry some of Anthropic's blocks.
-        if "messages" not in body or any(each.get("role") == "tool" or each.get("tool_calls") for each in messages):
-            return False
-        blocks = (block for message in messages for block in as_objects(message.get("content")))
-        return (
-            any(key in body for key in _TELLING_KEYS)
-            or any("input_schema" in tool for tool in as_objects(body.get("tools")))
-            or any(block.get("type") in _TELLING_BLOCKS for block in blocks)
-        )
 
-    def side_call_body(self, ask: SideCall) -> Json:
-        messages = [{"role": "user", "content": ask.text}]
-        return {"system": ask.instruction, "messages": messages, "max_tokens": ask.max_tokens}
+def _read(body: bytes, fields: Fields) -> ChatRequest:
+    messages = fields.pieces("messages", _read_message)
+    pieces = [*fields.system("system", read_system), *messages]
+    tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
+    choice = read_tool_choice(fields.get("tool_choice"))
+    chosen = choice.names.union(_load_named_tools(pieces, tools))
+    # The start of a thread too: its later requests rely on all that it sent, and we could not repeat our part.
+    threaded = bool(fields.get("thread"))
+    return MessagesRequest(
+        body=body,
+        conversation=Conversation([piece.message for piece in pieces], tools.toolset, chosen, choice.must_call),
+        model=fields.model,
+        stream=fields.flag("stream", False),
+        user=as_text(as_object(fields.get("metadata")).get("user_id")),
+        reply_allowance=fields.limit("max_tokens"),
+        bypass="server_history" if threaded else "" if messages else "no_prompt",
+        advice="send the whole history in `messages`, without `thread`" if threaded else "",
+        adds_tools=True,
+        compacting=bool(fields.get("compaction")),
+        repeats=bool(fields.get("fallback_credit_token") or as_object(fields.get("resumption")).get("token")),
+        fields=fields,
+        pieces=pieces,
+        tools=tools,
+    )
 
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        messages = fields.pieces("messages", _read_message)
-        pieces = [*read_system(fields, "system"), *messages]
-        tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
-        choice = read_tool_choice(fields.get("tool_choice"))
-        chosen = choice.names.union(_load_named_tools(pieces, tools))
-        # The start of a thread too: its later requests rely on all that it sent, and we could not repeat our part.
-        threaded = bool(fields.get("thread"))
-        return MessagesRequest(
-            body=body,
-            conversation=Conversation([piece.message for piece in pieces], tools.toolset, chosen, choice.must_call),
-            model=fields.text("model"),
-            stream=fields.flag("stream", False),
-            user=as_text(as_object(fields.get("metadata")).get("user_id")),
-            reply_allowance=fields.limit("max_tokens"),
-            bypass="server_history" if threaded else "" if messages else "no_prompt",
-            advice="send the whole history in `messages`, without `thread`" if threaded else "",
-            compacting=bool(fields.get("compaction")),
-            repeats=bool(fields.get("fallback_credit_token") or as_object(fields.get("resumption")).get("token")),
-            fields=fields,
-            pieces=pieces,
-            tools=tools,
-        )
 
-    def error_body(self, error: ProxyError) -> bytes:
-        return codec.dumps(anthropic_error(error))
+FORMAT = Format(_read, MessagesReader, _recognises, _side_call, ("system", "messages", "tools"), BLOB_KEYS)

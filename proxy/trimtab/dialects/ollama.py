@@ -2,18 +2,15 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 from trimtab.conversation.model import Call, Conversation, Message, Prompt, Role
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable, Usage
+from trimtab.dialects.base import ChatRequest, Overrides, Reply, SideCall, Unreadable
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
-from trimtab.dialects.content import message_of
-from trimtab.dialects.errors import ollama_error
 from trimtab.dialects.fields import Fields
-from trimtab.dialects.framing import Framer
-from trimtab.dialects.hidden import CLIENT_CALL
+from trimtab.dialects.format import Format
 from trimtab.dialects.openai import (
     TOOL_SHAPE,
     chat_turn_without_repeats,
@@ -21,11 +18,19 @@ from trimtab.dialects.openai import (
     read_chat_message,
     side_call_messages,
 )
-from trimtab.dialects.reply import Splicer
-from trimtab.dialects.request import JsonDialect, WireRequest
+from trimtab.dialects.reply import ReplyReader, Splicer
 from trimtab.dialects.toollist import read_tools
+from trimtab.dialects.turn import Turn
+from trimtab.dialects.typed import (
+    BLOB_KEYS,
+    PARTS,
+    TypedRequest,
+)
+from trimtab.dialects.usage import UsageShape, ollama_usage
 
 HOLD_SECONDS = 30
+WINDOW_KEYS = ("options", "keep_alive")
+_USAGE = UsageShape(ollama_usage, "", "prompt_eval_count", "eval_count")
 _ZERO_DURATION = re.compile(r"[+-]?[0.]+[a-zµ]{0,2}")
 _TELLING_KEYS = ("options", "keep_alive", "think", "format", "truncate", "shift")
 _RUNNER_KEYS = ("options", "keep_alive", "think", "shift")
@@ -56,7 +61,7 @@ def _common_fields(fields: Fields, has_prompt: bool) -> dict[str, Any]:
     if not isinstance(options, dict):
         raise Unreadable("`options` is not an object")
     return {
-        "model": fields.text("model"),
+        "model": fields.model,
         "stream": fields.flag("stream", True),
         "user": fields.text("user"),
         "reply_allowance": as_count(options.get("num_predict")) or None,
@@ -78,7 +83,7 @@ def _finalise(fields: Fields, overrides: Overrides) -> None:
 
 
 @dataclass(slots=True, kw_only=True)
-class OllamaRequest(WireRequest):
+class OllamaRequest(TypedRequest):
     no_calls: ClassVar[Any] = None
 
     def write_result(self, text: str, call: Call, media: list[Any]) -> Json:
@@ -92,13 +97,13 @@ class OllamaRequest(WireRequest):
         return chat_turn_without_repeats(encoded, hidden_turns)
 
     def with_parts(self, hidden_turn: bytes, encoded: bytes | None, parts: list[Json]) -> bytes:
-        return WireRequest.with_parts(self, hidden_turn, encoded, _numbered(parts, 0))
+        return TypedRequest.with_parts(self, hidden_turn, encoded, _numbered(parts, 0))
 
     def finalise(self, fields: Fields, overrides: Overrides) -> None:
         _finalise(fields, overrides)
 
-    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
-        return OllamaReply(stream=self.stream, own_tools=own_tools, reported_prompt=reported_prompt)
+    def new_reader(self, turn: Turn, rendered: bool) -> ReplyReader:
+        return OllamaReader(turn, self.transport)
 
 
 @dataclass(slots=True, kw_only=True)
@@ -106,28 +111,21 @@ class GenerateRequest(ChatRequest):
     fields: Fields
 
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
-        fields = Fields(dict(self.fields.encoded))
+        fields = self.fields.copy()
         _finalise(fields, overrides)
-        return codec.join_members(fields.encoded)
+        return fields.body()
 
     def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
-        return OllamaReply(stream=self.stream, own_tools=frozenset(), reported_prompt=reported_prompt)
+        return Splicer(OllamaReader(Turn(frozenset(), reported_prompt), self.transport), stream=self.stream)
 
 
-class OllamaReply(Splicer):
-    framer_type = Framer
+class OllamaReader(ReplyReader):
     telling = re.compile(rb'"(?:tool_calls"|error"|done"\s*+:\s*+true)')
 
     _earlier_prose: tuple[Json, ...] = ()
 
     def start_round(self) -> None:
         self._said: list[Json] = []
-        self._own: list[Json] = []
-        self._layout: list[Json | str] = []
-
-    def is_whole_body(self, start: bytes) -> bool | None:
-        # A body on one line reads the same either way. Only an indented one must not be cut into lines.
-        return start.startswith((b"{\n", b"{\r")) if len(start) > 1 else None
 
     def is_plain(self, frame: bytes) -> bool:
         return not self.telling.search(frame)
@@ -138,9 +136,9 @@ class OllamaReply(Splicer):
         says_something = any(value for key, value in message.items() if key != "role")
         if not event.get("done"):
             return frame if not changed else self.write(event) if says_something else b""
-        if not self._own:
+        if not self.turn.hid:
             return self.write(event) if changed else frame
-        self.hold(self.write(event | {"message": {"role": "assistant", "content": ""}}))
+        self.turn.hold(self.write(event | {"message": {"role": "assistant", "content": ""}}))
         head = {key: event[key] for key in ("model", "created_at") if key in event}
         return self.write(head | {"message": message, "done": False}) if says_something else b""
 
@@ -151,36 +149,29 @@ class OllamaReply(Splicer):
             message |= merge_deltas(list(self._earlier_prose))
 
     def hidden_turn(self) -> bytes:
-        said = {} if self.reading.client_calls else merge_deltas(self._said)
-        _numbered(self._own, 0)
-        return codec.dumps({"role": "assistant", "content": ""} | said | {"tool_calls": self._layout})
-
-    def error_event(self, error: ProxyError) -> bytes:
-        return self.write(ollama_error(error))
+        said = {} if self.turn.client_calls else merge_deltas(self._said)
+        _numbered(self.turn.own_parts, 0)
+        return codec.dumps({"role": "assistant", "content": ""} | said | {"tool_calls": self.turn.layout()})
 
     def _read(self, event: Json) -> bool:
         """Takes our calls out of the event and restates its counts. Says whether that changed it."""
-        reading = self.reading
-        reading.failed |= bool(event.get("error"))
+        turn = self.turn
+        turn.failed |= bool(event.get("error"))
         message = as_object(event.get("message"))
-        reading.texts.append(as_text(message.get("content", event.get("response"))))
+        turn.texts.append(as_text(message.get("content", event.get("response"))))
         self._said.append({key: value for key, value in message.items() if key != "tool_calls"})
-        calls, shown, first = as_objects(message.get("tool_calls")), list[Json](), len(reading.client_calls)
+        calls, shown, first = as_objects(message.get("tool_calls")), list[Json](), len(turn.client_calls)
         for call in calls:
             function = as_object(call.get("function"))
-            own = self.note_call(function.get("name"), function.get("arguments"), call, "id")
-            (self._own if own else shown).append(call)
-            self._layout.append(call if own else CLIENT_CALL)
-        changed = bool(calls and self._own)
+            if not turn.add_call(call, function.get("name"), function.get("arguments"), call, "id"):
+                shown.append(call)
+        changed = bool(calls) and turn.hid
         if changed:
             del message["tool_calls"]
             message |= {"tool_calls": _numbered(shown, first)} if shown else {}
         if event.get("done") is True:
-            reading.ended = True
-            keys = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
-            prompt, completion, cached = (as_count(event.get(key)) for key in keys)
-            reading.usage = Usage(prompt, completion, cached)
-            changed |= self.restate(event, "prompt_eval_count", "eval_count")
+            turn.ended = True
+            changed |= turn.read_usage(_USAGE, event)
         return changed
 
 
@@ -191,62 +182,55 @@ def _numbered(calls: list[Json], first: int) -> list[Json]:
     return calls
 
 
-class OllamaDialect(JsonDialect):
-    name = "ollama"
-    path = "/api/chat"
-    splicer = OllamaReply
-    sets_window = True
-
-    def recognises(self, body: Json) -> bool:
-        return any(key in body for key in _TELLING_KEYS) or any(map(_is_ollamas, as_objects(body.get("messages"))))
-
-    def side_call_body(self, ask: SideCall) -> Json:
-        # The client's stop words would cut our answer short, and thinking would use up its few tokens.
-        fields = side_call_fields(ask.runner_fields, num_predict=ask.max_tokens)
-        fields["options"].pop("stop", None)
-        return fields | {"messages": side_call_messages(ask), "truncate": False, "think": False}
-
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        pieces = [] if codec.is_null(fields.encoded.get("messages")) else fields.pieces("messages", read_chat_message)
-        tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
-        return OllamaRequest(
-            body=body,
-            conversation=Conversation([piece.message for piece in pieces], tools.toolset),
-            fields=fields,
-            pieces=pieces,
-            tools=tools,
-            **_common_fields(fields, bool(pieces)),
-        )
-
-    def error_body(self, error: ProxyError) -> bytes:
-        return codec.dumps(ollama_error(error))
+def _recognises(body: Json) -> bool:
+    return any(key in body for key in _TELLING_KEYS) or any(map(_is_ollamas, as_objects(body.get("messages"))))
 
 
-class GenerateDialect(OllamaDialect):
-    name = "generate"
-    path = "/api/generate"
+def _side_call(ask: SideCall) -> Json:
+    # The client's stop words would cut our answer short, and thinking would use up its few tokens.
+    fields = side_call_fields(ask.runner_fields, num_predict=ask.max_tokens)
+    fields["options"].pop("stop", None)
+    return fields | {"messages": side_call_messages(ask), "truncate": False, "think": False}
 
-    def recognises(self, body: Json) -> bool:
-        return "messages" not in body and isinstance(body.get("prompt"), str)
 
-    def side_call(self, ask: SideCall) -> tuple[str, Json]:
-        return OllamaDialect.path, super().side_call(ask)[1]
+def _read(body: bytes, fields: Fields) -> ChatRequest:
+    pieces = [] if codec.is_null(fields.encoded.get("messages")) else fields.pieces("messages", read_chat_message)
+    tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
+    return OllamaRequest(
+        body=body,
+        conversation=Conversation([piece.message for piece in pieces], tools.toolset),
+        fields=fields,
+        pieces=pieces,
+        tools=tools,
+        **_common_fields(fields, bool(pieces)),
+    )
 
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        system, prompt, suffix = (fields.get(key) or "" for key in ("system", "prompt", "suffix"))
-        images, context = (fields.get(key) or [] for key in ("images", "context"))
-        if not all(isinstance(text, str) for text in (system, prompt, suffix)):
-            raise Unreadable("`system`, `prompt` or `suffix` is not a string")
-        if not isinstance(images, list) or not isinstance(context, list):
-            raise Unreadable("`images` or `context` is not a list")
-        parts = [{"type": "text", "text": text} for text in (prompt, suffix) if text]
-        messages = [Message(Role.SYSTEM, system)] if system else []
-        messages += [Message(Role.ASSISTANT, _ONE_TOKEN * len(context))] if context else []
-        messages.append(message_of(Role.USER, parts + [{"type": "image", "data": image} for image in images]))
-        return GenerateRequest(
-            body=body,
-            conversation=Conversation(messages),
-            editable=False,
-            fields=fields,
-            **_common_fields(fields, bool(prompt)),
-        )
+
+def _recognises_generate(body: Json) -> bool:
+    return "messages" not in body and isinstance(body.get("prompt"), str)
+
+
+def _read_generate(body: bytes, fields: Fields) -> ChatRequest:
+    system, prompt, suffix = (fields.get(key) or "" for key in ("system", "prompt", "suffix"))
+    images, context = (fields.get(key) or [] for key in ("images", "context"))
+    if not all(isinstance(text, str) for text in (system, prompt, suffix)):
+        raise Unreadable("`system`, `prompt` or `suffix` is not a string")
+    if not isinstance(images, list) or not isinstance(context, list):
+        raise Unreadable("`images` or `context` is not a list")
+    parts = [{"type": "text", "text": text} for text in (prompt, suffix) if text]
+    messages = [Message(Role.SYSTEM, system)] if system else []
+    messages += [Message(Role.ASSISTANT, _ONE_TOKEN * len(context))] if context else []
+    messages.append(PARTS.message_of(Role.USER, parts + [{"type": "image", "data": image} for image in images]))
+    return GenerateRequest(
+        body=body,
+        conversation=Conversation(messages),
+        editable=False,
+        fields=fields,
+        **_common_fields(fields, bool(prompt)),
+    )
+
+
+CHAT = Format(_read, OllamaReader, _recognises, _side_call, ("messages", "tools"), BLOB_KEYS, sets_window=True)
+GENERATE = replace(
+    CHAT, read=_read_generate, recognises=_recognises_generate, prompt_keys=("system", "prompt", "suffix")
+)

@@ -8,22 +8,32 @@ from typing import Any, ClassVar
 
 from trimtab.conversation.model import Call, Conversation, Role
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable
+from trimtab.dialects.base import ChatRequest, Overrides, SideCall, Unreadable
 from trimtab.dialects.breakpoints import KEYS, breakpoints_in
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text
-from trimtab.dialects.content import foreign_in_text, is_text, message_of, signature_of
-from trimtab.dialects.errors import openai_error
 from trimtab.dialects.fields import Fields
 from trimtab.dialects.foreign import KnownFields, flagged, merged
-from trimtab.dialects.hidden import CLIENT_CALL, after, without_shown
+from trimtab.dialects.format import Format
+from trimtab.dialects.hidden import STAND_IN_SIGNATURE, after, without_shown
 from trimtab.dialects.pieces import Piece
-from trimtab.dialects.reply import Splicer, sendable_arguments
-from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
-from trimtab.dialects.toollist import ToolShape, read_tools
-from trimtab.dialects.usage import chat_usage
+from trimtab.dialects.reply import ReplyReader, sendable_arguments
+from trimtab.dialects.toollist import read_tools
+from trimtab.dialects.turn import Turn
+from trimtab.dialects.typed import (
+    BLOB_KEYS,
+    PARTS,
+    TypedRequest,
+    TypedTools,
+    foreign_in_text,
+    is_text,
+    parts_of,
+    read_tool_choice,
+    signature_of,
+)
+from trimtab.dialects.usage import UsageShape, chat_usage
 
-TOOL_SHAPE = ToolShape(nested=True, schema_key="parameters", type_name="function")
-_LEGACY_SHAPE = ToolShape(nested=False, schema_key="parameters")
+TOOL_SHAPE = TypedTools(nested=True, schema_key="parameters", type_name="function")
+_LEGACY_SHAPE = TypedTools(nested=False, schema_key="parameters")
 _LIMIT_KEYS = ("max_completion_tokens", "max_tokens")
 _REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
 # Where LiteLLM and OpenRouter carry Anthropic's signed thinking.
@@ -39,12 +49,12 @@ _ROLES = {
 _CALL_FIELDS = KnownFields(("id", "type", "function", "custom"))
 _FUNCTION_FIELDS = KnownFields(("name", "arguments", "input", "description"))
 _RESULT_FIELDS = KnownFields(("role", "type", "content", "tool_call_id", "name", "tool_name", "is_error", "images"))
+_USAGE = UsageShape(chat_usage, "usage", "prompt_tokens", "completion_tokens", "total_tokens")
 _RECALLED_MEDIA = "[The media of the result above]"
 _PROSE_KEYS = ("content", "reasoning_content", "reasoning")
 _STREAMED_KEYS = frozenset([*_PROSE_KEYS, "thinking", "refusal", "text", "summary", "arguments", "input"])
 _CALL_REASONS = ("tool_calls", "function_call")
-# Gemini signs the first call of a turn, and refuses a turn whose first call is unsigned. It takes this in its place.
-_STAND_IN = {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+_STAND_IN = {"extra_content": {"google": {"thought_signature": STAND_IN_SIGNATURE}}}
 # A null counts for nothing: many servers write every field in every event.
 _EVENTFUL = re.compile(rb'"(?:tool_calls|function_call|finish_reason|usage|error)"\s*+:\s*+(?!null)|\[DONE\]')
 
@@ -56,9 +66,9 @@ def read_chat_message(wire: Json, encoded: bytes) -> tuple[Piece, ...]:
     if isinstance(images := wire.get("images"), list) and isinstance(content, str | None):
         content = [{"type": "text", "text": content or ""}, *({"type": "image", "data": image} for image in images)]
     calls = _calls_in(wire) if role is Role.ASSISTANT else []
-    message = message_of(
+    message = PARTS.message_of(
         role,
-        content,
+        parts_of(content),
         calls=list(map(_read_call, calls)),
         call_id=as_text(wire.get("tool_call_id")),
         failed=wire.get("is_error") is True,
@@ -110,7 +120,7 @@ def chat_turn_without_repeats(encoded: bytes, hidden_turns: Sequence[bytes]) -> 
                 wire[key] = after(value, as_text(shown))
             elif isinstance(value, list) and shown:
                 parts = [{"type": "text", "text": shown}] if isinstance(shown, str) else as_objects(shown)
-                wire[key] = without_shown(as_objects(value), parts) or None
+                wire[key] = without_shown(PARTS, as_objects(value), parts) or None
     if not _says_or_calls(wire) and "content" in given:  # the last round said nothing, and a turn may not be empty
         wire["content"] = given["content"]
     return encoded if wire == given else codec.dumps(wire)
@@ -139,7 +149,7 @@ def _says_or_calls(turn: Json) -> bool:
 
 
 @dataclass(slots=True, kw_only=True)
-class OpenAIRequest(WireRequest):
+class OpenAIRequest(TypedRequest):
     stream_options: Json
 
     breakpoint_keys: ClassVar[tuple[str, ...]] = KEYS
@@ -148,7 +158,7 @@ class OpenAIRequest(WireRequest):
         return chat_turn_without_repeats(encoded, hidden_turns)
 
     def with_parts(self, hidden_turn: bytes, encoded: bytes | None, parts: list[Json]) -> bytes:
-        return WireRequest.with_parts(self, hidden_turn, encoded, [*parts[:1], *map(_without_stand_in, parts[1:])])
+        return TypedRequest.with_parts(self, hidden_turn, encoded, [*parts[:1], *map(_without_stand_in, parts[1:])])
 
     def without_thinking(self, encoded: bytes) -> bytes:
         wire = codec.loads(encoded)
@@ -177,15 +187,10 @@ class OpenAIRequest(WireRequest):
         if overrides.ask_usage and self._lacks_usage():
             fields.set("stream_options", self.stream_options | {"include_usage": True})
 
-    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
-        reply = OpenAIReply(
-            stream=self.stream,
-            own_tools=own_tools,
-            reported_prompt=reported_prompt,
-            hide_usage=rendered and self._lacks_usage(),
-        )
-        reply.choices = self.conversation.choices
-        return reply
+    def new_reader(self, turn: Turn, rendered: bool) -> ReplyReader:
+        reader = OpenAIReader(turn, self.transport)
+        reader.hide_usage = rendered and self._lacks_usage()
+        return reader
 
     def _lacks_usage(self) -> bool:
         return self.stream and self.stream_options.get("include_usage") is not True
@@ -242,10 +247,9 @@ class _StreamedCall:
     deltas: list[Json] = field(default_factory=list)
 
 
-class OpenAIReply(Splicer):
+class OpenAIReader(ReplyReader):
     telling = re.compile(rb'"(?:tool_calls|function_call|prompt_tokens|error)"|"finish_reason"\s*:\s*"|\[DONE\]')
 
-    choices = 1
     _id: Any = None
     _earlier_prose: tuple[Json, ...] = ()
 
@@ -253,52 +257,48 @@ class OpenAIReply(Splicer):
         self._deltas: list[Json] = []
         self._calls: list[_StreamedCall] = []
         self._open_calls: dict[tuple[Any, Any], _StreamedCall] = {}
-        self._shown = 0
-        self._hid = False
         self._legacy = False
         self._signs_calls = False
         self._finished: set[Any] = set()
-        self._own: list[Json] = []
-        self._layout: list[Any] = []
 
     def is_plain(self, frame: bytes) -> bool:
         return not _EVENTFUL.search(frame)
 
     def on_event(self, event: Json, frame: bytes) -> bytes:
         if event.get("error"):
-            self.reading.failed = True
+            self.turn.failed = True
             return frame
         choices = as_objects(event.get("choices"))
         changed = False
         for choice in choices:
             changed |= self._read_choice(choice)
-        if not self.earlier_rounds or not self._id:
+        if not self.turn.earlier_rounds or not self._id:
             self._id = self._id or event.get("id")
         elif "id" in event:
             event["id"], changed = self._id, True
         if usage := as_object(event.get("usage")):
-            changed |= self._read_usage(event)
+            changed |= self.turn.read_usage(_USAGE, event)
             if self.hide_usage:
                 event["usage"], changed = None, True
         finishing = any(choice.get("finish_reason") for choice in choices)
         if changed and not finishing and not event.get("usage") and not any(map(_says_something, choices)):
             return b""
-        if not self._hid or not (finishing or (usage and not choices)):
+        if not self.turn.hid or not (finishing or (usage and not choices)):
             return self.write(event) if changed else frame
         # Text that rides on the finishing chunk is the client's even if another round follows.
         said = [choice | {"finish_reason": None} for choice in choices if _says_something(choice)]
-        self.hold(self.write(event | {"choices": [choice | {"delta": {}} for choice in choices]}))
+        self.turn.hold(self.write(event | {"choices": [choice | {"delta": {}} for choice in choices]}))
         return self.write(event | {"choices": said, "usage": None}) if said else b""
 
     def on_other(self, payload: bytes, frame: bytes) -> bytes | None:
         if payload.strip() != b"[DONE]":
             return None
-        self.reading.ended = True
-        return self.hold(frame) if self._hid else frame
+        self.turn.ended = True
+        return self.turn.hold(frame) if self.turn.hid else frame
 
     def on_stream_end(self) -> bytes:
         # Some servers send no [DONE].
-        self.reading.ended |= len(self._finished) >= self.choices and not self.reading.broke_off
+        self.turn.ended |= len(self._finished) >= self.turn.choices and not self.turn.broke_off
         for streamed in self._calls:
             call = merge_deltas(streamed.deltas)
             call.pop("index", None)
@@ -308,13 +308,13 @@ class OpenAIReply(Splicer):
 
     def on_body(self, body: Json) -> None:
         choices = as_objects(body.get("choices"))
-        self.reading.ended = bool(choices) and not body.get("error")
+        self.turn.ended = bool(choices) and not body.get("error")
         if as_object(body.get("usage")):
-            self._read_usage(body)
+            self.turn.read_usage(_USAGE, body)
         for choice in choices:
             message = choice["message"]
             calls = [call for call in self._calls_in(message) if not self._note(call)]
-            if self._own:
+            if self.turn.hid:
                 if calls and self._signs_calls:
                     calls[0] = _signed(calls[0])
                 self._put_calls(message, calls)
@@ -323,40 +323,36 @@ class OpenAIReply(Splicer):
         if choices:
             message = choices[0]["message"]
             self._deltas = [dict(message)]
-            self.reading.texts.append(as_text(message.get("content")))
-            self.reading.texts += [part["text"] for part in as_objects(message.get("content")) if is_text(part)]
+            self.turn.texts.append(as_text(message.get("content")))
+            self.turn.texts += [part["text"] for part in as_objects(message.get("content")) if is_text(part)]
             self._earlier_prose += ({key: message[key] for key in _PROSE_KEYS if as_text(message.get(key))},)
             if not isinstance(message.get("content"), list):
                 message |= merge_deltas(list(self._earlier_prose))
-            if self._own and not self.reading.client_calls:
+            if self.turn.only_own_calls:
                 message["content"] = message.get("content") or ""
 
     def hidden_turn(self) -> bytes:
         said = merge_deltas(self._deltas)
         turn: Json = {"role": "assistant"}
-        if not self.reading.client_calls:
+        if not self.turn.client_calls:
             turn |= {"content": None} | {key: value for key, value in said.items() if value}
         if "reasoning_content" in said:  # DeepSeek wants it back on a turn with calls, even if it is empty
             turn.setdefault("reasoning_content", "")
-        for call in self._own:
-            call["type"] = "function"
+        own = self.turn.own_parts
+        for call in own:
+            call |= {"type": "function", "function": as_object(call.get("custom") or call.get("function"))}
             call["function"]["arguments"] = sendable_arguments(call["function"].get("arguments"))
         if self._signs_calls:
-            self._own[0] |= _signed(self._own[0])
-        self._put_calls(turn, self._own if self._legacy else self._layout)
+            own[0] |= _signed(own[0])
+        self._put_calls(turn, own if self._legacy else self.turn.layout())
         return codec.dumps(turn)
-
-    def error_event(self, error: ProxyError) -> bytes:
-        return self.write(openai_error(error, "messages"))
 
     def _note(self, call: Json) -> bool:
         function = as_object(call.get("custom") or call.get("function"))
-        own = self.note_call(function.get("name"), function.get("arguments", function.get("input")), call, "id")
         self._signs_calls |= _is_signed(call)
-        if own:
-            self._own.append(call | {"function": function})
-        self._layout.append(self._own[-1] if own else CLIENT_CALL)
-        return own
+        return self.turn.add_call(
+            call, function.get("name"), function.get("arguments", function.get("input")), call, "id"
+        )
 
     def _calls_in(self, message: Json) -> list[Json]:
         if function := as_object(message.get("function_call")):
@@ -371,10 +367,6 @@ class OpenAIReply(Splicer):
         else:
             message[key] = merge_deltas(calls).get("function") if self._legacy else calls
 
-    def _read_usage(self, holder: Json) -> bool:
-        self.reading.usage, usage = chat_usage(holder), holder["usage"]
-        return self.restate(usage, "prompt_tokens", "completion_tokens")
-
     def _read_choice(self, choice: Json) -> bool:
         delta = as_object(choice.get("delta"))
         calls = self._calls_in(delta)
@@ -382,17 +374,17 @@ class OpenAIReply(Splicer):
         if choice.get("finish_reason"):
             self._finished.add(choice.get("index"))
             shown += [visible for call in self._calls if call.own is None for visible in self._decide(call)]
-        if not self.own_tools:
+        if not self.turn.own_tools:
             return False
         self._deltas.append({key: value for key, value in delta.items() if key not in _CALL_REASONS})
-        self.reading.texts.append(as_text(delta.get("content")))
+        self.turn.texts.append(as_text(delta.get("content")))
         changed = shown != calls
         if changed:
             self._put_calls(delta, shown)
             choice["delta"] = delta
-        if self.earlier_rounds and delta.pop("role", None):
+        if self.turn.earlier_rounds and delta.pop("role", None):
             changed = True
-        if self._hid and not self._shown and choice.get("finish_reason") in _CALL_REASONS:
+        if self.turn.hid and not self.turn.shown and choice.get("finish_reason") in _CALL_REASONS:
             choice["finish_reason"], changed = "stop", True
         return changed
 
@@ -411,21 +403,19 @@ class OpenAIReply(Splicer):
         if call.own is not None:
             return [] if call.own else [self._renumbered(call, delta)]
         call.name += name
-        may_become_ours = any(own != call.name and own.startswith(call.name) for own in self.own_tools)
+        may_become_ours = any(own != call.name and own.startswith(call.name) for own in self.turn.own_tools)
         if not call.name or (may_become_ours and not function.get("arguments")):
             return []
         return self._decide(call)
 
     def _decide(self, call: _StreamedCall) -> list[Json]:
-        call.own = self.is_own(call.name)
-        if call.own:
-            self._hid = True
+        call.own = self.turn.is_own(call.name)
+        if (number := self.turn.number(call.own)) is None:
             return []
-        call.number = self._shown if self._hid else call.deltas[0].get("index", 0)
+        call.number = number if self.turn.hid else call.deltas[0].get("index", 0)
         shown = [self._renumbered(call, delta) for delta in call.deltas]
-        if self._hid and self._signs_calls and not self._shown:
+        if self.turn.hid and self._signs_calls and not number:
             shown[0] = _signed(shown[0])
-        self._shown += 1
         return shown
 
     def _renumbered(self, call: _StreamedCall, delta: Json) -> Json:
@@ -442,46 +432,41 @@ def _says_something(choice: Json) -> bool:
     return any(as_object(choice.get("delta")).values())
 
 
-class OpenAIDialect(JsonDialect):
-    name = "openai"
-    path = "/v1/chat/completions"
-    ending = "/chat/completions"
-    splicer = OpenAIReply
-    key_headers: Sequence[bytes] = (b"authorization", b"api-key")
+def _recognises(body: Json) -> bool:
+    return True
 
-    def recognises(self, body: Json) -> bool:
-        return True
 
-    def side_call_body(self, ask: SideCall) -> Json:
-        # Newer OpenAI models refuse the old name, and many other servers ignore the new one.
-        limit_key = "max_completion_tokens" if "max_completion_tokens" in ask.refusal else "max_tokens"
-        return {"messages": side_call_messages(ask), limit_key: ask.max_tokens}
+def _side_call(ask: SideCall) -> Json:
+    # Newer OpenAI models refuse the old name, and many other servers ignore the new one.
+    limit_key = "max_completion_tokens" if "max_completion_tokens" in ask.refusal else "max_tokens"
+    return {"messages": side_call_messages(ask), limit_key: ask.max_tokens}
 
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        pieces = fields.pieces("messages", read_chat_message)
-        tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
-        functions = read_tools(_LEGACY_SHAPE, fields.encoded.get("functions"))
-        if tools.encoded and functions.encoded:
-            raise Unreadable("the request has both `tools` and `functions`")
-        tools_key, choice_key = ("functions", "function_call") if functions.encoded else ("tools", "tool_choice")
-        tools = functions if functions.encoded else tools
-        choice = read_tool_choice(fields.get(choice_key))
-        messages = [piece.message for piece in pieces]
-        return OpenAIRequest(
-            body=body,
-            conversation=Conversation(messages, tools.toolset, choice.names, choice.must_call, fields.limit("n") or 1),
-            model=fields.text("model"),
-            stream=fields.flag("stream", False),
-            user=fields.text("user"),
-            reply_allowance=next(filter(None, map(fields.limit, _LIMIT_KEYS)), None),
-            bypass="no_prompt" if not pieces or fields.get("_debug_render_only") else "",
-            fields=fields,
-            pieces=pieces,
-            tools=tools,
-            tools_key=tools_key,
-            choice_key=choice_key,
-            stream_options=as_object(fields.get("stream_options")),
-        )
 
-    def error_body(self, error: ProxyError) -> bytes:
-        return codec.dumps(openai_error(error, "messages"))
+def _read(body: bytes, fields: Fields) -> ChatRequest:
+    pieces = fields.pieces("messages", read_chat_message)
+    tools = read_tools(TOOL_SHAPE, fields.encoded.get("tools"))
+    functions = read_tools(_LEGACY_SHAPE, fields.encoded.get("functions"))
+    if tools.encoded and functions.encoded:
+        raise Unreadable("the request has both `tools` and `functions`")
+    tools_key, choice_key = ("functions", "function_call") if functions.encoded else ("tools", "tool_choice")
+    tools = functions if functions.encoded else tools
+    choice = read_tool_choice(fields.get(choice_key))
+    messages = [piece.message for piece in pieces]
+    return OpenAIRequest(
+        body=body,
+        conversation=Conversation(messages, tools.toolset, choice.names, choice.must_call, fields.limit("n") or 1),
+        model=fields.model,
+        stream=fields.flag("stream", False),
+        user=fields.text("user"),
+        reply_allowance=next(filter(None, map(fields.limit, _LIMIT_KEYS)), None),
+        bypass="no_prompt" if not pieces or fields.get("_debug_render_only") else "",
+        fields=fields,
+        pieces=pieces,
+        tools=tools,
+        tools_key=tools_key,
+        choice_key=choice_key,
+        stream_options=as_object(fields.get("stream_options")),
+    )
+
+
+FORMAT = Format(_read, OpenAIReader, _recognises, _side_call, ("messages", "tools", "functions"), BLOB_KEYS)

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from trimtab.dialects import codec
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
-from trimtab.dialects.framing import SSEFramer
+from trimtab.dialects.framing import Framer, SSEFramer
 
 _MAX_BODY_BYTES = 64 << 10
 # The opening events of a Responses stream each repeat the instructions and the tools.
@@ -126,26 +126,31 @@ class Opening:
     None while it is too early to say. That lasts through comments and keep-alives, so bound the wait in time.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, framing: type[Framer] = SSEFramer) -> None:
         self._seen = bytearray()
         self._framed = 0
-        self._framer = SSEFramer()
+        self._framing = framing
+        self._framer: Framer | None = None
 
     def feed(self, chunk: bytes) -> bytes | None:
         self._seen += chunk
         start = bytes((self._seen.lstrip() if self._seen[:1].isspace() else self._seen)[:1])
         verdict = None
-        if start in (b"{", b"["):
+        framing = self._framing.for_stream(start)
+        if start == b"{" or (start == b"[" and framing is self._framing):
             verdict = self._of_json(chunk)
         elif start:
+            self._framer = self._framer or framing()
             frames = self._framer.feed(bytes(self._seen[self._framed :]))
             self._framed = len(self._seen)
-            verdict = next((found for found in map(_of_frame, frames) if found is not None), None)
+            verdict = next(
+                (found for found in (_of_frame(frame, framing) for frame in frames) if found is not None), None
+            )
         return b"" if verdict is None and len(self._seen) > _MAX_OPENING_BYTES else verdict
 
     def end(self) -> bytes:
         """The body has ended with no verdict."""
-        return _of_frame(self._framer.flush()) or b""
+        return (_of_frame(self._framer.flush(), type(self._framer)) if self._framer else None) or b""
 
     def _of_json(self, chunk: bytes) -> bytes | None:
         """A whole body, or the first line of Ollama's stream."""
@@ -161,10 +166,10 @@ class Opening:
         return None
 
 
-def _of_frame(frame: bytes) -> bytes | None:
+def _of_frame(frame: bytes, framing: type[Framer]) -> bytes | None:
     if frame.startswith(b"error:"):  # llama-server's own field
         return frame.removeprefix(b"error:").strip()
-    payload = SSEFramer.payload(frame)
+    payload = framing.payload(frame)
     if not payload:
         return None
     event = codec.object_in(payload) or {}

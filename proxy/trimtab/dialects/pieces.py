@@ -4,11 +4,11 @@ import re
 import sys
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, groupby
 from typing import NamedTuple
 
 from trimtab.conversation.cache import BoundedCache
-from trimtab.conversation.model import MEDIA_TOKENS, Message, Role
+from trimtab.conversation.model import MEDIA_TOKENS, Message, Role, digest_of
 from trimtab.conversation.pacing import give_way
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
@@ -111,6 +111,36 @@ def read_array(reader: Reader, array: bytes, blobs: Blobs, merge: Merger = list)
     # The next request will lengthen the last one.
     _remember(reader, array, start, fresh[:-1])
     return pieces + [piece for span in fresh for piece in span.pieces]
+
+
+def as_turns(items: list[Piece]) -> list[Piece]:
+    """A `Merger` for formats in which one turn of the model can be several neighbours in the array."""
+    pieces = []
+    for by_model, run in groupby(items, lambda item: item.message.role is Role.ASSISTANT):
+        neighbours = list(run)
+        pieces += [_one_turn(neighbours)] if by_model else neighbours
+    return pieces
+
+
+def _one_turn(items: list[Piece]) -> Piece:
+    def merge() -> tuple[Piece]:
+        messages = [item.message for item in items]
+        opaque = [message.opaque for message in messages if message.opaque]
+        turn = Message(
+            Role.ASSISTANT,
+            text="\n".join(message.text for message in messages if message.text),
+            calls=tuple(call for message in messages for call in message.calls),
+            reasoning="\n".join(message.reasoning for message in messages if message.reasoning),
+            media=sum(message.media for message in messages),
+            opaque=opaque[0] if len(opaque) == 1 else digest_of(*opaque) if opaque else b"",
+            foreign=tuple(sorted({name for message in messages for name in message.foreign})),
+        )
+        points = tuple(point for item in items for point in item.breakpoints)
+        foreign_calls = tuple(call_id for item in items for call_id in item.foreign_calls)
+        return (Piece(turn, b",".join(encoded), points, foreign_calls=foreign_calls),)
+
+    encoded = tuple([item.encoded for item in items])
+    return items[0] if len(items) == 1 else cached_pieces(encoded, sum(map(len, encoded)), merge)[0]
 
 
 def _remember(reader: Reader, array: bytes, start: int, spans: Sequence[_Span]) -> None:

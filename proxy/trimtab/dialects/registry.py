@@ -1,32 +1,37 @@
-"""The dialects, by route and by the look of a request."""
+"""Finds the dialect of a path, or of a request by its look."""
 
 from collections.abc import Mapping
 
 from trimtab.dialects.base import Dialect
 from trimtab.dialects.codec import Json
-from trimtab.dialects.messages import MessagesDialect
-from trimtab.dialects.ollama import GenerateDialect, OllamaDialect
-from trimtab.dialects.openai import OpenAIDialect
-from trimtab.dialects.responses import ResponsesDialect
+from trimtab.dialects.endpoints import BY_LOOK, ENDPOINTS, OLLAMA, OPENAI
 
-# `detect` takes the first that recognises a body, and OpenAI's recognises any.
-_ALL: tuple[Dialect, ...] = (GenerateDialect(), MessagesDialect(), ResponsesDialect(), OllamaDialect(), OpenAIDialect())
-
-DIALECTS: Mapping[str, Dialect] = {dialect.path: dialect for dialect in reversed(_ALL)}
-KEY_HEADERS = tuple(dict.fromkeys(header for dialect in _ALL for header in dialect.key_headers))
+DIALECTS: Mapping[str, Dialect] = {endpoint.path: endpoint for endpoint in ENDPOINTS}
+KEY_HEADERS = tuple(dict.fromkeys(name for endpoint in (*BY_LOOK, *ENDPOINTS) for name in endpoint.key_headers))
+# No real route is longer, and the patterns are matched against whatever a client sends.
+MAX_PATH_CHARS = 4096
 
 
 def dialect_for(path: str) -> Dialect | None:
     """None for a path that takes no prompt of ours. The path has no team prefix, query or final slash."""
-    return DIALECTS.get(path) or next((dialect for dialect in _ALL if dialect.matches(path)), None)
+    if len(path) > MAX_PATH_CHARS:
+        return None
+    return DIALECTS.get(path) or next((each for each in ENDPOINTS if each.pattern.fullmatch(path)), None)
+
+
+def counting_dialect(path: str) -> Dialect | None:
+    """The dialect whose prompts this path counts."""
+    if len(path) > MAX_PATH_CHARS:
+        return None
+    return next((each for each in ENDPOINTS if each.counting and each.counting.pattern.fullmatch(path)), None)
 
 
 def error_dialect(path: str) -> Dialect:
     """Whose error shape a client of this path expects. The path has no team prefix."""
     nested = (dialect for route, dialect in DIALECTS.items() if path.startswith(route + "/"))
-    usual = OllamaDialect.path if path.startswith("/api/") else OpenAIDialect.path
-    return dialect_for(path.rstrip("/")) or next(nested, DIALECTS[usual])
+    usual = OLLAMA if path.startswith("/api/") else OPENAI
+    return dialect_for(path.rstrip("/")) or counting_dialect(path.rstrip("/")) or next(nested, usual)
 
 
 def detect(request: Json) -> Dialect:
-    return next(dialect for dialect in _ALL if dialect.recognises(request))
+    return next(endpoint for endpoint in BY_LOOK if endpoint.format.recognises(request))

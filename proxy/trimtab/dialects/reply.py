@@ -1,16 +1,15 @@
-"""What every dialect's reply shares: framing, rounds, and what is held back until the last round is known."""
+"""The one splicer: it frames the replies of all rounds, has a format read each event, and joins what is left."""
 
 import re
-import secrets
 from abc import ABC, abstractmethod
-from dataclasses import dataclass, field
+from contextlib import suppress
 from typing import Any, ClassVar
 
-from trimtab.conversation.model import Call
 from trimtab.dialects import codec
-from trimtab.dialects.base import ProxyError, Round, Usage
-from trimtab.dialects.codec import Json, as_count, as_text
-from trimtab.dialects.framing import MAX_EVENT_BYTES, Framer, SSEFramer
+from trimtab.dialects.base import ProxyError, Round, Transport
+from trimtab.dialects.codec import Json, as_object, as_text
+from trimtab.dialects.framing import MAX_EVENT_BYTES, Framer
+from trimtab.dialects.turn import Turn
 
 # What reading an event of an unexpected shape raises. Such an event is junk, and junk passes through.
 _ODD_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
@@ -19,48 +18,23 @@ _BATCH_BYTES = 8 << 10
 _BATCH_FRAMES = 40
 
 
-@dataclass(slots=True)
-class Reading:
-    """What one round has said so far."""
+class ReplyReader(ABC):
+    """A format's side of a reply: it finds the parts and the counts in each event, and feeds them to the turn."""
 
-    ended: bool = False
-    failed: bool = False
-    broke_off: bool = False  # the stream ended within an event
-    usage: Usage = field(default_factory=Usage)
-    texts: list[str] = field(default_factory=list)
-    client_calls: list[Call] = field(default_factory=list)
-    own_calls: list[Call] = field(default_factory=list)
-    ending: list[bytes] = field(default_factory=list)  # sent only if no round follows
-
-
-class Splicer(ABC):
-    """Implements `Reply`. Without own tools a stream's text is not read, so `Round.text` is empty."""
-
-    framer_type: ClassVar[type[Framer]] = SSEFramer
     # Without own tools, only the events that match are parsed.
     telling: ClassVar[re.Pattern[bytes]]
+    event_key: ClassVar[str] = ""  # the member of an event that names it
 
-    def __init__(
-        self, *, stream: bool, own_tools: frozenset[str], reported_prompt: int | None, hide_usage: bool = False
-    ) -> None:
-        self.own_tools = own_tools
-        self.reported_prompt = reported_prompt
-        self.hide_usage = hide_usage
-        self.earlier_rounds = 0
-        self.earlier_output = 0
-        self._stream = stream
-        self._watching = not own_tools and reported_prompt is None and not hide_usage
-        self._unsent: list[bytes] = []
-        self._mid_event = False
-        self._round: Round | None = None
-        self._body = bytearray()
-        self._unread = bytearray()  # of a reply that we only watch
-        self._passed: list[bytes] = []  # plain frames that went on unread
-        self._begin()
+    hide_usage = False  # we asked for it, and the client did not
+
+    def __init__(self, turn: Turn, transport: Transport) -> None:
+        self.turn, self.transport = turn, transport
+        self.framing = transport.framing
+        self.wrapper: Json = {}  # what the endpoint put around the event that is being read
 
     @abstractmethod
     def start_round(self) -> None:
-        """Resets the dialect's own state for one round."""
+        """Resets the format's own state for one round."""
 
     @abstractmethod
     def on_event(self, event: Json, frame: bytes) -> bytes:
@@ -74,32 +48,57 @@ class Splicer(ABC):
     def hidden_turn(self) -> bytes:
         """`Round.wire`, for a round with own calls."""
 
-    @abstractmethod
-    def error_event(self, error: ProxyError) -> bytes: ...
-
-    @abstractmethod
     def is_plain(self, frame: bytes) -> bool:
         """In a first round: whether `on_event` would surely give this frame back, so that it can be read later."""
+        return False
 
     def on_other(self, payload: bytes, frame: bytes) -> bytes | None:
-        """An event that is not a JSON object. None: it means nothing to this dialect."""
+        """An event that is not a JSON object. None: it means nothing to this format."""
         return None
 
     def on_stream_end(self) -> bytes:
         return b""
 
-    def is_whole_body(self, start: bytes) -> bool | None:
-        """Whether a streamed request got a plain body, from its first bytes. None: too early to say."""
-        return start.startswith(b"{") if start else None
+    def error_event(self, error: ProxyError) -> Json:
+        return self.transport.error(error)
+
+    def name_of(self, event: Json) -> str:
+        return as_text(event.get(self.event_key))
+
+    def unwrapped(self, event: Json) -> Json:
+        key = self.transport.reply_key
+        self.wrapper = event if key and isinstance(event.get(key), dict) else {}
+        return as_object(event[key]) if self.wrapper else event
+
+    def write(self, event: Json) -> bytes:
+        whole = self.wrapper | {self.transport.reply_key: event} if self.wrapper else event
+        return self.framing.frame(codec.dumps(whole), self.name_of(event))
+
+
+class Splicer:
+    """Implements `Reply`. Without own tools a stream's text is not read, so `Round.text` is empty."""
+
+    def __init__(self, reader: ReplyReader, *, stream: bool) -> None:
+        self._reader, self._turn = reader, reader.turn
+        self._stream = stream
+        self._watching = not reader.turn.own_tools and reader.turn.reported_prompt is None and not reader.hide_usage
+        self._unsent: list[bytes] = []
+        self._outgoing: Framer | None = None  # the client's stream, from its first frame on
+        self._mid_event = False
+        self._round: Round | None = None
+        self._body = bytearray()
+        self._unread = bytearray()  # of a reply that we only watch
+        self._passed: list[bytes] = []  # plain frames that went on unread
+        self._begin()
 
     def feed(self, chunk: bytes) -> bytes:
         if self._round:
-            self._begin_next(self._round)
+            self._begin_next()
         if self._watching:
             self._unread += chunk
             if len(self._unread) > _BATCH_BYTES:
                 self._catch_up()
-        ready = chunk if self._watching else self._take(chunk)
+        ready = chunk if self._watching else self._punctuated(self._take(chunk))
         if not self._stream:
             self._unsent.append(ready)
             return b""
@@ -107,84 +106,61 @@ class Splicer(ABC):
 
     @property
     def ended(self) -> bool:
-        return self.reading.ended
+        return self._turn.ended
 
     def end_round(self) -> Round:
         if self._round:
-            self._begin_next(self._round)
+            self._begin_next()
         self._catch_up()
         ready = self._end_body() if self._body else b""
         ready += self._end_stream()
         if not self._watching:
-            self._unsent.append(ready)
-        reading = self.reading
+            self._unsent.append(self._punctuated(ready))
+        turn = self._turn
         self._round = Round(
-            complete=reading.ended and not reading.failed,
-            usage=reading.usage,
-            failed=reading.failed,
-            text="".join(reading.texts) if self._whole or self.own_tools else "",
-            client_calls=tuple(reading.client_calls),
-            own_calls=tuple(reading.own_calls),
-            wire=self.hidden_turn() if reading.own_calls else b"",
+            complete=turn.ended and not turn.failed,
+            usage=turn.usage,
+            failed=turn.failed,
+            text="".join(turn.texts) if self._whole or self._turn.own_tools else "",
+            client_calls=tuple(turn.client_calls),
+            own_calls=tuple(turn.own_calls),
+            wire=self._reader.hidden_turn() if turn.own_calls else b"",
         )
         return self._round
 
     def finish(self) -> bytes:
         last = self._round or self.end_round()
         if not self._watching:
-            self._unsent += self.reading.ending if last.complete else ()
+            self._unsent.append(self._punctuated(b"".join(self._turn.ending) if last.complete else b""))
             self._unsent.append(self._last)
+            if self._outgoing and (last.complete or last.failed):
+                self._unsent.append(self._outgoing.closing())
         return self._drain()
 
     def abort(self, error: ProxyError) -> bytes:
-        self._catch_up()
+        with suppress(ProxyError):  # a damaged frame may be the very cause
+            self._catch_up()
         # Half an event has gone out only where bytes are relayed as they come.
         cut = self._watching and (self._mid_event or self._body or self._framer.flush())
-        return self._drain() + (b"\n\n" if cut else b"") + self.error_event(error)
-
-    def is_own(self, name: Any) -> bool:
-        return isinstance(name, str) and name in self.own_tools
-
-    def note_call(self, name: Any, arguments: Any, holder: Json, id_key: str) -> bool:
-        """Records a call and says whether it is ours. Ours gets an id in `holder` if the upstream gave none."""
-        own = self.is_own(name)
-        if own and not as_text(holder.get(id_key)):
-            holder[id_key] = f"call_{secrets.token_hex(8)}"
-        call = Call(as_text(name), codec.canonical_arguments(arguments), as_text(holder.get(id_key)))
-        (self.reading.own_calls if own else self.reading.client_calls).append(call)
-        return own
-
-    def restate(self, usage: Json, prompt_key: str, output_key: str) -> bool:
-        """Makes `usage` show the reported prompt and all rounds' output, and says whether that changed it."""
-        before = dict(usage)
-        if self.reported_prompt is not None:
-            usage[prompt_key] = self.reported_prompt
-        if self.earlier_output:
-            usage[output_key] = (as_count(usage.get(output_key)) or 0) + self.earlier_output
-        if usage != before and "total_tokens" in usage:
-            usage["total_tokens"] = sum(as_count(usage.get(key)) or 0 for key in (prompt_key, output_key))
-        return usage != before
-
-    def write(self, event: Json) -> bytes:
-        return self.framer_type.frame(codec.dumps(event), as_text(event.get("type")))
-
-    def hold(self, frame: bytes) -> bytes:
-        self.reading.ending.append(frame)
-        return b""
+        event, framing = self._reader.error_event(error), self._reader.framing
+        outgoing = self._framer if self._watching else self._outgoing or framing()
+        frame = outgoing.punctuated(framing.error_frame(codec.dumps(event), error.status, self._reader.name_of(event)))
+        return self._drain() + (framing.after_half_event if cut else b"") + frame + outgoing.closing()
 
     def _begin(self) -> None:
-        self.reading = Reading()
         self._round = None
-        self._framer = self.framer_type()
+        self._framer = self._reader.framing()
         self._whole: bool | None = None if self._stream else True
         self._body.clear()
         self._last = b""
-        self.start_round()
+        self._reader.start_round()
 
-    def _begin_next(self, previous: Round) -> None:
-        self.earlier_rounds += 1
-        self.earlier_output += previous.usage.completion or 0
+    def _begin_next(self) -> None:
+        self._turn.next_round()
         self._begin()
+
+    def _punctuated(self, frames: bytes) -> bytes:
+        return self._outgoing.punctuated(frames) if self._outgoing and frames else frames
 
     def _drain(self) -> bytes:
         ready = b"".join(self._unsent)
@@ -203,23 +179,27 @@ class Splicer(ABC):
         self._body += chunk
         if self._whole is None:
             start = bytes(self._body[:64]).lstrip()
-            self._whole = self.is_whole_body(start) if len(self._body) < 64 else bool(self.is_whole_body(start))
+            is_whole = self._reader.framing.is_whole_body(start)
+            self._whole = is_whole if len(self._body) < 64 else bool(is_whole)
         return self._as_stream() if self._whole is False or len(self._body) > MAX_EVENT_BYTES else b""
 
     def _as_stream(self) -> bytes:
         data = bytes(self._body)
         self._whole = False
         self._body.clear()
+        self._reader.framing = self._reader.framing.for_stream(data[:64].lstrip())
+        self._framer = self._reader.framing()
+        self._outgoing = self._outgoing or self._reader.framing()
         return self._read_frames(data)
 
     def _read_frames(self, chunk: bytes) -> bytes:
-        frames = self._framer.feed(chunk)
+        frames, searchable = self._framer.feed(chunk), self._framer.searchable
         for position, frame in enumerate(frames):
-            if self.own_tools and not self.earlier_rounds and self.is_plain(frame):
+            if self._turn.own_tools and not self._turn.earlier_rounds and self._reader.is_plain(searchable(frame)):
                 self._passed.append(frame)
                 if len(self._passed) >= _BATCH_FRAMES:
                     self._read_passed()
-            elif self.own_tools or self.telling.search(frame):
+            elif self._turn.own_tools or self._reader.telling.search(searchable(frame)):
                 self._read_passed()
                 if (ready := self._read_frame(frame)) is not None:
                     frames[position] = ready
@@ -234,7 +214,9 @@ class Splicer(ABC):
         payload = self._framer.payload(frame)
         event = codec.object_in(payload) if payload else None
         try:
-            return self.on_other(payload, frame) if event is None else self.on_event(event, frame)
+            if event is None:
+                return self._reader.on_other(payload, frame)
+            return self._reader.on_event(self._reader.unwrapped(event), frame)
         except _ODD_SHAPE:
             return None
 
@@ -245,11 +227,11 @@ class Splicer(ABC):
             return self._as_stream()
         self._whole, self._last = True, data
         try:
-            self.on_body(body)
+            self._reader.on_body(self._reader.unwrapped(body))
         except _ODD_SHAPE:
-            self.reading.failed = True
+            self._turn.failed = True
             return b""
-        if self.reading.ended and (self.reading.own_calls or self.earlier_rounds or self.reported_prompt is not None):
+        if self._turn.ended and (self._turn.is_spliced or self._turn.reported_prompt is not None):
             self._last = codec.dumps(body) + (b"\n" if data.endswith(b"\n") else b"")
         return b""
 
@@ -259,14 +241,14 @@ class Splicer(ABC):
         if tail := self._framer.flush():
             self._mid_event = True
             ready = self._read_frame(tail)
-            self.reading.broke_off = ready is None and bool(self._framer.payload(tail))
+            self._turn.broke_off = ready is None and bool(self._framer.payload(tail))
             # An event that broke off may be the start of one of our calls.
-            if ready is None and not (self.own_tools and self._framer.payload(tail).startswith(b"{")):
+            if ready is None and not (self._turn.own_tools and self._framer.payload(tail).startswith(b"{")):
                 self._last = tail
-        return (ready or b"") + self.on_stream_end()
+        return (ready or b"") + self._reader.on_stream_end()
 
 
 def sendable_arguments(arguments: Any) -> str:
     """Servers refuse a history whose arguments are not a JSON object, and models do write such arguments."""
     text = arguments if isinstance(arguments, str) else codec.dumps(arguments).decode()
-    return text if codec.object_in(text.encode("utf-8", "backslashreplace")) is not None else "{}"
+    return text if codec.object_in(text.encode()) is not None else "{}"

@@ -1,105 +1,30 @@
-"""What every dialect's request shares: its fields, and writing a prompt back over the client's bytes."""
+"""Writes a prompt back over the client's bytes, in any format."""
 
-import re
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby, takewhile
-from typing import Any, ClassVar, NamedTuple
-from urllib.parse import quote
+from typing import Any, ClassVar
 
 from trimtab.conversation.compaction import asks_for_compaction
 from trimtab.conversation.model import Call, Entry, Offer, Prompt, Role
 from trimtab.conversation.steps import take_call
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Headers, Overrides, ProxyError, Round, SideCall, Unreadable
+from trimtab.dialects.base import ChatRequest, Overrides, Reply
 from trimtab.dialects.blobs import restored
 from trimtab.dialects.breakpoints import (
-    OPENAI_KEY,
     Breakpoint,
 )
-from trimtab.dialects.codec import Json, as_object, as_objects
-from trimtab.dialects.content import media_in, with_breakpoint, with_text
+from trimtab.dialects.codec import Json
 from trimtab.dialects.fields import Fields
 from trimtab.dialects.foreign import tie_results
 from trimtab.dialects.hidden import filled, in_call_order
 from trimtab.dialects.pieces import Piece
 from trimtab.dialects.placement import cache_hidden_rounds, caching_of, move_breakpoints, place_breakpoints
-from trimtab.dialects.reply import Splicer
-from trimtab.dialects.toollist import ToolList, name_in
+from trimtab.dialects.reply import ReplyReader, Splicer
+from trimtab.dialects.toollist import ToolList
+from trimtab.dialects.turn import Turn
 from trimtab.dialects.written import Written, cached_writing
-
-# Azure names the model in the path.
-_DEPLOYMENT = re.compile(r"(?<=/openai/deployments/)[^/?]+")
-
-
-class JsonDialect(ABC):
-    name: str
-    path: str
-    splicer: type[Splicer]
-    sets_window = False
-    key_headers: Sequence[bytes] = (b"authorization",)
-    required_headers: Headers = ()
-    ending = ""  # what its path ends in under any base URL; empty if it has only the one path
-
-    def matches(self, path: str) -> bool:
-        # Below /v1/ lie other routes, such as a thread's messages, and base URLs that were joined wrongly.
-        base = path.removesuffix(self.ending)
-        return path in (self.path, self.path.removeprefix("/v1")) or (base != path and "/v1/" not in base)
-
-    def parse(self, body: bytes, path: str = "") -> ChatRequest:
-        try:
-            request = self.read(body, Fields(codec.members(body)))
-        except codec.TooDeep:
-            message = f"The request's JSON is nested more than {codec.MAX_DEPTH} levels deep."
-            raise ProxyError(400, "too_deeply_nested", message) from None
-        except ValueError:
-            raise Unreadable("the body is not JSON of the expected shape") from None
-        if not request.model and (deployment := _DEPLOYMENT.search(path)):
-            request.model = deployment[0]
-        return request
-
-    def side_call(self, ask: SideCall) -> tuple[str, Json]:
-        target = ask.target or self.path
-        if ask.other_model:
-            target = _DEPLOYMENT.sub(lambda _: quote(ask.model, safe=""), target)
-        return target, self.side_call_body(ask) | {"model": ask.model, "stream": False}
-
-    def read_reply(self, body: bytes) -> Round:
-        reply = self.splicer(stream=False, own_tools=frozenset(), reported_prompt=None)
-        reply.feed(body)
-        return reply.end_round()
-
-    @abstractmethod
-    def recognises(self, body: Json) -> bool: ...
-
-    @abstractmethod
-    def side_call_body(self, ask: SideCall) -> Json: ...
-
-    @abstractmethod
-    def read(self, body: bytes, fields: Fields) -> ChatRequest: ...
-
-    @abstractmethod
-    def error_body(self, error: ProxyError) -> bytes: ...
-
-
-class ToolChoice(NamedTuple):
-    names: frozenset[str] = frozenset()
-    must_call: bool = False
-
-
-def read_tool_choice(choice: Any) -> ToolChoice:
-    if not isinstance(choice, dict):
-        return ToolChoice(must_call=choice in ("required", "any"))
-    if allowed := _allowed_tools(choice):
-        names = frozenset(filter(None, map(name_in, as_objects(allowed.get("tools")))))
-        return ToolChoice(names, allowed.get("mode") == "required")
-    name = name_in(choice)
-    return ToolChoice(frozenset([name] if name else []), bool(choice) and choice.get("type") not in ("auto", "none"))
-
-
-def _allowed_tools(choice: Json) -> Json:
-    return as_object(choice.get("allowed_tools", choice)) if choice.get("type") == "allowed_tools" else {}
 
 
 @dataclass(slots=True, kw_only=True)
@@ -107,13 +32,9 @@ class WireRequest(ChatRequest):
     fields: Fields
     pieces: list[Piece]  # one for each message of the conversation
     tools: ToolList
-    tools_key: str = "tools"
-    choice_key: str = "tool_choice"
 
-    messages_key: ClassVar[str] = "messages"
-    calls_key: ClassVar[str] = "tool_calls"  # the list in a turn that holds its calls
-    text_type: ClassVar[str] = "text"
-    no_calls: ClassVar[Any] = "none"  # the tool choice that forbids calls; None where there is none
+    messages_key: ClassVar[str]
+    calls_key: ClassVar[str]  # the list in a turn that holds its calls
     breakpoint_keys: ClassVar[tuple[str, ...]] = ()  # those that the wire can carry
 
     def __post_init__(self) -> None:
@@ -130,7 +51,7 @@ class WireRequest(ChatRequest):
         self.foreign_fields = frozenset(name for message in messages for name in message.foreign)
 
     def render(self, prompt: Prompt, overrides: Overrides) -> bytes:
-        fields = Fields(dict(self.fields.encoded))
+        fields = self.fields.copy()
         written = self._write_entries(prompt.entries)
         move_breakpoints(self, written)
         cache_hidden_rounds(self, written)
@@ -138,10 +59,31 @@ class WireRequest(ChatRequest):
         if overrides.breakpoint_key in self.breakpoint_keys:
             place_breakpoints(self, fields, written, prompt, overrides.breakpoint_key)
         fields.encoded[self.messages_key] = self.assemble(written)
-        if overrides.final_round and prompt.offers and self.no_calls and not self.conversation.must_call:
-            fields.set(self.choice_key, self.no_calls)
+        if overrides.final_round and prompt.offers and not self.conversation.must_call:
+            self.forbid_calls(fields)
         self.finalise(fields, overrides)
-        return restored(codec.join_members(fields.encoded), self.fields.blobs)
+        return fields.body()
+
+    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
+        turn = Turn(own_tools, reported_prompt, self.conversation.choices)
+        return Splicer(self.new_reader(turn, rendered), stream=self.stream)
+
+    @abstractmethod
+    def new_reader(self, turn: Turn, rendered: bool) -> ReplyReader: ...
+
+    @abstractmethod
+    def write_message(self, role: Role, text: str) -> bytes:
+        """A message of ours."""
+
+    @abstractmethod
+    def edited(self, wire: Json, old: str, new: str, drop_media: bool) -> Json | None:
+        """A piece with its text changed; None if it has no place for text."""
+
+    @abstractmethod
+    def write_tools(self, fields: Fields, offers: Sequence[Offer]) -> None: ...
+
+    @abstractmethod
+    def forbid_calls(self, fields: Fields) -> None: ...
 
     @abstractmethod
     def write_result(self, text: str, call: Call, media: list[Any]) -> Json:
@@ -151,9 +93,8 @@ class WireRequest(ChatRequest):
         """Where a result can hold no media: the message that shows it after the results."""
         return b""
 
-    def media_of(self, wire: Json) -> list[Any]:
-        key = self.content_key(wire)
-        return media_in(wire.get(key)) if key else []
+    @abstractmethod
+    def media_of(self, wire: Json) -> list[Any]: ...
 
     @abstractmethod
     def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
@@ -175,19 +116,9 @@ class WireRequest(ChatRequest):
     def assemble(self, written: Sequence[Written]) -> bytes:
         return codec.join_elements([each.encoded for each in written if each.encoded])
 
-    def content_key(self, wire: Json) -> str | None:
-        """Where a piece keeps its text; None if it cannot hold any."""
-        return "content"
-
     def with_breakpoint(self, wire: Json, point: Breakpoint) -> Json | None:
         """None if the piece cannot take it."""
-        if point.key == OPENAI_KEY and wire.get("role") == "assistant":
-            return None
-        if not point.on_part:
-            return wire | {point.key: point.value}
-        key = self.content_key(wire)
-        content = with_breakpoint(wire.get(key), point, self.text_type) if key else None
-        return wire | {key: content} if key and content else None
+        return None
 
     def break_after_opening(self, fields: Fields, point: Breakpoint) -> bool:
         """Puts a breakpoint at the end of what stands before the array. Says whether that took a slot."""
@@ -249,7 +180,7 @@ class WireRequest(ChatRequest):
                 hidden.append((index, wire))
                 encoded = self.rejoined(wire, None) if self._is_mixed(wire) else wire
             else:
-                encoded = self._cached(_own_message, message.role, message.text)
+                encoded = self._cached(self.write_message, message.role, message.text)
             if drop_thinking and encoded and message.role is Role.ASSISTANT:
                 encoded = self._cached(self.without_thinking, encoded)
             written.append(Written(message.role, encoded, index, source, breakpoints, sequel))
@@ -266,35 +197,10 @@ class WireRequest(ChatRequest):
     def _edit(self, piece: Piece, text: str, drop_media: bool) -> bytes:
         def write() -> bytes:
             wire = codec.object_in(piece.encoded)
-            if not wire or not (key := self.content_key(wire)):
-                return piece.encoded
-            if drop_media:
-                wire.pop("images", None)  # Ollama keeps them beside the content
-            content = with_text(wire.get(key), piece.message.text, text, self.text_type, drop_media)
-            return codec.dumps(wire | {key: content})
+            changed = wire and self.edited(wire, piece.message.text, text, drop_media)
+            return codec.dumps(changed) if changed else piece.encoded
 
         return cached_writing((type(self), piece.encoded, text, drop_media), write)
-
-    def write_tools(self, fields: Fields, offers: Sequence[Offer], later: Sequence[Offer] = ()) -> None:
-        """`offers` open the prompt. `later` are declared elsewhere."""
-        if not offers and not later and self.tools.encoded:
-            fields.remove(self.tools_key, self.choice_key, "parallel_tool_calls")
-        if (not offers and not later) or self.tools.is_unchanged(offers):
-            return
-        fields.encoded[self.tools_key] = self.tools.render(offers)
-        gone = self.conversation.chosen_tools - {offer.tool.name for offer in (*offers, *later)}
-        if gone := gone and gone & {tool.name for tool in self.tools.toolset.tools}:
-            choice = fields.get(self.choice_key)
-            allowed = _allowed_tools(choice)
-            allowed["tools"] = [tool for tool in as_objects(allowed.get("tools")) if name_in(tool) not in gone]
-            if allowed["tools"]:
-                fields.set(self.choice_key, choice)
-            else:
-                fields.remove(self.choice_key)
-
-
-def _own_message(role: Role, text: str) -> bytes:
-    return codec.dumps({"role": role.value, "content": text})
 
 
 def _with_sequels(written: list[Written]) -> list[Written]:

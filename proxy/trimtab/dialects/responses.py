@@ -3,30 +3,41 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from typing import Any, ClassVar, NamedTuple
 
 from trimtab.conversation.model import Call, Conversation, Message, Offer, Role, digest_of
 from trimtab.dialects import codec
-from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, Reply, SideCall, Unreadable
+from trimtab.dialects.base import ChatRequest, Overrides, ProxyError, SideCall, Unreadable
 from trimtab.dialects.blobs import restored
 from trimtab.dialects.breakpoints import OPENAI_KEY, Breakpoint, breakpoints_in, without_breakpoints
 from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_text
-from trimtab.dialects.content import foreign_in_text, message_of, parts_of, readable
-from trimtab.dialects.errors import openai_error
-from trimtab.dialects.fields import Fields, read_system
-from trimtab.dialects.foreign import KnownFields, flagged, merged
-from trimtab.dialects.hidden import layout_of, without_shown
-from trimtab.dialects.pieces import Piece, cached_pieces
-from trimtab.dialects.reply import Splicer, sendable_arguments
-from trimtab.dialects.request import JsonDialect, WireRequest, read_tool_choice
-from trimtab.dialects.toollist import ToolList, ToolShape, name_in, read_tools
-from trimtab.dialects.usage import responses_usage
+from trimtab.dialects.content import readable
+from trimtab.dialects.fields import Fields
+from trimtab.dialects.foreign import KnownFields, flagged
+from trimtab.dialects.format import Format
+from trimtab.dialects.hidden import without_shown
+from trimtab.dialects.pieces import Piece, as_turns
+from trimtab.dialects.reply import ReplyReader, sendable_arguments
+from trimtab.dialects.toollist import ToolList, read_tools
+from trimtab.dialects.turn import Turn
+from trimtab.dialects.typed import (
+    BLOB_KEYS,
+    PARTS,
+    TypedParts,
+    TypedRequest,
+    TypedTools,
+    foreign_in_text,
+    name_in,
+    parts_of,
+    read_system,
+    read_tool_choice,
+)
+from trimtab.dialects.usage import UsageShape, responses_usage
 from trimtab.dialects.written import Written
 
 _BOOKKEEPING_KEYS = ("type", "id", "call_id", "status")
 # Here `strict` is on unless it is turned off, and our schemas have optional parameters.
-_TOOL_SHAPE = ToolShape(nested=False, schema_key="parameters", type_name="function", own_fields=(("strict", False),))
+_TOOL_SHAPE = TypedTools(nested=False, schema_key="parameters", type_name="function", own_fields=(("strict", False),))
 _ROLES = {"system": Role.SYSTEM, "developer": Role.SYSTEM, "user": Role.USER, "assistant": Role.ASSISTANT}
 _TEXT_OUTPUTS = ("function_call_output", "custom_tool_call_output", "apply_patch_call_output")
 _PICTURE_KINDS = ("computer_call_output", "image_generation_call")
@@ -45,6 +56,7 @@ _OUTPUT_FIELDS = KnownFields(
     ),
     _DIRECT | {"status": ("completed", "incomplete", "failed")},
 )
+_USAGE = UsageShape(responses_usage, "usage", "input_tokens", "output_tokens", "total_tokens")
 _LEAST_OUTPUT_TOKENS = 16
 # A model may report a tool that is in no namespace as being in this one.
 _DEFAULT_NAMESPACE = "functions"
@@ -109,14 +121,14 @@ def _message_for(item: Json) -> Message:
     if kind == "message":
         if (role := _ROLES.get(as_text(item.get("role")))) is None:
             raise Unreadable("a message has an unknown role")
-        return message_of(role, item.get("content"))
+        return PARTS.message_of(role, parts_of(item.get("content")))
     if kind == "reasoning":
         parts = as_objects(item.get("content")) or as_objects(item.get("summary"))
         return Message(Role.ASSISTANT, reasoning="\n".join(as_text(part.get("text")) for part in parts))
     if awaits_output(item):
         return Message(Role.ASSISTANT, calls=(call_of(item),))
     if _holds_text(item):
-        return message_of(Role.RESULT, item.get("output"), call_id=call_id_of(item), failed=failed)
+        return PARTS.message_of(Role.RESULT, parts_of(item.get("output")), call_id=call_id_of(item), failed=failed)
     by_model = kind.endswith("_call") or kind == "item_reference"
     # What is neither the model's nor a result, such as a compaction or a list of tools, must never be dropped.
     role = Role.RESULT if is_output(item) else Role.ASSISTANT if by_model else Role.SYSTEM
@@ -141,52 +153,22 @@ def _holds_text(item: Json) -> bool:
     return kind_of(item) in _TEXT_OUTPUTS and isinstance(item.get("output"), str | list | None)
 
 
-def _as_turns(items: list[Piece]) -> list[Piece]:
-    pieces = []
-    for by_model, run in groupby(items, lambda item: item.message.role is Role.ASSISTANT):
-        neighbours = list(run)
-        pieces += [_one_turn(neighbours)] if by_model else neighbours
-    return pieces
-
-
-def _one_turn(items: list[Piece]) -> Piece:
-    def merge() -> tuple[Piece]:
-        messages = [item.message for item in items]
-        opaque = [message.opaque for message in messages if message.opaque]
-        turn = Message(
-            Role.ASSISTANT,
-            text="\n".join(message.text for message in messages if message.text),
-            calls=tuple(call for message in messages for call in message.calls),
-            reasoning="\n".join(message.reasoning for message in messages if message.reasoning),
-            media=sum(message.media for message in messages),
-            opaque=opaque[0] if len(opaque) == 1 else digest_of(*opaque) if opaque else b"",
-            foreign=merged(*(message.foreign for message in messages)),
-        )
-        points = tuple(point for item in items for point in item.breakpoints)
-        foreign_calls = tuple(call_id for item in items for call_id in item.foreign_calls)
-        return (Piece(turn, b",".join(encoded), points, foreign_calls=foreign_calls),)
-
-    encoded = tuple([item.encoded for item in items])
-    return items[0] if len(items) == 1 else cached_pieces(encoded, sum(map(len, encoded)), merge)[0]
-
-
 @dataclass(slots=True, kw_only=True)
-class ResponsesRequest(WireRequest):
+class ResponsesRequest(TypedRequest):
     tools_source: int | None = None  # the `additional_tools` item that holds `tools`, if the top level has none
 
     messages_key: ClassVar[str] = "input"
-    text_type: ClassVar[str] = "input_text"
-    adds_tools: ClassVar[bool] = True
+    shape: ClassVar[TypedParts] = TypedParts("input_text")
     breakpoint_keys: ClassVar[tuple[str, ...]] = (OPENAI_KEY,)
 
     def write_result(self, text: str, call: Call, media: list[Any]) -> Json:
-        output = [{"type": self.text_type, "text": text}, *media] if media else text
+        output = [self.shape.text_part(text), *media] if media else text
         return {"type": "function_call_output", "call_id": call.id, "output": output}
 
     def media_of(self, wire: Json) -> list[Any]:
         if kind_of(wire) == "computer_call_output":
             return [without_breakpoints(as_object(wire.get("output"))) | {"type": "input_image"}]
-        return WireRequest.media_of(self, wire)
+        return TypedRequest.media_of(self, wire)
 
     def content_key(self, wire: Json) -> str | None:
         if kind_of(wire) == "message":
@@ -196,7 +178,7 @@ class ResponsesRequest(WireRequest):
     def with_breakpoint(self, wire: Json, point: Breakpoint) -> Json | None:
         if kind_of(wire) == "apply_patch_call_output":  # its output can only be a string
             return None
-        return WireRequest.with_breakpoint(self, wire, point)
+        return TypedRequest.with_breakpoint(self, wire, point)
 
     def parts_in(self, turn: bytes) -> list[Any]:
         return list(codec.loads(b"[%b]" % _items_of(turn)))
@@ -258,10 +240,9 @@ class ResponsesRequest(WireRequest):
         if overrides.reply_allowance:
             fields.lower("max_output_tokens", max(overrides.reply_allowance, _LEAST_OUTPUT_TOKENS))
 
-    def reply(self, *, rendered: bool, own_tools: frozenset[str], reported_prompt: int | None) -> Reply:
-        reply = ResponsesReply(
-            stream=self.stream, own_tools=own_tools, reported_prompt=reported_prompt, stored=self.stored
-        )
+    def new_reader(self, turn: Turn, rendered: bool) -> ReplyReader:
+        reply = ResponsesReader(turn, self.transport)
+        reply.stored = self.stored
         reply.in_default_namespace = frozenset(
             as_text(member.get("name"))
             for tool in self.tools.toolset.tools
@@ -288,7 +269,7 @@ def _is_same_item(item: Json, shown: Json) -> bool:
 def _without_text(message: Json, shown: Json) -> list[Json]:
     """For a client that joins the text of all rounds into one message."""
     content = message.get("content")
-    parts = without_shown(parts_of(content), as_objects(shown.get("content")))
+    parts = without_shown(PARTS, parts_of(content), as_objects(shown.get("content")))
     return [message | {"content": parts[0]["text"] if isinstance(content, str) else parts}] if parts else []
 
 
@@ -309,7 +290,7 @@ class _Event(NamedTuple):
     item: _Item | None = None
 
 
-class ResponsesReply(Splicer):
+class ResponsesReader(ReplyReader):
     """A reasoning item is valid in a history only with the item that follows it, so the client gets one only once that
     item proves visible. A stream's opening waits likewise where the upstream stores responses: it fixes the id that
     the client may continue from, and the SDK refuses a stream whose id changes.
@@ -318,72 +299,64 @@ class ResponsesReply(Splicer):
     telling = re.compile(rb'"(?:response\.(?:completed|incomplete|failed)|error)"')
     in_default_namespace: frozenset[str] = frozenset()  # the client's tools
 
-    def __init__(
-        self, *, stream: bool, own_tools: frozenset[str], reported_prompt: int | None, stored: bool = False
-    ) -> None:
-        super().__init__(stream=stream, own_tools=own_tools, reported_prompt=reported_prompt)
-        self._stored = stored
-        self._opened: Json | None = None
-        self._sequence = 0
-        self._shown = 0
-        self._earlier_output: list[Json] = []
+    stored = False
+    event_key = "type"
+
+    _opened: Json | None = None
+    _sequence = 0
 
     def start_round(self) -> None:
         self._waiting: list[_Event] = []
         self._items: dict[Any, _Item] = {}  # by id and by index: some servers give two items one index
         self._done: list[Json] = []
-        self._output: list[Json] = []
-        self._hid = False
 
     def is_plain(self, frame: bytes) -> bool:
-        return not self._hid and not self._waiting and frame.startswith(_DELTAS)
+        return not self.turn.hid and not self._waiting and frame.startswith(_DELTAS)
 
     def on_event(self, event: Json, frame: bytes) -> bytes:
         kind = event.get("type")
         if kind in _ENDINGS:
             return self._on_ending(event, frame)
-        self.reading.failed |= kind in ("response.failed", "error") or bool(event.get("error"))
-        if not self.own_tools:
+        self.turn.failed |= kind in ("response.failed", "error") or bool(event.get("error"))
+        if not self.turn.own_tools:
             return frame
         if kind in _OPENINGS:
-            if self.earlier_rounds and self._opened:
+            if self.turn.earlier_rounds and self._opened:
                 return b""
             self._waiting.append(_Event(event, b"" if self._hide_own_tools(event["response"]) else frame))
-            return b"" if self._stored and event["response"].get("store") is not False else self._release()
+            return b"" if self.stored and event["response"].get("store") is not False else self._release()
         if kind == "response.failed":
             frame = self._restated(event["response"], frame)
         item = self._item_of(event) if "output_index" in event else None
         if item and item.hidden:
             return b""
         self._waiting.append(_Event(event, frame, item))
-        waits = item.waits and item.number is None if item else len(self._waiting) > 1 and not self.reading.failed
+        waits = item.waits and item.number is None if item else len(self._waiting) > 1 and not self.turn.failed
         return b"" if waits else self._release()
 
     def on_other(self, payload: bytes, frame: bytes) -> bytes | None:
-        return self.hold(frame) if self.reading.ending and payload.strip() == b"[DONE]" else None
+        return self.turn.hold(frame) if self.turn.ending and payload.strip() == b"[DONE]" else None
 
     def on_stream_end(self) -> bytes:
         return self._release()
 
     def on_body(self, body: Json) -> None:
-        self.reading.ended = isinstance(body.get("output"), list) and not body.get("error")
-        if self.reading.ended:
+        self.turn.ended = isinstance(body.get("output"), list) and not body.get("error")
+        if self.turn.ended:
             self._restated(body, b"")
 
     def hidden_turn(self) -> bytes:
-        own = [item for item in self._output if self._is_ours(item)]
-        for call in own:
+        for call in self.turn.own_parts:
             call["arguments"] = sendable_arguments(call.get("arguments"))
-        mixed = bool(self.reading.client_calls)
-        return codec.dumps(layout_of(self._output, self._is_ours, awaits_output) if mixed else self._output)
+        return codec.dumps(self.turn.layout())
 
-    def error_event(self, error: ProxyError) -> bytes:
+    def error_event(self, error: ProxyError) -> Json:
         # The protocol has these fields at the top, but the SDK raises only on an `error` member.
-        body = openai_error(error, "input")
-        return self.write(body["error"] | body | {"type": "error", "sequence_number": self._sequence})
+        body = self.transport.error(error)
+        return as_object(body.get("error")) | body | {"type": "error", "sequence_number": self._sequence}
 
     def _is_ours(self, item: Json) -> bool:
-        if item.get("type") != "function_call" or not self.is_own(item.get("name")):
+        if item.get("type") != "function_call" or not self.turn.is_own(item.get("name")):
             return False
         namespace = item.get("namespace")
         return not namespace or (namespace == _DEFAULT_NAMESPACE and item["name"] not in self.in_default_namespace)
@@ -395,7 +368,7 @@ class ResponsesReply(Splicer):
         if given and (item is None or event["type"] == "response.output_item.added"):
             item = _Item(self._is_ours(given), given.get("type") == "reasoning")
             self._items |= {key: item for key in (item_id, index) if key is not None}
-            self._hid |= item.hidden
+            self.turn.hid |= item.hidden
         if given and event["type"] == "response.output_item.done":
             self._done.append(given)
         return item
@@ -406,126 +379,115 @@ class ResponsesReply(Splicer):
 
     def _numbered(self, event: _Event) -> bytes:
         data, frame, item = event
-        numbers = {"sequence_number": self._sequence}
+        numbers: dict[str, int | None] = {"sequence_number": self._sequence}
         if item:
             if item.number is None:
-                item.number, self._shown = self._shown, self._shown + 1
+                item.number = self.turn.number()
             numbers["output_index"] = item.number
         if data.get("type") in _OPENINGS:
             self._opened = as_object(data.get("response"))
-        shifted = self._opened and (self._hid or self.earlier_rounds) and data.get("type") != "response.created"
+        shifted = self._opened and (self.turn.is_spliced) and data.get("type") != "response.created"
         changes = {key: number for key, number in numbers.items() if shifted and data.get(key, number) != number}
         self._sequence = (as_count((data | changes).get("sequence_number")) or 0) + 1
         return frame if frame and not changes else self.write(data | changes)
 
     def _on_ending(self, event: Json, frame: bytes) -> bytes:
         frame = self._restated(event["response"], frame)
-        self.reading.ended = True
-        if not self.reading.own_calls or self.reading.client_calls:
+        self.turn.ended = True
+        if not self.turn.own_calls or self.turn.client_calls:
             self._waiting.append(_Event(event, frame))
             return self._release()
         self._waiting = [*(waiting for waiting in self._waiting if waiting.item is None), _Event(event, frame)]
         opened, sequence = self._opened, self._sequence
-        self.hold(self._release())
+        self.turn.hold(self._release())
         self._opened, self._sequence = opened, sequence
         return b""
 
     def _restated(self, response: Json, frame: bytes) -> bytes:
         """Reads a round's final object and makes it the client's. Gives `frame` back if that changed nothing."""
-        shown = self._read_output(as_objects(response.get("output")) or self._done)
-        changed = bool(self.reading.own_calls or self.earlier_rounds)
-        if changed:
-            self._earlier_output += shown
-            response["output"] = list(self._earlier_output)
+        self._read_output(as_objects(response.get("output")) or self._done)
+        if changed := self.turn.is_spliced:
+            response["output"] = list(self.turn.visible)
             response |= {"id": self._opened["id"]} if self._opened and "id" in self._opened else {}
         changed |= self._hide_own_tools(response)
-        if usage := as_object(response.get("usage")):
-            self.reading.usage = replace(responses_usage(response), summed=any(map(_ran_on_server, self._output)))
-            changed |= self.restate(usage, "input_tokens", "output_tokens")
+        if as_object(response.get("usage")):
+            changed |= self.turn.read_usage(_USAGE, response)
         return b"" if changed else frame
 
     def _hide_own_tools(self, response: Json) -> bool:
         """A response object echoes the request's tools."""
         tools = as_objects(response.get("tools"))
-        theirs = [tool for tool in tools if not self.is_own(tool.get("name"))]
+        theirs = [tool for tool in tools if not self.turn.is_own(tool.get("name"))]
         if len(theirs) < len(tools):
             response["tools"] = theirs
         return len(theirs) < len(tools)
 
-    def _read_output(self, output: list[Json]) -> list[Json]:
-        """Records a round's items, and gives those that the client may see."""
-        self._output = output
-        answered = {call_id_of(item) for item in output if is_output(item)}
+    def _read_output(self, output: list[Json]) -> None:
+        turn, answered = self.turn, {call_id_of(item) for item in output if is_output(item)}
         for item in output:
+            turn.summed |= _ran_on_server(item)
             if self._is_ours(item):
-                self.note_call(item["name"], item.get("arguments"), item, "call_id")
+                turn.add_call(item, item["name"], item.get("arguments"), item, "call_id")
             elif awaits_output(item) and call_id_of(item) not in answered and item.get("execution") != "server":
-                self.reading.client_calls.append(call_of(item))
-            elif kind_of(item) == "message":
-                self.reading.texts += [as_text(part.get("text")) for part in as_objects(item.get("content"))]
-        shown = [item for item in output if not self._is_ours(item)]
-        while self.reading.own_calls and not self.reading.client_calls and shown and kind_of(shown[-1]) == "reasoning":
-            shown.pop()
-        return shown
+                turn.add_client_call(item, call_of(item))
+            else:
+                parts = as_objects(item.get("content")) if kind_of(item) == "message" else []
+                turn.add_part(item, "".join(as_text(part.get("text")) for part in parts))
+        while turn.only_own_calls and turn.visible and kind_of(turn.visible[-1]) == "reasoning":
+            turn.visible.pop()
 
 
-class ResponsesDialect(JsonDialect):
-    name = "responses"
-    path = "/v1/responses"
-    ending = "/responses"
-    splicer = ResponsesReply
-    key_headers: Sequence[bytes] = (b"authorization", b"api-key")
+def _recognises(body: Json) -> bool:
+    return "messages" not in body and any(key in body for key in ("input", "instructions", "previous_response_id"))
 
-    def recognises(self, body: Json) -> bool:
-        return "messages" not in body and any(key in body for key in ("input", "instructions", "previous_response_id"))
 
-    def side_call_body(self, ask: SideCall) -> Json:
-        return {
-            "instructions": ask.instruction,
-            "input": [{"role": "user", "content": ask.text}],
-            "max_output_tokens": max(ask.max_tokens, _LEAST_OUTPUT_TOKENS),
-            "store": False,
-        }
+def _side_call(ask: SideCall) -> Json:
+    return {
+        "instructions": ask.instruction,
+        "input": [{"role": "user", "content": ask.text}],
+        "max_output_tokens": max(ask.max_tokens, _LEAST_OUTPUT_TOKENS),
+        "store": False,
+    }
 
-    def read(self, body: bytes, fields: Fields) -> ChatRequest:
-        items = _pieces_in(fields)
-        pieces = [*read_system(fields, "instructions"), *items]
-        tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
-        tools_source = None
-        if not tools.encoded and not tools.deferred:
-            tools_source, tools = _tools_in_item(pieces, fields)
-        choice = read_tool_choice(fields.get("tool_choice"))
-        updated = {name for piece in items if piece.message.indispensable for name in piece.message.tool_names}
-        chosen = choice.names | (updated and updated.intersection(tool.name for tool in tools.toolset.tools))
-        stored = fields.flag("store", True)
-        bypass, advice = _bypass(fields, bool(items))
-        return ResponsesRequest(
-            body=body,
-            conversation=Conversation([piece.message for piece in pieces], tools.toolset, chosen, choice.must_call),
-            model=fields.text("model"),
-            stream=fields.flag("stream", False),
-            user=fields.text("user"),
-            reply_allowance=fields.limit("max_output_tokens"),
-            bypass=bypass,
-            advice=advice,
-            stored=stored,
-            may_continue=stored and not any(piece.message.role is Role.RESULT for piece in pieces),
-            fields=fields,
-            pieces=pieces,
-            tools=tools,
-            tools_source=tools_source,
-            compacting=bool(items) and _is_compaction_trigger(items[-1]),
-        )
 
-    def error_body(self, error: ProxyError) -> bytes:
-        return codec.dumps(openai_error(error, "input"))
+def _read(body: bytes, fields: Fields) -> ChatRequest:
+    items = _pieces_in(fields)
+    pieces = [*fields.system("instructions", read_system), *items]
+    tools = read_tools(_TOOL_SHAPE, fields.encoded.get("tools"))
+    tools_source = None
+    if not tools.encoded and not tools.deferred:
+        tools_source, tools = _tools_in_item(pieces, fields)
+    choice = read_tool_choice(fields.get("tool_choice"))
+    updated = {name for piece in items if piece.message.indispensable for name in piece.message.tool_names}
+    chosen = choice.names | (updated and updated.intersection(tool.name for tool in tools.toolset.tools))
+    stored = fields.flag("store", True)
+    bypass, advice = _bypass(fields, bool(items))
+    return ResponsesRequest(
+        body=body,
+        conversation=Conversation([piece.message for piece in pieces], tools.toolset, chosen, choice.must_call),
+        model=fields.model,
+        stream=fields.flag("stream", False),
+        user=fields.text("user"),
+        reply_allowance=fields.limit("max_output_tokens"),
+        bypass=bypass,
+        advice=advice,
+        stored=stored,
+        adds_tools=True,
+        may_continue=stored and not any(piece.message.role is Role.RESULT for piece in pieces),
+        fields=fields,
+        pieces=pieces,
+        tools=tools,
+        tools_source=tools_source,
+        compacting=bool(items) and _is_compaction_trigger(items[-1]),
+    )
 
 
 def _pieces_in(fields: Fields) -> list[Piece]:
     given = fields.encoded.get("input", b"null")
     if _is_string(given):
-        fields = Fields(fields.encoded | {"input": b'[{"role":"user","content":%b}]' % bytes(given)}, fields.blobs)
-    return [] if codec.is_null(given) else fields.pieces("input", _read_item, _as_turns)
+        fields = fields.copy()
+        fields.encoded["input"] = b'[{"role":"user","content":%b}]' % bytes(given)
+    return [] if codec.is_null(given) else fields.pieces("input", _read_item, as_turns)
 
 
 def _is_compaction_trigger(piece: Piece) -> bool:
@@ -547,3 +509,6 @@ def _bypass(fields: Fields, has_input: bool) -> tuple[str, str]:
     if fields.flag("background", False):
         return "background", "leave out `background`"
     return "" if has_input else "no_prompt", ""
+
+
+FORMAT = Format(_read, ResponsesReader, _recognises, _side_call, ("instructions", "input", "tools"), BLOB_KEYS)

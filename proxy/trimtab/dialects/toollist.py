@@ -1,15 +1,15 @@
 """A request's tools array: read once for all the requests that repeat it, and written back with fewer or more."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
 
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Offer, Tool, ToolSet
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
 from trimtab.dialects.breakpoints import Breakpoint, breakpoints_on, without_breakpoints
-from trimtab.dialects.codec import Encoded, Json, as_object, as_objects, as_text
+from trimtab.dialects.codec import Encoded, Json
 
 MAX_TOOLS = 10_000
 _CACHE_BYTES = 10 << 20
@@ -17,57 +17,39 @@ _EDITS_CACHE_BYTES = 4 << 20
 _PARSED_BYTES_PER_BYTE = 8
 
 
-@dataclass(frozen=True, slots=True)
-class ToolShape:
-    """How a wire spells a function tool."""
+class ToolShape(ABC):
+    """How a format spells a tool."""
 
-    nested: bool  # its definition sits under `function`
-    schema_key: str
-    type_name: str = ""
-    own_fields: tuple[tuple[str, bool], ...] = ()
+    @abstractmethod
+    def read(self, tool: Json) -> Tool: ...
 
-    def definition(self, tool: Json) -> Json:
-        return as_object(tool.get("function")) if self.nested else tool
-
-    def read(self, tool: Json) -> Tool:
-        definition = self.definition(tool)
-        kind = as_text(tool.get("type"))
-        name, schema = as_text(definition.get("name")), definition.get(self.schema_key)
-        is_function = kind in ("", self.type_name or "custom") and isinstance(schema, dict | None)
-        if name and is_function:
-            return Tool(name, as_text(definition.get("description")), schema or {})
-        # An MCP server's credentials are not shown to the model, and change while a conversation lasts.
-        shown = {
-            key: value for key, value in without_breakpoints(tool).items() if key not in ("authorization", "headers")
-        }
-        if kind == "namespace":
-            shown["tools"] = [member for member in as_objects(tool.get("tools")) if not member.get("defer_loading")]
-        return Tool(name_in(tool) or as_text(tool.get("server_label")) or kind, parameters=shown, fixed=True)
-
-    def tokens_of(self, tools: Any) -> int:
-        return sum(self.read(tool).tokens for tool in as_objects(tools))
-
+    @abstractmethod
     def write(self, tool: Tool) -> Json:
-        definition = {"name": tool.name, "description": tool.description, self.schema_key: dict(tool.parameters)}
-        head = {"type": self.type_name} if self.type_name else {}
-        return head | ({"function": definition} if self.nested else definition) | dict(self.own_fields)
+        """One of ours."""
 
+    @abstractmethod
     def edit(self, source: Json, tool: Tool) -> Json:
-        definition = self.definition(source)
-        for key, value in (("description", tool.description), (self.schema_key, dict(tool.parameters))):
-            if value or definition.get(key):
-                definition[key] = value
-        return source
+        """`source` with the description and the parameters of `tool`."""
 
+    def elements(self, array: bytes) -> list[bytes]:
+        """The request's tools, one an element. Raises `codec.TooMany` past `MAX_TOOLS`."""
+        return codec.elements(array, MAX_TOOLS)
 
-def name_in(tool: Json) -> str:
-    """The name in a tool or a tool choice, which is either at its top or under the key that its type names."""
-    return as_text(tool.get("name")) or as_text(as_object(tool.get(as_text(tool.get("type")))).get("name"))
+    def is_deferred(self, tool: Json) -> bool:
+        """Whether it is always sent, and is no part of the prompt's opening."""
+        return False
+
+    def deferring(self, tool: Json) -> Json:
+        """The tool, declared without being shown to the model. Only for a format with late tools."""
+        return tool
+
+    def array(self, shown: list[bytes], deferred: list[bytes]) -> bytes:
+        return codec.join_elements([*shown, *deferred])
 
 
 @dataclass(frozen=True, slots=True)
 class ToolList:
-    """The tools that the model is shown from the start. Those with `defer_loading` are kept apart, and always sent:
+    """The tools that the model is shown from the start. Deferred ones are kept apart, and always sent:
     they take no room and are no part of the prompt's prefix, so one that a client appends in mid-run changes nothing.
     """
 
@@ -95,8 +77,8 @@ class ToolList:
                 if position is not None:
                     written[position] = codec.dumps(without_breakpoints(codec.loads(written[position])))
                 written[end] = codec.dumps(codec.loads(written[end]) | {point.key: point.value})
-        written += [codec.dumps(self.bare(offer) | {"defer_loading": True}) for offer in later]
-        return codec.join_elements([*written, *self.deferred])
+        deferred = [codec.dumps(self.shape.deferring(self.bare(offer))) for offer in later]
+        return self.shape.array(written, [*deferred, *self.deferred])
 
     def bare(self, offer: Offer) -> Json:
         return without_breakpoints(codec.loads(self.written(offer)))
@@ -127,14 +109,14 @@ def read_tools(shape: ToolShape, array: Encoded | None) -> ToolList:
     if known := _lists.get((shape, data)):
         return known
     try:
-        encoded = codec.elements(data, MAX_TOOLS)
+        encoded = shape.elements(data)
     except codec.TooMany:
         raise ProxyError(413, "too_many_tools", f"The request has more than {MAX_TOOLS:,} tools.") from None
     tools = [codec.loads(tool) for tool in encoded]
     if not all(isinstance(tool, dict) for tool in tools):
         raise Unreadable("a tool is not an object")
-    shown = [place for place, tool in enumerate(tools) if not tool.get("defer_loading")]
-    deferred = [place for place, tool in enumerate(tools) if tool.get("defer_loading")]
+    shown = [place for place, tool in enumerate(tools) if not shape.is_deferred(tool)]
+    deferred = [place for place, tool in enumerate(tools) if shape.is_deferred(tool)]
     found = ToolList(
         shape,
         ToolSet([shape.read(tools[place]) for place in shown]),

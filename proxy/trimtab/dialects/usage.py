@@ -3,7 +3,8 @@
 Each reader takes the object that holds `usage`, since the model and the tier may stand beside it.
 """
 
-from dataclasses import replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import Any
 
 from trimtab.dialects.base import Usage
@@ -11,6 +12,18 @@ from trimtab.dialects.codec import Json, as_count, as_object, as_objects, as_tex
 
 # The entries of `usage.iterations` that the counts beside them leave out.
 _UNCOUNTED_PASSES = ("compaction", "advisor_message")
+
+
+@dataclass(frozen=True, slots=True)
+class UsageShape:
+    """A format's reader, and the keys by which its counts are restated for the client."""
+
+    read: Callable[[Json], Usage]
+    key: str  # of the object that holds the counts; empty if they stand in the event itself
+    prompt: str
+    output: str
+    total: str = ""
+    apart: tuple[str, ...] = ()  # the cache's counts, where `prompt` leaves them out
 
 
 def messages_usage(message: Json) -> Usage:
@@ -64,6 +77,31 @@ def responses_usage(response: Json) -> Usage:
         model=as_text(response.get("model")),
         tier=as_text(response.get("service_tier")),
         cost=_cost(usage),
+    )
+
+
+def ollama_usage(reply: Json) -> Usage:
+    return Usage(
+        as_count(reply.get("prompt_eval_count")),
+        as_count(reply.get("eval_count")),
+        as_count(reply.get("prompt_eval_cached_count")),
+    )
+
+
+def gemini_usage(response: Json) -> Usage:
+    """Thinking, and what the server's own tools gave the model, are counted apart and billed."""
+    usage = as_object(response.get("usageMetadata"))
+    prompt, from_tools = as_count(usage.get("promptTokenCount")), as_count(usage.get("toolUsePromptTokenCount")) or 0
+    output = [as_count(usage.get(key)) for key in ("candidatesTokenCount", "thoughtsTokenCount")]
+    tier = as_text(usage.get("serviceTier") or usage.get("trafficType")).lower()
+    return Usage(
+        None if prompt is None else prompt + from_tools,
+        None if prompt is None and not any(output) else sum(filter(None, output)),
+        # Gemini leaves out a count that is zero.
+        None if prompt is None else as_count(usage.get("cachedContentTokenCount")) or 0,
+        summed=bool(from_tools),
+        model=as_text(response.get("modelVersion")),
+        tier=next((name for name in ("flex", "priority") if name in tier), ""),
     )
 
 

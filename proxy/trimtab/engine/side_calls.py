@@ -5,7 +5,7 @@ import os
 
 from trimtab.conversation.tokens import count_tokens, head_within
 from trimtab.dialects.base import ChatRequest, Dialect, SideCall, Usage
-from trimtab.dialects.openai import OpenAIDialect
+from trimtab.dialects.endpoints import OPENAI
 from trimtab.engine.backend import Backend
 from trimtab.engine.billing import Meter
 from trimtab.engine.caller import Caller
@@ -127,8 +127,9 @@ class SideCalls:
 
         text, tokens = await asyncio.to_thread(source)
         runner_fields = self._request.runner_fields if same else {}
-        dialect, target = (OpenAIDialect(), "") if elsewhere else (self._dialect, self._caller.route.target)
-        ask = SideCall(model, INSTRUCTION, text, size, runner_fields, target, other_model=not same)
+        dialect, target = (OPENAI, "") if elsewhere else (self._dialect, self._caller.route.target)
+        repeated = {} if elsewhere else self._request.endpoint_fields
+        ask = SideCall(model, INSTRUCTION, text, size, runner_fields, target, not same, endpoint_fields=repeated)
         completion = await complete(backend.upstream, dialect, ask, headers, policy.summary_seconds)
         await self._charge(backend, model, tokens, completion.usage)
         summary = head_within(completion.text.strip().encode(errors="replace").decode(), size)

@@ -151,7 +151,11 @@ class Client:
 
     async def refuse(self, dialect: Dialect, error: ProxyError, headers: Headers = ()) -> None:
         advice = {408: [(b"connection", b"close")], 503: [RETRY_AFTER]}.get(error.status, [])
-        await self.answer(error.status, [JSON_TYPE, *self.cors, *advice, *headers], dialect.error_body(error))
+        await self.answer(
+            error.status,
+            [JSON_TYPE, *self.cors, *advice, *dialect.error_headers(error), *headers],
+            dialect.error_body(error),
+        )
 
     @asynccontextmanager
     async def until_hung_up(self) -> AsyncIterator[None]:

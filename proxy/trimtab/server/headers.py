@@ -24,8 +24,9 @@ def for_client(headers: Headers, decoded: bool = True) -> Headers:
     return [(name, value) for name, value in headers if name.lower() not in dropped]
 
 
-def is_stream(headers: Headers) -> bool:
-    return any(name.lower() == b"content-type" and value.lower().startswith(_STREAM_TYPES) for name, value in headers)
+def is_stream(headers: Headers, endpoints_type: bytes) -> bool:
+    types = (*_STREAM_TYPES, endpoints_type)
+    return any(name.lower() == b"content-type" and value.lower().startswith(types) for name, value in headers)
 
 
 def _readable(encodings: bytes) -> bytes:

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import AsyncIterator
 
 from trimtab.dialects.base import ChatRequest, ProxyError, Rejection, Reply, Round
+from trimtab.dialects.framing import Framer
 from trimtab.dialects.overflow import Opening, read_overflow
 from trimtab.engine.backend import Backend
 from trimtab.engine.caller import Caller
@@ -97,7 +98,7 @@ class Relay:
         client, chunks, held, is_later_round = self._client, response.decoded(), 0, bool(self._reply)
         try:
             if plan.figures.tokens_sent >= LEAST_WINDOW_TOKENS and not self._record.shadow:
-                error, chunks = await _opening_error(chunks)
+                error, chunks = await _opening_error(chunks, self._request.transport.framing)
                 if error and read_overflow(response.status, error, plan.body):
                     return await _rejection(response, chunks, error)
             reply = self._reply = self._reply or self._new_reply(plan)
@@ -137,7 +138,9 @@ class Relay:
         if not last.complete:
             self._record.cut_short("broken")
         # SDKs take a stream that simply stops for a finished one.
-        stopped = not last.complete and not last.failed and is_stream(headers)
+        stopped = (
+            not last.complete and not last.failed and is_stream(headers, self._request.transport.framing.content_type)
+        )
         error = ProxyError(502, "upstream_error", "trimtab: the upstream's reply broke off.")
         await self._client.write(self._ending + (reply.abort(error) if stopped else reply.finish()), more=False)
 
@@ -161,9 +164,9 @@ async def _rejection(response: UpstreamResponse, chunks: AsyncIterator[bytes], e
     return Rejection(response.status, for_client(response.headers, response.decodable), bytes(body), error)
 
 
-async def _opening_error(chunks: AsyncIterator[bytes]) -> tuple[bytes, AsyncIterator[bytes]]:
+async def _opening_error(chunks: AsyncIterator[bytes], framing: type[Framer]) -> tuple[bytes, AsyncIterator[bytes]]:
     """The error that a reply opens with, if any, and the whole reply again."""
-    opening, seen = Opening(), list[bytes]()
+    opening, seen = Opening(framing), list[bytes]()
 
     async def peek() -> bytes:
         async for chunk in chunks:
