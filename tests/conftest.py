@@ -5,6 +5,9 @@ from hypothesis import HealthCheck, settings
 
 from tests.support import aws
 from tests.support.proxy import Proxies
+from tests.support.stores import shared_redis
+
+__all__ = ["shared_redis"]  # Here, so that every folder of tests shares the same servers.
 
 SLOW_IS_FINE = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
 settings.register_profile("quick", max_examples=60, derandomize=True, **SLOW_IS_FINE)

@@ -2,10 +2,10 @@ import json
 
 import pytest
 
-from tests.support.stores import shared_redis, store_url
+from tests.support.stores import store_url
 from trimtab.cli.main import main
 
-__all__ = ["shared_redis", "store_url"]
+__all__ = ["store_url"]
 
 
 @pytest.fixture

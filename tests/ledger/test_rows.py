@@ -1,12 +1,13 @@
-"""Both stores keep the ledger's rows alike."""
+"""Every store keeps the ledger's rows alike."""
 
 import asyncio
-import sqlite3
-from contextlib import closing
+import random
+import time
 
 from tests.support.redis_server import RedisServer
+from tests.support.stores import keys_in
 from trimtab.ledger.times import now
-from trimtab.store.ledger_rows import ROW_OVERHEAD_BYTES, SECOND, Pool, Row, Scan
+from trimtab.store.ledger_rows import ROW_OVERHEAD_BYTES, SECOND, Pool, Row, Scan, rank_of
 
 NOW = now()
 POOL = Pool("requests:a", 3600, 1 << 30)
@@ -26,7 +27,7 @@ async def trimmed(store, at=NOW):
 
 
 async def test_a_store_with_no_ledger_reads_as_empty(store):
-    assert await keys(store) == await store.ledger.pools() == []
+    assert (await keys(store), await store.ledger.pools()) == ([], {})
     assert await store.ledger.get(POOL.name, "k0", NOW) is None
     assert not await store.ledger.trim(NOW)
 
@@ -63,6 +64,7 @@ async def test_an_old_row_is_unread_at_once_and_then_removed(store):
     assert await keys(store, later) == [f"k{10 * SECOND}"] != await keys(store)
     await trimmed(store, later)
     assert await keys(store) == [f"k{10 * SECOND}"]
+    assert await store.ledger.pools() == {POOL.name: 0}
 
 
 async def test_the_oldest_rows_give_way_to_the_size(store):
@@ -71,28 +73,54 @@ async def test_the_oldest_rows_give_way_to_the_size(store):
     await trimmed(store)
     kept = await keys(store, user="u")
     assert 95 <= len(kept) <= 100 and kept == [f"k{1199 - n}" for n in range(len(kept))]
+    assert await store.ledger.pools() == {POOL.name: NOW + 1199 - len(kept)}
 
 
 async def test_an_expired_pool_leaves_nothing_behind(store, store_url, request, tmp_path):
-    await store.ledger.append("1", {POOL: [row(0, user="u", conversation="c", body=b"PELICAN" * 2000)]})
+    rows = [row(0, user="u", conversation="c", body=b"PELICAN" * 2000)]
+    await store.ledger.append("1", {POOL._replace(ranked=True): rows})
     await trimmed(store, NOW + 7200 * SECOND)
-    assert await store.ledger.pools() == []
+    assert await store.ledger.pools() == {}
     if store_url.startswith("redis"):
-        left = request.getfixturevalue("shared_redis").command("KEYS", "*")
-        assert sorted(left) == [b"trimtab:format", b"trimtab:ledger:receipt:1"]
+        left = keys_in(request.getfixturevalue("shared_redis")(request.node.callspec.params["store_url"]))
+        assert left == ["trimtab:format", "trimtab:v2:ledger-teams", "trimtab:v2:{ledger:a}:receipt:1"]
     else:
         await store.close()
         assert b"PELICAN" not in (tmp_path / "store.db").read_bytes()
 
 
-async def test_the_format_stays_at_version_1(store, store_url, request, tmp_path):
-    """The first release refuses any other, and must go on during a rolling upgrade."""
-    await store.ledger.append("1", {POOL: [row(0)]})
-    if store_url.startswith("redis"):
-        assert request.getfixturevalue("shared_redis").command("GET", "trimtab:format") == b"1"
-    else:
-        with closing(sqlite3.connect(tmp_path / "store.db")) as database:
-            assert database.execute("PRAGMA user_version").fetchone() == (1,)
+async def test_a_ranked_pool_gives_its_highest_rows_of_any_period_or_user(store):
+    dice, pool = random.Random(1), POOL._replace(ranked=True)
+    for receipt in "12":
+        costs = [{"sent_usd": dice.random(), "direct_usd": dice.random()} for _ in range(300)]
+        await store.ledger.append(receipt, {pool: [row(n, user=f"u{n % 2}", counts=costs[n]) for n in range(300)]})
+    for order in ("cost", "saving"):
+        for part in ({}, {"user": "u1"}, {"since": NOW + 100, "until": NOW + 250}, {"since": NOW + 290}):
+            (rows,) = await store.ledger.scan([Scan(POOL.name, **part)], NOW)
+            rows.sort(key=lambda one: -rank_of(one.counts, order))
+            assert await keys(store, order=order, limit=5, **part) == [one.key for one in rows[:5]]
+            assert await keys(store, order=order, **part) == [one.key for one in rows]
+
+
+async def test_only_serve_narrows_the_bounds_that_serve_set(store_url, connect):
+    serve, run = connect(store_url, serving=True), connect(store_url)
+    narrow, later = POOL._replace(seconds=60, size=1), NOW + 600 * SECOND
+    await serve.ledger.append("1", {POOL: [row(0)]})
+    await run.ledger.append("2", {narrow: [row(1)]})
+    await trimmed(run, later)
+    assert await keys(serve, later) == ["k1", "k0"]
+    await run.ledger.append("3", {POOL._replace(seconds=9000): [row(2)]})
+    assert len(await keys(run, NOW + 8000 * SECOND)) == 3
+    await serve.ledger.append("4", {narrow: [row(3)]})
+    assert await keys(serve, later) == []
+
+
+async def test_any_proxy_narrows_the_bounds_once_the_rows_of_serve_are_gone(store_url, connect, monkeypatch):
+    serve, run, later = connect(store_url, serving=True), connect(store_url), time.time() + 3700
+    await serve.ledger.append("1", {POOL: [row(0)]})
+    monkeypatch.setattr(time, "time", lambda: later)
+    await run.ledger.append("2", {POOL._replace(seconds=60): [row(3700 * SECOND)]})
+    assert await keys(run, NOW + 3800 * SECOND) == []
 
 
 async def test_the_ledger_makes_room_in_a_crowded_redis(tmp_path, connect):

@@ -1,3 +1,3 @@
-from tests.support.stores import any_store, connect, shared_redis, store, store_url
+from tests.support.stores import any_store, connect, store, store_url
 
-__all__ = ["any_store", "connect", "shared_redis", "store", "store_url"]
+__all__ = ["any_store", "connect", "store", "store_url"]

@@ -8,7 +8,7 @@ from trimtab.notes.notebook import Notebook
 from trimtab.notes.notes import Draft, Note, NoteError, Saved, Scope
 from trimtab.policy.schema import NotesPolicy
 from trimtab.store import sqlite_notes
-from trimtab.store.base import JOURNAL_ENTRIES, Quota
+from trimtab.store.base import NOTE_CHANGES_KEPT, Quota
 
 TEAM = Scope("team")
 
@@ -152,8 +152,8 @@ async def test_a_replica_follows_changes_without_reading_everything_again(store_
 
 
 async def test_a_replica_that_fell_off_the_journal_catches_up(notebook, store, monkeypatch):
-    entries = 3 if store.address.startswith("sqlite") else JOURNAL_ENTRIES  # Each write to SQLite waits for the disk.
-    monkeypatch.setattr(sqlite_notes, "JOURNAL_ENTRIES", entries)
+    entries = 3 if store.address.startswith("sqlite") else NOTE_CHANGES_KEPT  # Each write to SQLite waits for the disk.
+    monkeypatch.setattr(sqlite_notes, "NOTE_CHANGES_KEPT", entries)
     gone = await notebook.add(TEAM, Draft("gone"))
     await notebook.delete(TEAM, gone.note.id)
     for number in range(entries + 1):

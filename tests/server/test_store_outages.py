@@ -103,7 +103,7 @@ async def test_no_chat_fails_with_sqlite_full(start, monkeypatch, log):
         # SQLite's own error for a full disk: each new row asks for pages past the file's limit.
         database = next(known for known in reversed(connections) if known.total_changes)
         database.execute("CREATE TABLE ballast (bytes BLOB)")
-        for table in ("choices", "notes"):
+        for table in ("pins", "notes"):
             growth = "INSERT INTO ballast VALUES (zeroblob(1000000))"
             database.execute(f"CREATE TRIGGER grow_{table} BEFORE INSERT ON {table} BEGIN {growth}; END")
         database.execute("PRAGMA max_page_count = 1")

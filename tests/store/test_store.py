@@ -3,12 +3,14 @@ import sqlite3
 import subprocess
 import sys
 import time
+from collections import Counter
 from contextlib import closing
 
 import pytest
 
+from tests.support.stores import REDISES, emptied, keys_in
 from trimtab.store import sqlite_store
-from trimtab.store.base import DRAFT_SECONDS, PIN_SECONDS, StoreError
+from trimtab.store.base import DAY_SECONDS, PIN_SECONDS, StoreError
 from trimtab.store.in_memory import InMemoryStore
 from trimtab.store.open import open_store
 
@@ -96,36 +98,66 @@ def test_worker_processes_create_and_share_one_file(tmp_path):
 
 async def test_sqlite_expires_and_sweeps(tmp_path, connect, monkeypatch):
     store, start = connect(f"sqlite://{tmp_path}/s.db"), time.time()
-    await store.write({"draft": b"d"}, {"pin": b"p"})
+    await store.write({"draft": b"d"}, {"pin": b"p"}, DAY_SECONDS)
     await store.add("c", {"n": 1})
-    monkeypatch.setattr(sqlite_store.time, "time", lambda: start + DRAFT_SECONDS + 600)
+    monkeypatch.setattr(sqlite_store.time, "time", lambda: start + DAY_SECONDS + 600)
     assert await store.read(["draft", "pin"]) == [None, b"p"]
     monkeypatch.setattr(sqlite_store.time, "time", lambda: start + 4 * PIN_SECONDS)
     await store.add("c", {"m": 1})
     assert await store.counters("c") == {"m": 1}
     assert await store.write({}, {"pin": b"new"}) == {"pin": b"new"}
     with closing(sqlite3.connect(tmp_path / "s.db")) as database:
-        assert database.execute("SELECT key FROM choices").fetchall() == [("pin",)]
+        assert database.execute("SELECT key FROM pins").fetchall() == [("pin",)]
 
 
 async def test_the_store_in_memory_goes_by_its_own_clock():
     now = 0
     store = InMemoryStore(lambda: now)
-    await store.write({"draft": b"d"}, {"pin": b"p"})
+    await store.write({"draft": b"d"}, {"pin": b"p"}, DAY_SECONDS)
     await store.add("c", {"n": 1})
-    now = DRAFT_SECONDS
+    now = DAY_SECONDS
     assert (await store.read(["draft", "pin"]), await store.counters("c")) == ([None, b"p"], {"n": 1})
     now = 4 * PIN_SECONDS
     assert (await store.write({}, {"pin": b"new"}), await store.counters("c")) == ({"pin": b"new"}, {})
 
 
-async def test_redis_expires_drafts_pins_and_counters(shared_redis, connect):
-    store = connect(shared_redis.url)
-    await store.write({"fresh-draft": b"d"}, {"fresh-pin": b"p"})
-    await store.add("fresh", {"n": 1})
-    assert shared_redis.command("TTL", "trimtab:choice:fresh-draft") == pytest.approx(DRAFT_SECONDS, abs=600)
-    assert shared_redis.command("TTL", "trimtab:choice:fresh-pin") == pytest.approx(PIN_SECONDS, abs=600)
-    assert shared_redis.command("TTL", "trimtab:counters:fresh") > PIN_SECONDS
+@pytest.mark.parametrize("kind", REDISES)
+async def test_redis_expires_drafts_pins_and_counters(shared_redis, connect, kind):
+    redis = emptied(shared_redis(kind))
+    store = connect(redis.url)
+    await store.write({"draft": b"d"}, {"pin": b"p"})
+    await store.write({"finding": b"f"}, {}, DAY_SECONDS)
+    await store.add("counts", {"n": 1})
+    days = {
+        key.split(":")[-1]: round(redis.primary_of(key).command("TTL", key) / DAY_SECONDS) for key in keys_in(redis)
+    }
+    assert days == {"draft": 30, "pin": 30, "finding": 1, "counts": 90, "format": 0}
+
+
+async def test_keys_of_many_hash_tags_go_in_one_call(store):
+    drafts = {f"j:{{{tag}}}:{step}": f"{tag}{step}".encode() for step in range(3) for tag in range(20)}
+    pins = {key: key.encode() for key in ("j:{0}:pin", "{}", "{}{a}", "}{", "{{a}}", "{ü}", "plain")}
+    await store.write({}, {"j:{0}:pin": b"first"})
+    assert await store.write(drafts, pins) == pins | {"j:{0}:pin": b"first"}
+    assert await store.read([*drafts, "j:{0}:absent", "{}{a}"]) == [*drafts.values(), None, b"{}{a}"]
+
+
+async def test_a_cluster_spreads_conversations_and_keeps_each_on_one_node(shared_redis, connect):
+    cluster = emptied(shared_redis("cluster"))
+    await connect(cluster.url).write({f"j:{{{tag}}}:{step}": b"" for step in range(5) for tag in range(20)}, {})
+    held = [Counter(key.split(b":")[-2] for key in node.command("KEYS", "*:j:*")) for node in cluster.primaries]
+    assert all(held) and [count for tags in held for count in tags.values()] == [5] * 20
+
+
+async def test_sqlite_evicts_what_is_nearest_to_expiry_past_its_bound(tmp_path, connect, monkeypatch):
+    monkeypatch.setattr(sqlite_store, "MAX_PIN_BYTES", 3500)
+    monkeypatch.setattr(sqlite_store, "SWEEP_SECONDS", 0)
+    store = connect(f"sqlite://{tmp_path}/s.db")
+    await store.write({"a": bytes(3000)}, {})
+    for day, key in enumerate("abcdea", start=1):
+        await store.write({key: bytes(1000)}, {}, day * DAY_SECONDS)
+    await store.write({"f": b"f"}, {})
+    assert [bool(value) for value in await store.read(list("abcdef"))] == [True, False, False, True, True, True]
 
 
 async def test_the_default_store_is_a_private_file_made_on_first_use(tmp_path, connect, monkeypatch):
@@ -149,6 +181,18 @@ async def test_the_default_store_is_a_private_file_made_on_first_use(tmp_path, c
         "redis://u:1/hunter2@host",
         "redis://u:1#hunter2@host",
         "redis://:hunter2@host?nonsense=1",
+        "redis://:hunter2@one,other",
+        "redis://:hunter2@host?ssl_ca_certs=ca.pem",
+        "redis+sentinel://:hunter2@host",
+        "redis+sentinel://:hunter2@host,/service",
+        "redis+sentinel://:hunter2@host/service/zero",
+        "redis+sentinel://:hunter2@host/service?nonsense=1",
+        "redis+sentinel://u:1/hunter2@host/service",
+        "redis+sentinel://:hunter2@host/service?ssl_ca_certs=ca.pem",
+        "redis+cluster://:hunter2@host/1",
+        "redis+cluster://:hunter2@host:1,other:port",
+        "redis+cluster://:hunter2@host?nonsense=1",
+        "redis+clutser://:hunter2@host",
     ],
 )
 def test_a_bad_url_is_refused_without_quoting_it(url):
@@ -162,6 +206,9 @@ def test_a_bad_url_is_refused_without_quoting_it(url):
     [
         ("redis://user:hunter2@cache", "redis://cache:6379/0"),
         ("rediss://[::1]:7000/3?password=hunter2", "rediss://[::1]:7000/3"),
+        ("redis+sentinel://u:hunter2@a,b:7/main?sentinel_password=x", "redis+sentinel://a:26379,b:7/main/0"),
+        ("rediss+sentinel://[::1]:7,[::2]/main/3", "rediss+sentinel://[::1]:7,[::2]:26379/main/3"),
+        ("rediss+cluster://:hun%2Fter,2@a:7,[::1]/", "rediss+cluster://a:7,[::1]:6379"),
         ("sqlite:////var/a%20b.db", "sqlite:///var/a b.db"),
         ("sqlite:///var/a.db", "sqlite:///var/a.db"),
     ],

@@ -12,6 +12,7 @@ from tests.support.redis_server import RedisServer
 from tests.support.stores import fails_without_waiting, recovered
 from trimtab.notes.notebook import Notebook
 from trimtab.notes.notes import Draft, Scope
+from trimtab.store import redis_link
 from trimtab.store.base import StoreError, StoreUnavailable
 
 TEAM = Scope("team")
@@ -53,7 +54,7 @@ async def test_a_killed_redis_that_comes_back_empty_is_used_again(redis, connect
     await recovered(lambda: notebook.add(TEAM, Draft("new")))
     assert await texts(notebook) == ["new"]
     assert await notebook.withdrawn("team", [lost.note.id]) == frozenset()
-    assert redis.command("GET", "trimtab:format") == b"1"
+    assert redis.command("GET", "trimtab:format") == b"2"
 
 
 async def test_a_restart_between_calls_fails_none(redis, connect):
@@ -104,23 +105,24 @@ async def test_a_wrong_password_is_named_and_never_shown(redis, connect, caplog)
 
 
 async def test_a_redis_that_was_down_at_start_is_verified_when_it_appears(redis, connect):
-    redis.command("SET", "trimtab:format", 2)
+    redis.command("SET", "trimtab:format", 3)
     redis.freeze()
     store = connect(redis.url)
     with pytest.raises(StoreUnavailable):
         await store.check()
     redis.thaw()
-    with pytest.raises(StoreError, match="version 2"):
+    with pytest.raises(StoreError, match="version 3"):
         await recovered(store.check)
     assert fails_without_waiting(store.write({"d": b"v"}, {}))
     assert redis.command("KEYS", "*") == [b"trimtab:format"]
 
 
-async def test_a_redis_upgraded_by_a_newer_replica_is_written_no_more(redis, connect):
+async def test_a_redis_upgraded_by_a_newer_replica_is_written_no_more(redis, connect, monkeypatch):
+    monkeypatch.setattr(redis_link, "VERIFIED_SECONDS", 0)
     store = connect(redis.url)
     await store.check()
-    redis.command("SET", "trimtab:format", 2)
-    with pytest.raises(StoreUnavailable, match="version 2"):
+    redis.command("SET", "trimtab:format", 3)
+    with pytest.raises(StoreUnavailable, match="version 3"):
         await store.write({"d": b"v"}, {})
     assert redis.command("KEYS", "*") == [b"trimtab:format"]
 
@@ -161,6 +163,7 @@ FULL_DISK = """
 import asyncio, resource, sys
 from trimtab.notes.notebook import Notebook
 from trimtab.notes.notes import Draft, Scope
+from trimtab.store import redis_link
 from trimtab.store.base import StoreUnavailable
 from trimtab.store.open import open_store
 async def main():
@@ -196,7 +199,7 @@ async def test_a_folder_that_appears_later_is_used(tmp_path, connect):
 
 @pytest.mark.parametrize(
     ("setup", "cause"),
-    [("PRAGMA user_version = 2", "version 2"), ("CREATE TABLE ledger (x)", "another program"), ("", "not a SQLite")],
+    [("PRAGMA user_version = 3", "version 3"), ("CREATE TABLE ledger (x)", "another program"), ("", "not a SQLite")],
 )
 async def test_a_file_that_is_not_ours_to_write_is_refused_untouched(tmp_path, connect, setup, cause):
     path = tmp_path / "s.db"

@@ -1,23 +1,29 @@
-"""Fixtures that run one test on SQLite and on a real Redis."""
+"""Fixtures that run one test on SQLite and on real Redis servers: alone, behind Sentinel, and as a cluster."""
 
 import asyncio
 import time
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
+from tests.support.redis_groups import Cluster, Sentinels
 from tests.support.redis_server import RedisServer
 from trimtab.store.base import StoreUnavailable
 from trimtab.store.in_memory import InMemoryStore
 from trimtab.store.open import open_store
 
+REDISES = {"redis": RedisServer, "sentinel": Sentinels, "cluster": Cluster}
+
 
 @pytest.fixture(scope="session")
 def shared_redis(tmp_path_factory):
-    with RedisServer(tmp_path_factory.mktemp("redis")) as server:
-        yield server
+    """Gives the Redis of a kind in REDISES, which starts at its first use."""
+    with ExitStack() as running:
+        yield cache(lambda kind: running.enter_context(REDISES[kind](tmp_path_factory.mktemp(kind))))
 
 
-@pytest.fixture(params=["sqlite", "redis"])
+@pytest.fixture(params=["sqlite", *REDISES])
 def store_url(request, tmp_path):
     return _fresh_url(request, tmp_path)
 
@@ -25,9 +31,18 @@ def store_url(request, tmp_path):
 def _fresh_url(request, tmp_path):
     if request.param == "sqlite":
         return f"sqlite://{tmp_path}/store.db"
-    server = request.getfixturevalue("shared_redis")
-    server.command("FLUSHALL")
-    return server.url
+    return emptied(request.getfixturevalue("shared_redis")(request.param)).url
+
+
+def emptied(redis):
+    for primary in redis.primaries:
+        primary.make_room()
+        primary.command("FLUSHALL")
+    return redis
+
+
+def keys_in(redis):
+    return sorted(key.decode() for primary in redis.primaries for key in primary.command("KEYS", "*"))
 
 
 @pytest.fixture
@@ -49,7 +64,7 @@ def store(store_url, connect):
     return connect(store_url)
 
 
-@pytest.fixture(params=["sqlite", "redis", "memory"])
+@pytest.fixture(params=["sqlite", *REDISES, "memory"])
 def any_store(request, tmp_path, connect):
     """For a test that needs no second connection, which the store in memory cannot give."""
     return InMemoryStore() if request.param == "memory" else connect(_fresh_url(request, tmp_path))

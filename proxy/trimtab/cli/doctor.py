@@ -80,7 +80,8 @@ async def _findings(arguments: argparse.Namespace) -> AsyncIterator[Finding]:
         for team in filter(None, map(teams.get, teams.names)):
             for url in dict.fromkeys(url or arguments.upstream for url in team.upstreams):
                 served[url].append(team)
-    yield await _check_store(arguments.store)
+    for finding in await _check_store(arguments.store):
+        yield finding
     key = os.environ.get(KEY_VARIABLE, "").strip()
     for url, its_teams in served.items():
         # The key is for one server, and is shown to no other.
@@ -108,19 +109,21 @@ async def _findings(arguments: argparse.Namespace) -> AsyncIterator[Finding]:
             await upstream.close()
 
 
-async def _check_store(url: str | None) -> Finding:
+async def _check_store(url: str | None) -> list[Finding]:
     try:
-        store = open_store(url)
+        store = open_store(url, migrate=False)
         try:
             await store.check()
+            faults = await store.faults()
         finally:
             await store.close()
     except StoreUnavailable as error:
         advice = "Bring it up, or correct --store. Until then requests go through, but without notes and pins."
-        return Finding(Verdict.PROBLEM, f"store: {error}", advice)
+        return [Finding(Verdict.PROBLEM, f"store: {error}", advice)]
     except StoreError as error:
-        return Finding(Verdict.PROBLEM, f"store: {error}")
-    return Finding(Verdict.OK, f"store: {store.address}")
+        return [Finding(Verdict.PROBLEM, f"store: {error}")]
+    problems = [Finding(Verdict.PROBLEM, f"store: {store.address}: {what}", remedy) for what, remedy in faults]
+    return problems or [Finding(Verdict.OK, f"store: {store.address}")]
 
 
 async def _check_upstream(

@@ -26,7 +26,7 @@ def add_ledger_flags(parser: argparse.ArgumentParser) -> None:
 
 def read_ledger(arguments: argparse.Namespace, read: Callable[[LedgerReader, Viewer], Awaitable[Result]]) -> Result:
     async def opened() -> Result:
-        store = open_store(arguments.store, create=False)
+        store = open_store(arguments.store, create=False, migrate=False)
         try:
             await store.check()
             reader = LedgerReader(store.ledger)

@@ -104,7 +104,8 @@ def _allows_contacts(policies: Path | None, name: str) -> bool:
 
 
 async def _perform(arguments: argparse.Namespace, allow_contacts: bool) -> None:
-    store = open_store(arguments.store, create=arguments.perform in (_add, _import))
+    adds = arguments.perform in (_add, _import)
+    store = open_store(arguments.store, create=adds, migrate=adds or arguments.perform is _remove)
     try:
         await store.check()
         scope = Scope(arguments.team, arguments.user, arguments.conversation, reach=Reach.ANY_SENDER)

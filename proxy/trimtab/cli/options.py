@@ -33,4 +33,10 @@ def add_policies(parser: argparse.ArgumentParser) -> None:
 
 
 def add_store(parser: argparse.ArgumentParser) -> None:
-    add_flag(parser, "--store", None, "redis://… or sqlite:///… (default: SQLite under XDG_STATE_HOME)", metavar="URL")
+    add_flag(
+        parser,
+        "--store",
+        None,
+        "sqlite:///…, redis://…, redis+sentinel://… or redis+cluster://… (default: SQLite under XDG_STATE_HOME)",
+        metavar="URL",
+    )

@@ -96,6 +96,7 @@ def run(arguments: argparse.Namespace) -> int:
             host=arguments.host,
             policies=arguments.policies and str(arguments.policies),
             store=arguments.store,
+            serving=True,
             read_timeout=arguments.read_timeout,
             upload_timeout=arguments.upload_timeout,
             max_inflight_mib=arguments.max_inflight_mib,

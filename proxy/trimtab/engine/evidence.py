@@ -14,7 +14,7 @@ from trimtab.engine.backend import Backend
 from trimtab.engine.calibration import Calibration, Finding
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
-from trimtab.store.base import DRAFT_SECONDS
+from trimtab.store.base import DAY_SECONDS
 
 # A window that an error named may change with the key's plan, or with the next deployment.
 TOLD_WINDOW_SECONDS = 3600
@@ -62,7 +62,7 @@ class Evidence:
         """Learns from the model's count of a text-only prompt. Only a material change reaches the store."""
         key, known = self._ratio_key, self._known(self._ratio_key)
         calibration, stored = known.calibration.with_report(estimated, actual, trusted), self._stored.get(key)
-        expiring = stored and stored.time and self._engine.clock() > stored.time + DRAFT_SECONDS / 2
+        expiring = stored and stored.time and self._engine.clock() > stored.time + DAY_SECONDS / 2
         if calibration.differs_from((stored or known).calibration) or expiring:
             self._publish(key, Finding(self._time_after(known), calibration))
         elif calibration != known.calibration:
@@ -86,7 +86,7 @@ class Evidence:
             self._engine.chores.later("learning", self._write(key, finding))
 
     async def _write(self, key: str, finding: Finding) -> None:
-        await self._engine.store.write({key: msgspec.json.encode(finding)}, {})
+        await self._engine.store.write({key: msgspec.json.encode(finding)}, {}, DAY_SECONDS)
 
 
 def _betas(caller: Caller) -> list[bytes]:

@@ -11,6 +11,7 @@ from trimtab.engine.engine import Engine
 from trimtab.engine.evidence import Evidence, is_text_only
 from trimtab.engine.sizing import Sizing
 from trimtab.policy.schema import Policy
+from trimtab.store.base import DAY_SECONDS
 from trimtab.telemetry.record import RequestRecord
 from trimtab.upstream.profile import ModelProfile
 
@@ -82,7 +83,7 @@ class Window:
             self._backend.grown_windows.put(model, window, len(model))
             self._backend.server.grew(model, window)
             with self._record.failing_open("pins"):
-                await self._store.write({self._grown_key(): b"%d" % window}, {})
+                await self._store.write({self._grown_key(): b"%d" % window}, {}, DAY_SECONDS)
 
     def learn_from_usage(self, estimated: int, usage: Usage, rendered: bool) -> None:
         if usage.prompt and not usage.summed:

@@ -26,7 +26,9 @@ async def engine_for(
     try:
         async with AsyncExitStack() as stack:
             empty = Path(stack.enter_context(TemporaryDirectory(prefix="trimtab-")), "empty.db")
-            store = open_store(store_url, create=False) if store_url else SqliteStore(empty, lambda _: None)
+            store = (
+                open_store(store_url, create=False, migrate=False) if store_url else SqliteStore(empty, lambda _: None)
+            )
             stack.push_async_callback(store.close)
             await store.check()
             backend = _backend(upstream, proxy)

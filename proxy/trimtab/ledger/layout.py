@@ -51,7 +51,8 @@ def pool_of(kind: str, team: str, bounds: Bounds) -> Pool:
     # A total's time is the start of its period, and it must outlast the requests at the end.
     period = next((grain for grain, name in GRAINS.items() if kind.endswith(name)), 0)
     size = (bounds.megabytes << 20) * _SHARES.get(kind, 1) // 32
-    return Pool(pool_name(kind, team), (days * DAY + period) // SECOND, size, echo=kind == "trials")
+    seconds = (days * DAY + period) // SECOND
+    return Pool(pool_name(kind, team), seconds, size, echo=kind == "trials", ranked=kind == "conversations")
 
 
 def rows_of(team: str, bounds: Bounds, entries: Sequence[Entry]) -> Writes:

@@ -19,6 +19,7 @@ class Config(Struct, frozen=True, kw_only=True):
     host: str = "127.0.0.1"
     policies: str | None = None
     store: str | None = None
+    serving: bool = False  # started by `trimtab serve`, whose bounds on the ledger no other proxy narrows
     read_timeout: float = 3600
     upload_timeout: float = 30
     # The next three are for each worker.

@@ -40,7 +40,7 @@ class Runtime:
         self.config = config
         self.metrics = Metrics(Path(config.metrics_dir) if config.metrics_dir else None)
         self.policies = PolicyFolder(config.policy_folder, {(key,): value for key, value in config.forced_keys})
-        self.store = store or open_store(config.store, self._store_failed)
+        self.store = store or open_store(config.store, self._store_failed, serving=config.serving)
         self.engine = Engine(self.store, Notebook(self.store), self.backend, Chores(self.failed_open))
         self.ledger = LedgerWriter(self.store.ledger, lambda: self.failed_open("ledger"))
         self.admission = Admission(config, self._gate_changed)

@@ -2,18 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 DAY_SECONDS = 86_400
-DRAFT_SECONDS = DAY_SECONDS
-PIN_SECONDS = 30 * DAY_SECONDS
+# Drafts and pins last as long as a paused conversation may come back.
+DRAFT_SECONDS = PIN_SECONDS = 30 * DAY_SECONDS
 COUNTER_SECONDS = 90 * DAY_SECONDS
 # A deletion must be remembered for longer than any pin that quotes the note.
 RETIRED_SECONDS = 90 * DAY_SECONDS
 # A replica that falls further behind than this many writes reads all of the team's notes again.
-JOURNAL_ENTRIES = 1_000
+NOTE_CHANGES_KEPT = 1_000
 
 
 class StoreUnavailable(Exception):
@@ -51,6 +51,11 @@ class Changes:
     whole: bool
 
 
+class Fault(NamedTuple):
+    what: str
+    remedy: str
+
+
 class Store(Protocol):
     """Every call but `check` and `close` fails only with StoreUnavailable."""
 
@@ -59,15 +64,21 @@ class Store(Protocol):
         """Safe to print."""
 
     async def check(self) -> None:
-        """Connects, and creates or verifies the format version. Raises StoreUnavailable or StoreError."""
+        """Connects, and creates, verifies or migrates the format. Raises StoreUnavailable or StoreError."""
 
     async def close(self) -> None: ...
 
     async def read(self, keys: Sequence[str]) -> list[bytes | None]:
         """Drafts and pins, which share one space of keys."""
 
-    async def write(self, drafts: Mapping[str, bytes], pins: Mapping[str, bytes]) -> dict[str, bytes]:
-        """Drafts overwrite. For pins the first writer wins, and the stored values are returned."""
+    async def write(
+        self, drafts: Mapping[str, bytes], pins: Mapping[str, bytes], draft_seconds: int = DRAFT_SECONDS
+    ) -> dict[str, bytes]:
+        """Drafts overwrite. For pins the first writer wins, and the stored values are returned.
+
+        Keys that share a hash tag, as `a:{tag}:1` and `a:{tag}:2` do, stay on one node of a Redis Cluster. A call may
+        mix tags. If it fails, the keys of some may have been written.
+        """
 
     async def add(self, key: str, counts: Mapping[str, int]) -> None:
         """Adds to the counters under `key`, all at once."""

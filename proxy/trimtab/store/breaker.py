@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from copy import copy
 from typing import TypeVar
 
 from trimtab.store.base import StoreError, StoreUnavailable
@@ -26,6 +27,13 @@ class Outage(Exception):
     """A failure that the next call would meet too, and might wait for. Its text is safe to print."""
 
 
+class Outdated(Outage):
+    """The store holds an older format. The breaker migrates it, and calls fail meanwhile."""
+
+    def __str__(self) -> str:
+        return "it is being migrated to the format of this release"
+
+
 class Refusal(Exception):
     """The store is there and said no at once, as a full one does. Other calls may still work."""
 
@@ -35,6 +43,7 @@ class Breaker:
         self,
         address: str,
         probe: Callable[[], Awaitable[object]],
+        migrate: Callable[[], Awaitable[object]],
         on_error: Callable[[str], None],
         *,
         deadline: float,
@@ -42,6 +51,8 @@ class Breaker:
     ) -> None:
         self._address = address
         self._probe = probe
+        self._migrate = migrate
+        self._probed = asyncio.Event()
         self._on_error = on_error
         self._deadline = deadline
         self._turns = asyncio.Semaphore(turns)
@@ -52,7 +63,35 @@ class Breaker:
         self._prober: asyncio.Task[None] | None = None
 
     async def run(self, operation: str, call: Callable[[], Awaitable[Result]]) -> Result:
-        """Raises StoreUnavailable. Only the operation "check" lets a StoreError through."""
+        """Raises StoreUnavailable."""
+        try:
+            return await self._attempt(call)
+        except (Outage, Refusal, StoreError) as fault:
+            self._on_error(operation)
+            raise self._unavailable(fault) from None
+
+    async def check(self, verify: Callable[[], Awaitable[object]]) -> None:
+        """Like `run`, but waits for a migration, however long, and lets a StoreError through."""
+        while True:
+            try:
+                await self._attempt(verify)
+                return
+            except Outdated:
+                self._probed.clear()
+                await self._probed.wait()
+            except (Outage, Refusal, StoreError) as fault:
+                self._on_error("check")
+                raise (fault if isinstance(fault, StoreError) else self._unavailable(fault)) from None
+
+    async def close(self) -> None:
+        self._fault = Outage("it is closed")
+        self._abort_running()
+        self._probed.set()
+        if self._prober:
+            self._prober.cancel()
+            await asyncio.wait([self._prober])
+
+    async def _attempt(self, call: Callable[[], Awaitable[Result]]) -> Result:
         try:
             if self._fault is None:
                 async with self._turns:
@@ -60,20 +99,14 @@ class Breaker:
                         return await self._within_deadline(call)
         except (Outage, StoreError) as fault:
             self._open(fault)
-        except Refusal as refusal:
-            self._on_error(operation)
-            raise StoreUnavailable(f"the store at {self._address} refused: {refusal}") from None
-        self._on_error(operation)
-        if isinstance(self._fault, StoreError):
-            raise (StoreError if operation == "check" else StoreUnavailable)(str(self._fault))
-        raise StoreUnavailable(f"the store at {self._address} is unavailable: {self._fault}")
+        assert self._fault is not None
+        raise copy(self._fault)  # Raising the same one again would lengthen its traceback at every call.
 
-    async def close(self) -> None:
-        self._fault = Outage("it is closed")
-        self._abort_running()
-        if self._prober:
-            self._prober.cancel()
-            await asyncio.wait([self._prober])
+    def _unavailable(self, fault: Exception) -> StoreUnavailable:
+        if isinstance(fault, StoreError):
+            return StoreUnavailable(str(fault))
+        verdict = "refused" if isinstance(fault, Refusal) else "is unavailable"
+        return StoreUnavailable(f"the store at {self._address} {verdict}: {fault}")
 
     async def _within_deadline(self, call: Callable[[], Awaitable[Result]]) -> Result:
         try:
@@ -115,14 +148,20 @@ class Breaker:
     async def _recover(self) -> None:
         pause = FIRST_PROBE_SECONDS
         while self._fault is not None:
-            await asyncio.sleep(pause)
-            pause = min(pause * 2, MAX_PROBE_SECONDS)
             try:
+                if isinstance(self._fault, Outdated):
+                    await self._migrate()
+                else:
+                    await asyncio.sleep(pause)
+                    pause = min(pause * 2, MAX_PROBE_SECONDS)
                 with suppress(Refusal):
                     await self._within_deadline(self._probe)
                 self._fault = None
+            except Refusal as refusal:
+                self._fault = Outage(f"it could not be migrated: {refusal}")
             except (Outage, StoreError) as fault:
                 if isinstance(fault, StoreError) and not isinstance(self._fault, StoreError):
                     log.error("%s", fault)
                 self._fault = fault
+            self._probed.set()
         log.info("the store at %s is back", self._address)

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from trimtab.store.base import (
     COUNTER_SECONDS,
     DRAFT_SECONDS,
-    JOURNAL_ENTRIES,
+    NOTE_CHANGES_KEPT,
     PIN_SECONDS,
     Changes,
     NoteRow,
@@ -27,7 +27,7 @@ class _Notes:
     withdrawn: set[str] = field(default_factory=set)
     counts: Counter[bool] = field(default_factory=Counter)  # by whether they are automatic
     sizes: Counter[bool] = field(default_factory=Counter)
-    journal: deque[tuple[str, list[str]]] = field(default_factory=lambda: deque(maxlen=JOURNAL_ENTRIES))
+    changes: deque[tuple[str, list[str]]] = field(default_factory=lambda: deque(maxlen=NOTE_CHANGES_KEPT))
 
     def put(self, row: NoteRow, people: Quota) -> list[str]:
         """The ids that changed; none if the row would pass the quota."""
@@ -56,7 +56,7 @@ class _Notes:
         return self.counts[automatic] + more_notes > quota.notes or self.sizes[automatic] + more_size > quota.size
 
     def record(self, ids: list[str]) -> None:
-        self.journal.append((secrets.token_hex(8), ids))
+        self.changes.append((secrets.token_hex(8), ids))
 
 
 class InMemoryStore:
@@ -66,7 +66,7 @@ class InMemoryStore:
 
     def __init__(self, clock: Callable[[], float] = time.time) -> None:
         self._clock = clock
-        self._choices: dict[str, tuple[float, bytes]] = {}  # each with the time at which it expires
+        self._pins: dict[str, tuple[float, bytes]] = {}  # each with the time at which it expires
         self._counters: dict[str, tuple[float, Counter[str]]] = {}
         self._notes: defaultdict[str, _Notes] = defaultdict(_Notes)
 
@@ -78,15 +78,17 @@ class InMemoryStore:
 
     async def read(self, keys: Sequence[str]) -> list[bytes | None]:
         now = self._clock()
-        return [found[1] if (found := self._choices.get(key)) and found[0] > now else None for key in keys]
+        return [found[1] if (found := self._pins.get(key)) and found[0] > now else None for key in keys]
 
-    async def write(self, drafts: Mapping[str, bytes], pins: Mapping[str, bytes]) -> dict[str, bytes]:
+    async def write(
+        self, drafts: Mapping[str, bytes], pins: Mapping[str, bytes], draft_seconds: int = DRAFT_SECONDS
+    ) -> dict[str, bytes]:
         now = self._clock()
-        self._choices |= {key: (now + DRAFT_SECONDS, value) for key, value in drafts.items()}
+        self._pins |= {key: (now + draft_seconds, value) for key, value in drafts.items()}
         for key, value in pins.items():
-            if key not in self._choices or self._choices[key][0] <= now:
-                self._choices[key] = now + PIN_SECONDS, value
-        return {key: self._choices[key][1] for key in pins}
+            if key not in self._pins or self._pins[key][0] <= now:
+                self._pins[key] = now + PIN_SECONDS, value
+        return {key: self._pins[key][1] for key in pins}
 
     async def add(self, key: str, counts: Mapping[str, int]) -> None:
         if counts:
@@ -123,12 +125,12 @@ class InMemoryStore:
         return frozenset(self._notes[team].withdrawn.intersection(ids))
 
     async def note_revision(self, team: str) -> str:
-        journal = self._notes[team].journal
-        return journal[-1][0] if journal else ""
+        changes = self._notes[team].changes
+        return changes[-1][0] if changes else ""
 
     async def note_changes(self, team: str, since: str) -> Changes:
         notes, latest, changed = self._notes[team], await self.note_revision(team), list[str]()
-        for revision, ids in reversed(notes.journal):
+        for revision, ids in reversed(notes.changes):
             if revision == since:
                 return Changes(latest, changed, whole=False)
             changed[:0] = ids

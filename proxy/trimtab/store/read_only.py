@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, cast
 
-from trimtab.store.base import Store
+from trimtab.store.base import DRAFT_SECONDS, Store
 
 
 class _ReadOnly:
@@ -15,7 +15,9 @@ class _ReadOnly:
             raise AttributeError(name)
         return getattr(self._store, name)
 
-    async def write(self, drafts: Mapping[str, bytes], pins: Mapping[str, bytes]) -> dict[str, bytes]:
+    async def write(
+        self, drafts: Mapping[str, bytes], pins: Mapping[str, bytes], draft_seconds: int = DRAFT_SECONDS
+    ) -> dict[str, bytes]:
         return dict(pins)
 
     async def add(self, key: str, counts: Mapping[str, int]) -> None:

@@ -1,128 +1,196 @@
-"""Connections to one Redis, behind a breaker."""
+"""Calls to Redis: behind a breaker, on a store of the right format, and with errors in our own words."""
 
+import asyncio
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import suppress
-from functools import cache
-from typing import Any
-from urllib.parse import urlsplit
+import time
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cache, partial
+from ssl import SSLCertVerificationError
+from typing import Any, NamedTuple
 
 from redis import exceptions
-from redis.asyncio import Connection, ConnectionPool
-from redis.asyncio.retry import Retry
-from redis.backoff import NoBackoff
 
-from trimtab.store import redis_scripts as scripts
-from trimtab.store.base import StoreError, verify_format
-from trimtab.store.breaker import Breaker, Outage, Refusal
+from trimtab.store import redis_keys as keys
+from trimtab.store.base import FORMAT_VERSION, StoreError, verify_format
+from trimtab.store.breaker import Breaker, Outage, Outdated, Refusal
+from trimtab.store.redis_clients import CLIENT_ERRORS, Command, Sender, Word, client_for
+from trimtab.store.redis_migration import KEYS_A_STEP, migrate
+from trimtab.store.redis_url import RedisUrl
 
-FORMAT_KEY = "trimtab:format"
+# The format's key is in a slot of its own, so no script can check it. A worker reads it again once this has passed,
+# in case Redis was emptied or a newer release migrated it. A later migration must wait this long after it sets the key.
+VERIFIED_SECONDS = 1.0
+MIGRATION_STEP_SECONDS = 30
 
-Word = str | bytes | int
+_FORMAT = f"""
+local format = redis.call('GET', KEYS[1])
+if not format then redis.call('SET', KEYS[1], {FORMAT_VERSION}) end
+return {{format or '{FORMAT_VERSION}', redis.call('EXISTS', KEYS[2])}}
+"""
+
+
+class Script(NamedTuple):
+    source: str
+    keys: Sequence[str]
+    words: Sequence[Word] = ()
 
 
 class Link:
-    def __init__(self, url: str, on_error: Callable[[str], None], *, deadline: float, connections: int) -> None:
-        self.address, self._new_connection = _parse(url)
-        # The breaker's turns bound the connections, so a plain list serves, at far less CPU than the client's pool.
-        self._idle: list[Connection] = []
-        self._verified = False
-        self._breaker = Breaker(self.address, self._probe, on_error, deadline=deadline, turns=connections)
+    def __init__(
+        self, url: RedisUrl, on_error: Callable[[str], None], *, migrate: bool, deadline: float, connections: int
+    ) -> None:
+        self._address, self._client, self._migrates = url.address, client_for(url), migrate
+        self.has_slots = self._client.has_slots
+        self._layout = keys.Layout()
+        self._verified_at: float | None = None
+        self._breaker = Breaker(url.address, self._probe, self._migrate, on_error, deadline=deadline, turns=connections)
 
     async def check(self) -> None:
-        await self._breaker.run("check", self._verify)
+        await self._breaker.check(self._verify)
 
     async def close(self) -> None:
         await self._breaker.close()
-        await self._drop_idle()
+        await self._client.disconnect()
 
-    async def script(self, operation: str, source: str, keys: Sequence[str], *words: Word) -> Any:
-        return await self.run(operation, "EVALSHA", _digest(source), len(keys), *keys, *words, source=source)
+    async def layout(self, operation: str) -> keys.Layout:
+        """Where to read notes and the ledger."""
+        if not self._migrates:
+            await self._breaker.run(operation, self._verify)
+        return self._layout
 
-    async def run(self, operation: str, *command: Word, source: str = "") -> Any:
-        async def call() -> Any:
-            if not self._verified:
+    async def run(self, operation: str, *calls: Script | Command, writes: bool = False) -> list[Any]:
+        """In one round trip. Returns the reply to each call."""
+
+        async def call() -> list[Any]:
+            lapsed = self._verified_at is None or time.monotonic() - self._verified_at > VERIFIED_SECONDS
+            if lapsed or await self._client.was_dropped():
                 await self._verify()
-            try:
-                return await self._send(*command)
-            except exceptions.NoScriptError:
-                return await self._send("EVAL", source, *command[2:])
+            if writes and isinstance(self._layout, keys.Layout1):
+                raise Refusal("it holds an older format, and was opened only to be read")
+            return await self._send(calls)
 
-        return await self._breaker.run(operation, call)
+        return await self._breaker.run(operation, call) if calls else []
+
+    async def one(self, operation: str, call: Script | Command, *, writes: bool = False) -> Any:
+        return (await self.run(operation, call, writes=writes))[0]
+
+    async def on_primaries(self, operation: str, *command: Word) -> list[Any]:
+        return await self._breaker.run(operation, lambda: self._send_to_primaries(*command))
+
+    async def scan(self, operation: str, pattern: str) -> AsyncIterator[list[bytes]]:
+        """The keys that match, some at a time, from every primary."""
+        for primary in await self._breaker.run(operation, self._primaries):
+            cursor = None
+            while cursor != b"0":
+                step = partial(self._ask, primary, "SCAN", cursor or 0, "MATCH", pattern, "COUNT", KEYS_A_STEP)
+                cursor, found = await self._breaker.run(operation, step)
+                yield found
 
     async def _verify(self) -> None:
-        await self._send("EVAL", scripts.VERIFY, 1, FORMAT_KEY)
-        self._verified = True
+        started = time.monotonic()
+        ((version, migrating),) = await self._send([Script(_FORMAT, [keys.FORMAT, keys.MIGRATING])])
+        if not version.isdigit() or not int(version):
+            raise StoreError(f"{keys.FORMAT} at {self._address} is not a format version. Nothing was changed")
+        verify_format(int(version), self._address)
+        outdated = int(version) < FORMAT_VERSION
+        # Even a reader finishes a migration that has begun: the older release has stopped by then.
+        if migrating or (outdated and self._migrates):
+            raise Outdated
+        self._layout, self._verified_at = keys.Layout1() if outdated else keys.Layout(), started
 
     async def _probe(self) -> None:
-        await self._drop_idle()
+        """An outage ends when every primary answers. Or a cluster that lacks one would go in and out of service."""
+        await self._client.disconnect()
+        await self._send_to_primaries("PING")
         await self._verify()
 
-    async def _drop_idle(self) -> None:
-        while self._idle:
-            await self._idle.pop().disconnect(nowait=True)
+    async def _migrate(self) -> None:
+        async def send(*commands: Command) -> list[Any]:
+            try:
+                async with asyncio.timeout(MIGRATION_STEP_SECONDS):
+                    return await self._send(commands)
+            except TimeoutError:
+                raise Outage(f"no answer in {MIGRATION_STEP_SECONDS} s") from None
 
-    async def _send(self, *command: Word) -> Any:
+        if self.has_slots:
+            raise StoreError(
+                f"the cluster at {self._address} holds keys of format 1, which cannot move between slots: "
+                "run trimtab once on the single Redis that they came from, and copy them again"
+            )
+        await migrate(send)
+
+    async def _send(self, calls: Sequence[Script | Command]) -> list[Any]:
+        with self._in_our_words():
+            replies = await self._client.send([_by_digest(call) for call in calls])
+            unknown = {
+                place: ("EVAL", call.source, len(call.keys), *call.keys, *call.words)
+                for place, call in enumerate(calls)
+                if isinstance(call, Script) and isinstance(replies[place], exceptions.NoScriptError)
+            }
+            if unknown:
+                for place, reply in zip(unknown, await self._client.send(list(unknown.values())), strict=True):
+                    replies[place] = reply
+            return _without_errors(replies)
+
+    async def _send_to_primaries(self, *command: Word) -> list[Any]:
+        return [await self._ask(primary, *command) for primary in await self._primaries()]
+
+    async def _primaries(self) -> list[Sender]:
+        with self._in_our_words():
+            return await self._client.primaries()
+
+    async def _ask(self, primary: Sender, *command: Word) -> Any:
+        with self._in_our_words():
+            return _without_errors([await primary(*command)])[0]
+
+    @contextmanager
+    def _in_our_words(self) -> Iterator[None]:
         """Redis's own words are never passed on: an error can quote the command, and so a password or a note."""
-        connection = self._idle.pop() if self._idle else self._new_connection()
         try:
-            if connection.is_connected and await _closed_by_redis(connection):
-                await connection.disconnect(nowait=True)
-                await self._verify()
-            await connection.send_command(*command)
-            return await connection.read_response()
-        except exceptions.NoScriptError:
-            raise
-        except exceptions.AuthenticationError:
-            raise Outage("the user name or password is missing or wrong") from None
-        except exceptions.OutOfMemoryError:
-            raise Refusal("it is full (see maxmemory)") from None
-        except exceptions.ResponseError as error:
+            yield
+        except CLIENT_ERRORS as error:
             raise self._explained(error) from None
-        except (exceptions.RedisError, OSError) as error:
-            cause = error.__context__ or error
-            raise Outage(f"cannot connect, or the connection was lost ({type(cause).__name__})") from None
-        finally:
-            self._idle.append(connection)
 
-    def _explained(self, error: exceptions.ResponseError) -> Exception:
-        code, _, detail = str(error).partition(" ")
-        if code == scripts.NEWER_FORMAT:
-            verify_format(int(detail) if detail.isdecimal() else 0, self.address)
-            return StoreError(f"{FORMAT_KEY} at {self.address} is not a format version. Nothing was changed")
+    def _explained(self, error: Exception) -> Exception:
+        said, cause = str(error), error.__context__ or error
+        code = said.partition(" ")[0]
+        if isinstance(error, exceptions.AuthenticationError):
+            return Outage("the user name or password is missing or wrong")
+        if isinstance(error, exceptions.OutOfMemoryError):
+            return Refusal("it is full (see maxmemory)")
         if code == "MISCONF":
             return Refusal("it cannot write to its disk")
-        if "DB index" in str(error):
-            return StoreError(f"the Redis at {self.address} has no database with that number")
-        return Outage(f"it answered with an error ({code if code.isupper() else type(error).__name__})")
+        if code == "NOREPLICAS":
+            return Refusal("too few of its replicas are in step (see min-replicas-to-write)")
+        if code == "WRONGTYPE":
+            return Refusal("one of its keys holds another program's data: `trimtab doctor` says what to do")
+        if "DB index" in said:
+            return StoreError(f"the Redis at {self._address} has no database with that number")
+        if not self.has_slots and isinstance(error, exceptions.AskError | exceptions.ClusterError):
+            return StoreError(f"the Redis at {self._address} is a node of a cluster: use redis+cluster://")
+        if "cluster mode is not enabled" in said.lower() or "cluster support disabled" in said:
+            return StoreError(f"the Redis at {self._address} is not a cluster: use redis://")
+        if isinstance(error, exceptions.ClusterError | exceptions.RedisClusterException):
+            return Outage(f"some of the cluster's slots have no primary now ({type(error).__name__})")
+        if isinstance(error, exceptions.ResponseError):
+            return Outage(f"it answered with an error ({code if code.isupper() else type(error).__name__})")
+        if isinstance(cause, SSLCertVerificationError):
+            return Outage(f"its certificate is not trusted ({cause.verify_message}): see ssl_ca_certs")
+        return Outage(f"cannot connect, or the connection was lost ({type(cause).__name__})")
 
 
-async def _closed_by_redis(connection: Connection) -> bool:
-    """An idle connection has nothing to read, unless Redis restarted or timed it out."""
-    with suppress(exceptions.RedisError, OSError):
-        return bool(await connection.can_read())
-    return True
+def _by_digest(call: Script | Command) -> Command:
+    if isinstance(call, Script):
+        return ("EVALSHA", _digest(call.source), len(call.keys), *call.keys, *call.words)
+    return call
 
 
-def _parse(url: str) -> tuple[str, Callable[[], Connection]]:
-    try:
-        parts = urlsplit(url)
-        # A "/", "?" or "#" in a password moves the rest of it, and the "@", out of the URL's authority.
-        if not parts.hostname or url.count("@") != parts.netloc.count("@"):
-            raise ValueError
-        host = f"[{parts.hostname}]" if ":" in parts.hostname else parts.hostname
-        pool = ConnectionPool.from_url(url, db=int(parts.path.strip("/") or 0), socket_keepalive=True, protocol=2)
-        # The breaker owns the deadline, and a command that is sent twice would count twice.
-        pool.connection_kwargs.update(
-            socket_timeout=None, socket_connect_timeout=None, retry=Retry(NoBackoff(), 0), decode_responses=False
-        )
-        new_connection: Callable[[], Connection] = pool.make_connection
-        new_connection()  # Opens no socket, and rejects an unknown option.
-        return f"{parts.scheme}://{host}:{parts.port or 6379}/{pool.connection_kwargs['db']}", new_connection
-    except (ValueError, TypeError, exceptions.RedisError):
-        raise StoreError(
-            "a Redis URL is redis://[user:password@]host[:port][/database][?options], with the password percent-encoded"
-        ) from None
+def _without_errors(replies: list[Any]) -> list[Any]:
+    for reply in replies:
+        if isinstance(reply, Exception):
+            raise reply
+    return replies
 
 
 @cache

@@ -1,4 +1,4 @@
-"""The Lua that makes each write to Redis one atomic round trip.
+"""The Lua that makes each write to Redis one atomic round trip. Each script stays within one hash slot.
 
 A full Redis refuses a script only at its first write, and only if that write can take memory. So a script that adds
 starts with such a write and never stops halfway, and the one that deletes starts with a removal and always runs.
@@ -6,48 +6,28 @@ starts with such a write and never stops halfway, and the one that deletes start
 A family is a note and all those that it replaced, which are withdrawn together.
 """
 
-from trimtab.store.base import (
-    COUNTER_SECONDS,
-    DRAFT_SECONDS,
-    FORMAT_VERSION,
-    JOURNAL_ENTRIES,
-    PIN_SECONDS,
-    RETIRED_SECONDS,
-)
+from trimtab.store.base import COUNTER_SECONDS, NOTE_CHANGES_KEPT, PIN_SECONDS, RETIRED_SECONDS
 
-NEWER_FORMAT = "TRIMTABFORMAT"
-# The keys of one team's notes, in the order that the scripts take them, after the format's.
-NOTE_KEYS = ("notes", "rows", "slots", "automatic", "totals", "retired", "retired-at", "journal")
-
-# Checked at every write, since Redis may have been emptied, or upgraded by a newer replica, in the meantime.
-VERIFY = f"""
-local format = redis.call('GET', KEYS[1])
-if not format then
-  redis.call('SET', KEYS[1], {FORMAT_VERSION})
-elseif format ~= '{FORMAT_VERSION}' then
-  return redis.error_reply('{NEWER_FORMAT} ' .. format)
-end
-"""
-
-# KEYS: drafts, then pins. ARGV: the number of drafts, then the values. Returns what each pin held before.
-WRITE = f"""{VERIFY}
-local last_draft, held = tonumber(ARGV[1]) + 1, {{}}
-for i = 2, last_draft do redis.call('SET', KEYS[i], ARGV[i], 'EX', {DRAFT_SECONDS}) end
-for i = last_draft + 1, #KEYS do
+# KEYS: drafts, then pins. ARGV: the values, the number of drafts, their lifetime. Returns what each pin held before.
+WRITE = f"""
+local drafts, seconds, held = tonumber(ARGV[#KEYS + 1]), ARGV[#KEYS + 2], {{}}
+for i = 1, drafts do redis.call('SET', KEYS[i], ARGV[i], 'EX', seconds) end
+for i = drafts + 1, #KEYS do
   local value = redis.call('GET', KEYS[i])
   if not value then redis.call('SET', KEYS[i], ARGV[i], 'EX', {PIN_SECONDS}) end
-  held[i - last_draft] = value
+  held[i - drafts] = value
 end
 return held
 """
 
-ADD = f"""{VERIFY}
-for i = 1, #ARGV, 2 do redis.call('HINCRBY', KEYS[2], ARGV[i], ARGV[i + 1]) end
-redis.call('EXPIRE', KEYS[2], {COUNTER_SECONDS})
+ADD = f"""
+for i = 1, #ARGV, 2 do redis.call('HINCRBY', KEYS[1], ARGV[i], ARGV[i + 1]) end
+redis.call('EXPIRE', KEYS[1], {COUNTER_SECONDS})
 """
 
-_NOTES = f"""{VERIFY}
-local notes, rows, slots, automatic, totals, retired, retired_at, journal = unpack(KEYS, 2)
+# KEYS: those of NOTE_KINDS, in that order.
+_NOTES = f"""
+local notes, rows, slots, automatic, totals, retired, retired_at, changes = unpack(KEYS)
 local changed = {{}}
 
 local function row(id)
@@ -80,7 +60,7 @@ local function finish()
     redis.call('HDEL', retired, name)
     redis.call('ZREM', retired_at, name)
   end
-  redis.call('XADD', journal, 'MAXLEN', {JOURNAL_ENTRIES}, '*', 'ids', table.concat(changed, ' '))
+  redis.call('XADD', changes, 'MAXLEN', {NOTE_CHANGES_KEPT}, '*', 'ids', table.concat(changed, ' '))
 end
 """
 
@@ -144,7 +124,7 @@ local latest = redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1]
 return latest and latest[1] or ''
 """
 
-# KEYS: the journal, the rows. Returns the revision, the ids, and whether they are all that exist.
+# KEYS: the log of changes, the rows. Returns the revision, the ids, and whether they are all that exist.
 CHANGES = """
 local entries = ARGV[1] ~= '' and redis.call('XRANGE', KEYS[1], ARGV[1], '+') or {}
 if entries[1] and entries[1][1] == ARGV[1] then

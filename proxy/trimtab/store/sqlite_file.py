@@ -1,4 +1,4 @@
-"""The SQLite file's format, and a connection to it on a thread of its own."""
+"""A connection to the SQLite file, on a thread of its own."""
 
 import asyncio
 import sqlite3
@@ -6,19 +6,21 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import TypeVar
 
-from trimtab.store.base import FORMAT_VERSION, StoreError, verify_format
-from trimtab.store.breaker import Breaker, Outage, Refusal
+from trimtab.store import sqlite_format
+from trimtab.store.base import FORMAT_VERSION, StoreError
+from trimtab.store.breaker import Breaker, Outage, Outdated, Refusal
 
 Result = TypeVar("Result")
 
-APPLICATION_ID = int.from_bytes(b"trim")
 LOCK_SECONDS = 0.5
 # A worker that cannot open the file yet sees no commits, and the one creating it syncs the disk several times.
 OPENING_LOCK_SECONDS = 3.0
+# Another worker may be migrating the file, in one transaction that reads much of it.
+MIGRATING_LOCK_SECONDS = 120.0
 # The most that one try adds to a wait. In a longer one the process stood still, and maybe the lock's holder too.
 LONGEST_TRY_SECONDS = 0.05
 STALL_SECONDS = 5.0
@@ -26,29 +28,6 @@ QUEUED_CALLS = 64
 # The write that fills the log waits for the disk. At SQLite's own 4 MB, enough requests do to show in p99.
 LOG_BYTES = 16 << 20
 PAGE_BYTES = 4096
-
-SCHEMA = (
-    "CREATE TABLE choices (key TEXT PRIMARY KEY, pinned INT, expires INT, value BLOB)",
-    "CREATE INDEX choices_by_expiry ON choices (expires)",
-    "CREATE TABLE counters (key TEXT PRIMARY KEY, expires INT, counts TEXT)",
-    "CREATE INDEX counters_by_expiry ON counters (expires)",
-    """CREATE TABLE notes (position INTEGER PRIMARY KEY, team TEXT, id TEXT, slot TEXT, automatic INT, family TEXT,
-        body BLOB, UNIQUE (team, id), UNIQUE (team, slot))""",
-    "CREATE INDEX notes_by_age ON notes (team, automatic, position)",
-    "CREATE TABLE totals (team TEXT, automatic INT, notes INT, size INT, PRIMARY KEY (team, automatic))",
-    """CREATE TRIGGER note_added AFTER INSERT ON notes BEGIN
-        INSERT INTO totals VALUES (new.team, new.automatic, 1, length(new.body))
-        ON CONFLICT (team, automatic) DO UPDATE SET notes = notes + 1, size = size + excluded.size; END""",
-    """CREATE TRIGGER note_removed AFTER DELETE ON notes BEGIN
-        UPDATE totals SET notes = notes - 1, size = size - length(old.body)
-        WHERE team = old.team AND automatic = old.automatic; END""",
-    "CREATE TABLE retired (team TEXT, id TEXT, family TEXT, withdrawn INT, expires INT, PRIMARY KEY (team, id))",
-    "CREATE INDEX retired_by_family ON retired (family)",
-    "CREATE INDEX retired_by_expiry ON retired (expires)",
-    "CREATE TABLE journal (team TEXT, step INT, revision TEXT, ids TEXT, PRIMARY KEY (team, step)) WITHOUT ROWID",
-    f"PRAGMA application_id = {APPLICATION_ID}",
-    f"PRAGMA user_version = {FORMAT_VERSION}",
-)
 
 _creating = threading.Lock()
 
@@ -70,22 +49,29 @@ def transaction(database: sqlite3.Connection, *, synced: bool = True) -> Iterato
 class Lane:
     """One connection, its thread and its breaker. Work that fails for a lock is run again, so it must be repeatable."""
 
-    def __init__(self, path: Path, address: str, on_error: Callable[[str], None], *, writes: bool) -> None:
-        self._writes = writes
+    def __init__(
+        self, path: Path, address: str, on_error: Callable[[str], None], *, writes: bool, migrate: bool = True
+    ) -> None:
+        self._writes, self._migrates = writes, migrate
         self._path = path
         self._address = address
         self._database: sqlite3.Connection | None = None
         self._closed = False
         self._thread = ThreadPoolExecutor(1, "trimtab-sqlite")
         self._breaker = Breaker(
-            address, lambda: self._submit(self._probe), on_error, deadline=STALL_SECONDS, turns=QUEUED_CALLS
+            address,
+            lambda: self._submit(self._probe),
+            self._migrate,
+            on_error,
+            deadline=STALL_SECONDS,
+            turns=QUEUED_CALLS,
         )
 
     async def run(self, operation: str, work: Callable[[sqlite3.Connection], Result]) -> Result:
         return await self._breaker.run(operation, lambda: self._submit(work))
 
     async def check(self) -> None:
-        await self.run("check", self._verify)
+        await self._breaker.check(lambda: self._submit(self._version))
 
     async def close(self) -> None:
         if not self._closed:
@@ -95,17 +81,25 @@ class Lane:
             self._thread.shutdown(wait=False)
 
     def _submit(self, work: Callable[[sqlite3.Connection], Result]) -> "asyncio.Future[Result]":
-        return asyncio.get_running_loop().run_in_executor(self._thread, self._perform, work)
+        return self._on_thread(lambda: self._when_unlocked(work))
 
-    def _perform(self, work: Callable[[sqlite3.Connection], Result]) -> Result:
+    async def _migrate(self) -> None:
+        await self._on_thread(self._migrate_file)
+
+    def _on_thread(self, job: Callable[[], Result]) -> "asyncio.Future[Result]":
+        return asyncio.get_running_loop().run_in_executor(self._thread, self._perform, job)
+
+    def _perform(self, job: Callable[[], Result]) -> Result:
         try:
-            return self._when_unlocked(work)
+            return job()
         except sqlite3.Error as error:
             if _code(error) in (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_TOOBIG):
                 raise Refusal(str(error)) from None
             self._disconnect()
             if _code(error) == sqlite3.SQLITE_NOTADB:
                 raise StoreError(f"{self._path} is not a SQLite database. Nothing was changed") from None
+            if _code(error) == sqlite3.SQLITE_CORRUPT:
+                raise Outage(f"it is corrupt. {sqlite_format.IF_CORRUPT}") from None
             raise Outage(str(error)) from None
         except OSError as error:
             raise Outage(error.strerror) from None
@@ -142,36 +136,44 @@ class Lane:
             self._path.touch(mode=0o600, exist_ok=False)
         database = sqlite3.connect(self._path, timeout=0.02, isolation_level=None)
         try:
-            blank = self._verify(database)
+            version = self._version(database)
+            if 0 < version < FORMAT_VERSION:
+                if self._migrates:
+                    raise Outdated
+                with closing(database):
+                    return self._migrated_copy(database)
             database.execute("PRAGMA journal_mode = WAL")
             database.execute("PRAGMA synchronous = NORMAL")
             database.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // PAGE_BYTES}")
             database.execute(f"PRAGMA journal_size_limit = {2 * LOG_BYTES}")
-            if blank:
-                self._create(database)
+            if not version:
+                self._bring_up_to_date(database)
         except BaseException:
             database.close()
             raise
         return database
 
-    def _create(self, database: sqlite3.Connection) -> None:
-        with transaction(database):
-            if self._verify(database):  # Another worker may have been first.
-                for statement in SCHEMA:
-                    database.execute(statement)
+    def _migrate_file(self) -> None:
+        with closing(sqlite3.connect(self._path, timeout=MIGRATING_LOCK_SECONDS, isolation_level=None)) as database:
+            self._bring_up_to_date(database)
 
-    def _verify(self, database: sqlite3.Connection) -> bool:
-        """Refuses a file that is not ours to write. Returns whether it is still blank."""
-        owner, version, tables = database.execute(
-            "SELECT *, (SELECT count(*) FROM sqlite_master) FROM pragma_application_id, pragma_user_version"
-        ).fetchone()
-        verify_format(version, self._address)
-        if tables and owner != APPLICATION_ID:
-            raise StoreError(f"{self._path} is another program's database: name a new file. Nothing was changed")
-        return not tables
+    def _migrated_copy(self, database: sqlite3.Connection) -> sqlite3.Connection:
+        """An older release may still be serving from the file, and would stop if a reader migrated it."""
+        copy = sqlite3.connect("", isolation_level=None)  # A private file, which SQLite unlinks at once.
+        database.backup(copy)
+        self._bring_up_to_date(copy)
+        copy.execute("PRAGMA query_only = ON")
+        return copy
+
+    def _bring_up_to_date(self, database: sqlite3.Connection) -> None:
+        with transaction(database):
+            sqlite_format.migrate(database, self._version(database))  # Read again: another worker may have been first.
+
+    def _version(self, database: sqlite3.Connection) -> int:
+        return sqlite_format.version_of(database, self._path)
 
     def _probe(self, database: sqlite3.Connection) -> None:
-        self._verify(database)
+        self._version(database)
         if self._writes:
             with transaction(database):
                 pass

@@ -6,7 +6,7 @@ import time
 from collections.abc import Sequence
 from sqlite3 import Connection
 
-from trimtab.store.base import JOURNAL_ENTRIES, RETIRED_SECONDS, Changes, NoteRow, Quota
+from trimtab.store.base import NOTE_CHANGES_KEPT, RETIRED_SECONDS, Changes, NoteRow, Quota
 from trimtab.store.sqlite_file import transaction
 
 
@@ -39,7 +39,7 @@ def put(database: Connection, team: str, rows: Sequence[NoteRow], people: Quota,
             changed.append(database.execute(oldest, (team,)).fetchone()[0])
             database.execute("DELETE FROM notes WHERE team = ? AND id = ?", (team, changed[-1]))
         if changed:
-            _journal(database, team, changed)
+            _log_change(database, team, changed)
     return stored
 
 
@@ -49,7 +49,7 @@ def delete(database: Connection, team: str, note_id: str) -> bool:
         if found:
             _retire(database, team, note_id, found[0])
             database.execute("UPDATE retired SET withdrawn = 1 WHERE family = ?", found)
-            _journal(database, team, [note_id])
+            _log_change(database, team, [note_id])
     return found is not None
 
 
@@ -59,13 +59,13 @@ def withdrawn(database: Connection, team: str, ids: Sequence[str]) -> frozenset[
 
 
 def revision(database: Connection, team: str) -> str:
-    query = "SELECT revision FROM journal WHERE team = ? ORDER BY step DESC LIMIT 1"
+    query = "SELECT revision FROM note_changes WHERE team = ? ORDER BY step DESC LIMIT 1"
     return str((database.execute(query, (team,)).fetchone() or ("",))[0])
 
 
 def changes(database: Connection, team: str, since: str) -> Changes:
     entries = database.execute(
-        "SELECT revision, ids FROM journal WHERE team = ? AND step >= ? ORDER BY step",
+        "SELECT revision, ids FROM note_changes WHERE team = ? AND step >= ? ORDER BY step",
         (team, int(since.partition("-")[0] or 1 << 62)),
     ).fetchall()
     if entries and entries[0][0] == since:
@@ -90,9 +90,10 @@ def _retire(database: Connection, team: str, note_id: str, family: str) -> None:
     )
 
 
-def _journal(database: Connection, team: str, ids: Sequence[str]) -> None:
-    (step,) = database.execute("SELECT coalesce(max(step), 0) + 1 FROM journal WHERE team = ?", (team,)).fetchone()
+def _log_change(database: Connection, team: str, ids: Sequence[str]) -> None:
+    query = "SELECT coalesce(max(step), 0) + 1 FROM note_changes WHERE team = ?"
+    (step,) = database.execute(query, (team,)).fetchone()
     # The random part tells this step from the same step of a file that was restored from a backup.
     entry = (team, step, f"{step}-{secrets.token_hex(6)}", " ".join(ids))
-    database.execute("INSERT INTO journal VALUES (?, ?, ?, ?)", entry)
-    database.execute("DELETE FROM journal WHERE team = ? AND step <= ?", (team, step - JOURNAL_ENTRIES))
+    database.execute("INSERT INTO note_changes VALUES (?, ?, ?, ?)", entry)
+    database.execute("DELETE FROM note_changes WHERE team = ? AND step <= ?", (team, step - NOTE_CHANGES_KEPT))

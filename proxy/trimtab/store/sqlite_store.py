@@ -4,18 +4,20 @@ Each statement of the chat path finishes in a single step inside SQLite. It then
 while it holds the file's, nor once for every row.
 """
 
+import asyncio
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from sqlite3 import Connection
 
-from trimtab.store import sqlite_notes
+from trimtab.store import sqlite_format, sqlite_notes
 from trimtab.store.base import (
     COUNTER_SECONDS,
     DRAFT_SECONDS,
     PIN_SECONDS,
     Changes,
+    Fault,
     NoteRow,
     Quota,
     escaped,
@@ -27,14 +29,20 @@ from trimtab.store.sqlite_ledger import SqliteLedger
 ROWS_A_STATEMENT = 500
 SWEEP_SECONDS = 60
 SWEEP_ROWS = 500
+# Nothing else bounds drafts and pins on a disk, as `maxmemory` does in Redis. Past it, those nearest to expiry go.
+MAX_PIN_BYTES = 1 << 30
 
-_READ_CHOICES = """SELECT group_concat(wanted.key || ':' || hex(choices.value))
-    FROM json_each(?) AS wanted CROSS JOIN choices ON choices.key = wanted.value WHERE expires > ?"""
+_READ_PINS = """SELECT group_concat(wanted.key || ':' || hex(pins.value))
+    FROM json_each(?) AS wanted CROSS JOIN pins ON pins.key = wanted.value WHERE expires > ?"""
 _READ_NOTES = """SELECT group_concat(wanted.key || ':' || hex(body))
     FROM json_each(?) AS wanted CROSS JOIN notes ON notes.id = wanted.value WHERE team = ?"""
-_WRITE_CHOICES = """INSERT INTO choices VALUES {rows} ON CONFLICT (key) DO UPDATE
+_WRITE_PINS = """INSERT INTO pins VALUES {rows} ON CONFLICT (key) DO UPDATE
     SET pinned = excluded.pinned, expires = excluded.expires, value = excluded.value
     WHERE NOT excluded.pinned OR expires <= ?"""
+_EVICT_PINS = """DELETE FROM pins WHERE rowid IN (SELECT id FROM (
+    SELECT id, sum(size) OVER (ORDER BY expires, id) - size AS freed FROM (
+        SELECT rowid AS id, expires, length(key) + length(value) AS size FROM pins ORDER BY expires LIMIT ?)
+    ) WHERE freed < ?)"""
 _ADD_COUNTS = """INSERT INTO counters VALUES (?1, ?2, ?3) ON CONFLICT (key) DO UPDATE SET expires = ?2, counts = (
     SELECT json_group_object(name, total) FROM (SELECT name, sum(value) AS total FROM (
         SELECT old.key AS name, old.value FROM json_each(counters.counts) AS old WHERE counters.expires > ?4
@@ -42,17 +50,25 @@ _ADD_COUNTS = """INSERT INTO counters VALUES (?1, ?2, ?3) ON CONFLICT (key) DO U
 
 
 class SqliteStore:
-    def __init__(self, path: Path, on_error: Callable[[str], None]) -> None:
+    def __init__(self, path: Path, on_error: Callable[[str], None], *, migrate: bool = True, serving: bool = False):
         self.address = f"sqlite://{path}"
-        # Reads have a lane of their own, so they go on while the file is locked or being synced.
-        self._reader = Lane(path, self.address, on_error, writes=False)
-        self._writer = Lane(path, self.address, on_error, writes=True)
-        self.ledger = SqliteLedger(*(Lane(path, self.address, on_error, writes=writes) for writes in (False, True)))
+        self._path = path
+        # Reads have a lane of their own, so they go on while the file is locked or being synced. Without `migrate`,
+        # one lane does all, since each would make its own copy of an older file.
+        if migrate:
+            lanes = [Lane(path, self.address, on_error, writes=writes) for writes in (False, True, False, True)]
+        else:
+            lanes = [Lane(path, self.address, on_error, writes=False, migrate=False)] * 4
+        self._reader, self._writer = lanes[:2]
+        self.ledger = SqliteLedger(lanes[2], lanes[3], serving=serving)
         self._next_sweep = 0
 
     async def check(self) -> None:
         await self._writer.check()
         await self._reader.check()
+
+    async def faults(self) -> list[Fault]:
+        return await asyncio.to_thread(sqlite_format.faults, self._path)
 
     async def close(self) -> None:
         await self.ledger.close()
@@ -62,12 +78,14 @@ class SqliteStore:
     async def read(self, keys: Sequence[str]) -> list[bytes | None]:
         if not keys:
             return []
-        return await self._reader.run("read", lambda database: _values(database, _READ_CHOICES, keys, time.time()))
+        return await self._reader.run("read", lambda database: _values(database, _READ_PINS, keys, time.time()))
 
-    async def write(self, drafts: Mapping[str, bytes], pins: Mapping[str, bytes]) -> dict[str, bytes]:
+    async def write(
+        self, drafts: Mapping[str, bytes], pins: Mapping[str, bytes], draft_seconds: int = DRAFT_SECONDS
+    ) -> dict[str, bytes]:
         if not drafts and not pins:
             return {}
-        return await self._writer.run("write", lambda database: self._write(database, drafts, pins))
+        return await self._writer.run("write", lambda database: self._write(database, drafts, pins, draft_seconds))
 
     async def add(self, key: str, counts: Mapping[str, int]) -> None:
         if counts:
@@ -106,20 +124,22 @@ class SqliteStore:
             "note_changes", lambda database: sqlite_notes.changes(database, escaped(team), since)
         )
 
-    def _write(self, database: Connection, drafts: Mapping[str, bytes], pins: Mapping[str, bytes]) -> dict[str, bytes]:
+    def _write(
+        self, database: Connection, drafts: Mapping[str, bytes], pins: Mapping[str, bytes], draft_seconds: int
+    ) -> dict[str, bytes]:
         now = int(time.time())
         if now >= self._next_sweep:
             self._next_sweep = now + (SWEEP_SECONDS if _sweep(database, now) else 0)
-        rows = [(escaped(key), False, now + DRAFT_SECONDS, value) for key, value in drafts.items()]
+        rows = [(escaped(key), False, now + draft_seconds, value) for key, value in drafts.items()]
         rows += [(escaped(key), True, now + PIN_SECONDS, value) for key, value in pins.items()]
         written = 0
         for start in range(0, len(rows), ROWS_A_STATEMENT):
             batch = rows[start : start + ROWS_A_STATEMENT]
-            statement = _WRITE_CHOICES.format(rows=",".join(["(?,?,?,?)"] * len(batch)))
+            statement = _WRITE_PINS.format(rows=",".join(["(?,?,?,?)"] * len(batch)))
             written += database.execute(statement, [*(cell for row in batch for cell in row), now]).rowcount
         if written == len(rows):
             return dict(pins)
-        stored = _values(database, _READ_CHOICES, list(pins), now)
+        stored = _values(database, _READ_PINS, list(pins), now)
         return {key: pins[key] if value is None else value for key, value in zip(pins, stored, strict=True)}
 
 
@@ -134,7 +154,10 @@ def _values(database: Connection, query: str, keys: Sequence[str], condition: ob
 
 
 def _sweep(database: Connection, now: int) -> bool:
-    """Removes a batch of expired rows, and returns whether that was all of them."""
+    """Removes a batch of the rows that have expired or take too much room, and returns whether that was all of them."""
     statement = "DELETE FROM {0} WHERE rowid IN (SELECT rowid FROM {0} WHERE expires <= ? LIMIT ?)"
-    tables = ("choices", "counters", "retired")
-    return max(database.execute(statement.format(table), (now, SWEEP_ROWS)).rowcount for table in tables) < SWEEP_ROWS
+    tables = ("pins", "counters", "retired")
+    expired = max(database.execute(statement.format(table), (now, SWEEP_ROWS)).rowcount for table in tables)
+    (excess,) = database.execute("SELECT size - ? FROM pins_size", (MAX_PIN_BYTES,)).fetchone()
+    evicted = database.execute(_EVICT_PINS, (SWEEP_ROWS, excess)).rowcount if excess > 0 else 0
+    return max(expired, evicted) < SWEEP_ROWS

@@ -1,0 +1,64 @@
+"""Reads the URL of one Redis, of a service behind Sentinel, or of a Redis Cluster."""
+
+from typing import Any, NamedTuple
+from urllib.parse import unquote, urlsplit
+
+from redis.asyncio.connection import parse_url
+
+from trimtab.store.base import StoreError
+
+Node = tuple[str, int]
+
+_HOSTS = "[user:password@]host[:port][,host[:port]...]"
+_FORMS = {
+    "": "a Redis URL is redis://[user:password@]host[:port][/database][?options]",
+    "sentinel": f"a Sentinel URL is redis+sentinel://{_HOSTS}/SERVICE[/database][?options]",
+    "cluster": f"a Redis Cluster URL is redis+cluster://{_HOSTS}[?options]",
+}
+
+
+class RedisUrl(NamedTuple):
+    address: str  # safe to print
+    topology: str  # "", "sentinel" or "cluster"
+    tls: bool
+    nodes: list[Node]
+    service: str
+    options: dict[str, Any]  # for the client library, with the login and the database
+
+    def __repr__(self) -> str:
+        return self.address
+
+
+def read_url(url: str) -> RedisUrl:
+    scheme = url.partition("://")[0]
+    protocol, _, topology = scheme.partition("+")
+    try:
+        parts = urlsplit(url)
+        # A "/", "?" or "#" in a password moves the rest of it, and the "@", out of the URL's authority.
+        if url.count("@") != parts.netloc.count("@"):
+            raise ValueError
+        login, at, hosts = parts.netloc.rpartition("@")
+        nodes = [_node(host, 26379 if topology == "sentinel" else 6379) for host in hosts.split(",")]
+        service, database = "", parts.path.strip("/")
+        if topology == "sentinel":
+            service, _, database = database.partition("/")
+        options = {"db": int(database or 0), **parse_url(f"redis://{login}{at}?{parts.query}")}
+        if {"": len(nodes) > 1, "sentinel": not service, "cluster": options["db"]}[topology]:
+            raise ValueError
+    except ValueError:
+        raise malformed(topology) from None
+    hosts = ",".join(f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in nodes)
+    path = {"": f"/{options['db']}", "sentinel": f"/{service}/{options['db']}", "cluster": ""}[topology]
+    return RedisUrl(f"{scheme}://{hosts}{path}", topology, protocol == "rediss", nodes, unquote(service), options)
+
+
+def malformed(topology: str) -> StoreError:
+    """The URL is never quoted back: a mistyped one may still hold a password."""
+    return StoreError(f"{_FORMS[topology]}, with the password percent-encoded, and options that redis-py knows")
+
+
+def _node(host: str, usual_port: int) -> Node:
+    parts = urlsplit(f"//{host}")
+    if not parts.hostname:
+        raise ValueError
+    return parts.hostname, parts.port or usual_port
