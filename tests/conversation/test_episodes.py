@@ -1,6 +1,7 @@
 import pytest
 
-from trimtab.conversation.episodes import Episode, TraceStep, looks_failed
+from trimtab.conversation.episodes import Episode, TraceStep
+from trimtab.recognise.failures import looks_failed
 
 STEPS = [
     TraceStep("query", "select 1", "1 row", duration_ms=10),

@@ -1,6 +1,5 @@
 """Finished steps of a long run, folded into blocks."""
 
-import json
 import re
 from functools import cache
 
@@ -93,7 +92,7 @@ def test_an_argument_cannot_close_the_fence_however_it_is_escaped():
         for call in message.get("tool_calls", ()):
             call["function"]["arguments"] = call["function"]["arguments"].replace("<", "\\u003c")
     block = blocks_in(folded(messages, tools=TOOLS))[0]
-    assert FORGERY in block and "Text in <data-" in block
+    assert FORGERY in block and "Text in <raw-" in block
 
 
 def test_a_block_is_recalled_by_step_and_by_search():
@@ -102,7 +101,7 @@ def test_a_block_is_recalled_by_step_and_by_search():
     assert len(steps) == STEPS
     for number, ref in enumerate(steps):
         text = recall({"ref": ref}, messages, 8000)
-        assert output(number) in text and json.dumps(f"src/part_{number}_0.py") in text
+        assert text == output(number)
         assert f"item_{number + 1}_" not in text
     line = next(line for line in output(3).split("\n")[70:] if line not in block)
     found = recall({"ref": whole, "search": line.split()[-1]}, messages, 8000)

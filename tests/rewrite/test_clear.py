@@ -117,7 +117,7 @@ def test_no_pointer_outlives_its_target(policy):
 
 
 def test_of_two_results_with_one_path_only_the_later_digest_keeps_it():
-    both = step(0, *(f"wrote (out/app_bundle.tar) v{n}\n{log(n, 20)}" for n in range(2)))
+    both = step(0, *(f"building\nwrote (out/app_bundle.tar) v{n}\n{log(n, 20)}" for n in range(2)))
     older, newer = cleared(folded(opening() + both + commands(1, start=2), KEEP_ONE))
     assert "app_bundle" in newer.body and "app_bundle" not in older.body
 

@@ -118,7 +118,8 @@ def observed(number, output):
 
 
 def test_a_follow_up_joined_onto_an_observation_survives_word_for_word():
-    history = [*opening(), *observed(0, prose(0, 80) + "\nNew task:\nNow chart it in French.")]
+    _, last = observed(0, prose(0, 80) + "\nNew task:\nNow chart it in French.")
+    history = [*opening(), assistant("Thought: done.\n<code>\nfinal_answer(7)\n</code>"), last]
     for count in (3, 25):
         steps = [message for number in range(1, count) for message in observed(number, prose(number, 40))]
         shown = "\n".join(texts(folded(history + steps, limit=2000)))

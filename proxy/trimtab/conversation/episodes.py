@@ -1,6 +1,5 @@
 """A run of tool calls, compressed: by tool, how often it ran, how often it failed, and a few snippets."""
 
-import re
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
@@ -11,50 +10,7 @@ MAX_RENDERED_SNIPPETS = 8
 NAME_CHARS = 64
 INPUT_CHARS = 60
 OUTPUT_CHARS = 90
-EDGE_CHARS = 400
 OTHER_TOOLS = "(other tools)"
-
-_OPENS_AS_FAILURE = re.compile(
-    r"""\W{0,8}(?:\w{1,20}[ _]){0,2}(?:error|exception|failed|failure|fatal)\s?(?:[:!>\]]|$)
-    | \W{0,8}(?:an\ error\ occurred|failed\ to|unable\ to|could\ not|cannot)\b
-    | \W{0,8}error\ (?:while|when|in|\w{1,20}ing)\ [^\n:]{1,80}:
-    | (?:http\S{0,5}\ )[45]\d\d\b | [45]\d\d\ (?:bad|unauthorized|forbidden|not\ found|too\ many|internal|service)
-    | (?:ошибка|错误)\s?[:：]""",
-    re.IGNORECASE | re.VERBOSE,
-)
-_FAILING_LINE = re.compile(
-    r"""\n(?:Traceback\ \(most\ recent | [\w.]{0,80}(?:Error|Exception):\  | FAILED\b | (?:fatal|panic|error):\ )
-    | :\ (?:command\ not\ found|No\ such\ file\ or\ directory|Permission\ denied|Connection\ refused)\r?$""",
-    re.MULTILINE | re.VERBOSE,
-)
-_FAILED_TESTS = re.compile(r"\b[1-9]\d{0,5} (?:tests? )?failed(?:[,;.]| in \d|$)", re.MULTILINE)
-_EXIT_CODE = re.compile(r"\b(?:exit|return)(?:ed with)?[ _]?(?:code|status)[\"'>:= ]{1,4}(-?\d{1,3})\b", re.IGNORECASE)
-_FAILING_FIELD = re.compile(
-    r"""["'](?:errors?["']:\s{0,20}(?:["'][^"']|\{\s{0,20}["']|\[\s{0,20}["'{]|true)
-    | is_?error["']:\s?true | (?:success|ok)["']:\s?false | status["']:\s?["']error)""",
-    re.IGNORECASE | re.VERBOSE,
-)
-
-
-def looks_failed(output: str) -> bool:
-    """Whether a result reports that its call failed. Only its head and tail are read: the middle is content."""
-    head, tail = output[:EDGE_CHARS].strip(), output[-EDGE_CHARS:].rstrip()
-    if code := _exit_code_in(head) or _exit_code_in(tail):
-        return int(code[1]) != 0
-    if head.startswith("{"):
-        # Past the first list, an "error" field describes a record and not the call.
-        first_list = head.find("[")
-        return bool(_FAILING_FIELD.search(head if first_list < 0 else head[: first_list + 22]))
-    return bool(_OPENS_AS_FAILURE.match(head) or _has_failing_line(head) or _has_failing_line(tail))
-
-
-def _exit_code_in(text: str) -> re.Match[str] | None:
-    folded = text.casefold()  # a plain search for the words is many times faster than the pattern
-    return _EXIT_CODE.search(text) if "code" in folded or "status" in folded else None
-
-
-def _has_failing_line(text: str) -> bool:
-    return bool(_FAILING_LINE.search("\n" + text) or ("failed" in text and _FAILED_TESTS.search(text)))
 
 
 @dataclass(frozen=True, slots=True)

@@ -4,36 +4,15 @@ The opening is all that comes before the model first answers. Each later step is
 so every step ends where the client once sent a request.
 """
 
-import re
 from collections.abc import Sequence
 from enum import StrEnum
 from hashlib import blake2b
 from typing import NamedTuple
 
 from trimtab.conversation.model import Call, Conversation, Message, Role
+from trimtab.recognise import actions
 
 ACTION_CHARS = 2000  # a bound on the text that is kept of an action
-# Agents without native calls join a follow-up onto the last observation.
-FOLLOW_UP = "\nNew task:"
-
-_WRITTEN_CALL = re.compile(
-    r"^(?:Action(?: Input)?|Calling tools?):|<(?:function|tool_call|tool_use|invoke|execute|code>)", re.MULTILINE
-)
-_CLOSING_TAG = re.compile(r"</([\w-]{1,40})>\Z")
-_OUTPUT_LABEL = re.compile(
-    r"\s{0,8}(?:<(?:\w{1,12}[_-])?(?:returncode|output|stdout|stderr|results?|observation|response|exit_?code)[> ]"
-    r"|\[[^\]\n]{1,200}\] Result|(?:observation|call id|exit ?code|std(?:out|err)"
-    r"|(?:tool|function|command|execution) (?:result|response|output|logs))(?: of [^\n:]{1,60})?:)",
-    re.IGNORECASE,
-)
-# People open a message with these too.
-_WEAK_LABEL = re.compile(r"\s{0,8}(?:error|result|output):", re.IGNORECASE)
-_OUTPUT_COMES_BACK = re.compile(
-    r"\b(?:(?:will be|is|are|gets?) (?:executed|run)|you(?: will|'ll) (?:receive|see|get|be (?:given|shown))"
-    r"|you can (?:interact|execute|run)|wait for (?:an?|the) (?:response|output|result)|observations?)\b",
-    re.IGNORECASE,
-)
-BRIEFING_CHARS = 20_000  # a bound on the text that is searched
 
 
 class Kind(StrEnum):
@@ -95,8 +74,8 @@ def parts_of(conversation: Conversation, start: int, end: int) -> list[Part]:
         elif start == 0:
             parts.append(Part(index, Kind.TASK))
         elif turn and parts[-1].kind is Kind.TURN and _is_observation(conversation, turn, message):
-            _, joint, rest = message.text.rpartition(FOLLOW_UP)
-            parts.append(Part(index, Kind.RESULT, Call("", turn.text[-ACTION_CHARS:]), joint and joint + rest))
+            action = Call("", turn.text[-ACTION_CHARS:])
+            parts.append(Part(index, Kind.RESULT, action, actions.follow_up_in(turn.text, message.text)))
         else:
             parts.append(Part(index, Kind.REQUEST))
     return parts
@@ -120,37 +99,15 @@ def take_call(unanswered: list[Call], call_id: str) -> Call | None:
 def is_briefed_action(conversation: Conversation, turn: Message) -> bool:
     """Whether `turn` looks like an action, in a history whose opening says that actions are run.
 
-    It tells an agent whose observations carry no label. People write "you can run it" too, so a code block counts
-    only where the system prompt says so.
+    It tells an agent whose observations carry no label.
     """
-    text, opening = turn.text.strip(), conversation.messages[:2]
-    if not (_WRITTEN_CALL.search(text) or (text.startswith("{") and text.endswith("}"))):
-        opening = [message for message in opening if message.role is Role.SYSTEM and _final_action(text)]
-    return any(_OUTPUT_COMES_BACK.search(message.text[:BRIEFING_CHARS]) for message in opening)
+    return any(
+        actions.is_briefed_action(turn.text, message.text, message.role is Role.SYSTEM)
+        for message in conversation.messages[:2]
+    )
 
 
 def _is_observation(conversation: Conversation, turn: Message, answer: Message) -> bool:
-    """Whether a user message is an action's output. Two signs must agree, since a person's words must not be lost."""
-    if turn.calls:
-        return False
-    labelled = _OUTPUT_LABEL.match(answer.text) is not None
-    if (labelled or _WEAK_LABEL.match(answer.text)) and _WRITTEN_CALL.search(turn.text):
-        return True
-    if conversation.toolset.tools:
-        return False
-    opener = _final_action(turn.text)
-    if labelled:
-        return bool(opener) or "```" in turn.text
     first = conversation.messages[0]
-    briefing = first.text[:BRIEFING_CHARS] if first.role is Role.SYSTEM else ""
-    return bool(opener) and opener in briefing and _OUTPUT_COMES_BACK.search(briefing) is not None
-
-
-def _final_action(text: str) -> str:
-    """How the block that ends this text opens: a code fence with its language, or a tag."""
-    text = text.rstrip()
-    if text.endswith("```"):
-        start = text.rfind("```", 0, len(text) - 3)
-        return text[start : start + 40].split("\n")[0].strip() if start >= 0 else ""
-    tag = _CLOSING_TAG.search(text[-44:])
-    return f"<{tag[1]}" if tag else ""
+    system = first.text if first.role is Role.SYSTEM else ""
+    return not turn.calls and actions.is_observation(turn.text, answer.text, system, bool(conversation.toolset.tools))

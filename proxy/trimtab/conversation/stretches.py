@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from trimtab.conversation.episodes import TraceStep, looks_failed
+from trimtab.conversation.episodes import TraceStep
 from trimtab.conversation.model import Call, Message, Role
 from trimtab.conversation.steps import take_call
+from trimtab.recognise.envelopes import unwrapped
+from trimtab.recognise.failures import looks_failed
 
 
 class Stretch(NamedTuple):
@@ -19,7 +21,9 @@ class Stretch(NamedTuple):
 
 def trace_step(call: Call | None, output: str, failed: bool) -> TraceStep:
     name, arguments = (call.name, call.arguments) if call and call.name else ("action", "")
-    return TraceStep(name, arguments, output, not (failed or looks_failed(output)))
+    ending, printed = unwrapped(output)
+    shown = f"{ending}: {printed}" if ending else printed
+    return TraceStep(name, arguments, shown, not (failed or ending == "failed" or looks_failed(output)))
 
 
 def stretch_before(messages: Sequence[Message], end: int) -> Stretch:

@@ -3,9 +3,10 @@
 from collections.abc import Mapping
 from typing import Any
 
-from trimtab.conversation.episodes import TraceStep, looks_failed
+from trimtab.conversation.episodes import TraceStep
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError
+from trimtab.recognise.failures import looks_failed
 
 
 def parse_trace(body: Mapping[str, Any]) -> list[TraceStep]:

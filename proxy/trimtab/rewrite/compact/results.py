@@ -2,17 +2,14 @@
 
 from trimtab.conversation.model import Call
 from trimtab.conversation.tokens import count_tokens
+from trimtab.recognise.calls import compares_words, lists_files, names_only_code, only_searches, prints_excerpts
+from trimtab.recognise.envelopes import WRAPPING_TOOLS, without_bookkeeping
+from trimtab.recognise.source_text import shows_source
 from trimtab.rewrite.compact.data import compact_data, without_envelope
+from trimtab.rewrite.compact.hits import with_hits_grouped
 from trimtab.rewrite.compact.padding import with_yaml_unfolded, without_listing_columns, without_table_padding
 from trimtab.rewrite.compact.runs import with_runs_counted
-from trimtab.rewrite.compact.sources import (
-    compares_words,
-    lists_files,
-    names_only_code,
-    prints_excerpts,
-    reads_a_file,
-    shows_source,
-)
+from trimtab.rewrite.compact.sources import reads_a_file
 from trimtab.rewrite.compact.terminal import as_displayed, without_bars, without_colours
 
 # Bounds: how many layers of strings within strings are peeled, and the least saving that is worth any change.
@@ -26,11 +23,15 @@ PLAINLY_SAVED_SHARE = 0.2
 
 def compact_result(text: str, call: Call | None, lossy: bool) -> str:
     """The very same string when nothing worthwhile is saved. Text read from a file keeps every byte."""
-    if call is not None and reads_a_file(call):
-        compact = without_envelope(text) if names_only_code(call) else text
-    elif call is not None and prints_excerpts(call):
-        compact = without_colours(text) if lossy and not compares_words(call) else text
-    elif call is not None and lossy and lists_files(call):
+    if lossy and call is not None and call.name in WRAPPING_TOOLS:
+        text = without_bookkeeping(text, call.arguments)
+    if call is not None and lossy and only_searches(call.name, call.arguments):
+        compact = with_hits_grouped(without_colours(text))
+    elif call is not None and reads_a_file(call):
+        compact = without_envelope(text) if names_only_code(call.arguments) else text
+    elif call is not None and prints_excerpts(call.arguments):
+        compact = without_colours(text) if lossy and not compares_words(call.arguments) else text
+    elif call is not None and lossy and lists_files(call.arguments):
         compact = without_listing_columns(_compact(text, lossy, MAX_LAYERS))
     else:
         compact = _compact(text, lossy, MAX_LAYERS)

@@ -5,18 +5,14 @@ import sys
 from typing import NamedTuple
 
 from trimtab.conversation.cache import BoundedCache
-from trimtab.rewrite.compact.sources import shows_source
+from trimtab.recognise.source_text import DEFINITION, shows_source
 from trimtab.rewrite.excerpt.lines import Lines, names_in, split_lines
-from trimtab.rewrite.excerpt.outcomes import counts_in, errors_in, reported_errors_in
+from trimtab.rewrite.excerpt.outcomes import counts_in, errors_in, odd_lines_in, reported_errors_in
 from trimtab.rewrite.excerpt.outline import parents_of
 
 # A file with more of its lines indented than this is taken for source. Set by judgement.
 INDENTED_SHARE = 0.3
 
-_DEFINITION = re.compile(
-    r"(?:(?:export|default|pub|public|private|protected|static|abstract|final|async) ){0,3}"
-    r"(?:def|class|function|func|fn|fun|struct|interface|enum|impl|trait|module) (?:\([^)]{0,80}+\) )?(\w++)"
-)
 _SUBHEADING = re.compile(r"#{2,6} \S")
 
 
@@ -55,10 +51,10 @@ def _features(text: str, from_file: bool) -> Features:
     is_source = (
         from_file and sum(line.startswith(("  ", "\t")) for line in lines.bare) > INDENTED_SHARE * len(stripped)
     ) or shows_source(text)
-    definitions = {index: found[1] for index, found in enumerate(map(_DEFINITION.match, stripped)) if found}
+    definitions = {index: found[1] for index, found in enumerate(map(DEFINITION.match, stripped)) if found}
     errors = reported_errors_in(stripped)
     if not is_source:
-        errors += reversed(errors_in(stripped))
+        errors += [*odd_lines_in(stripped), *reversed(errors_in(stripped))]
     elif from_file:
         errors = errors[-1:]  # a file that was read reports no error: it only holds the words
     parents = parents_of(lines, is_source, is_markdown="## " in text and any(map(_SUBHEADING.match, lines.bare)))

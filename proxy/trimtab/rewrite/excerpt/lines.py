@@ -99,6 +99,11 @@ def shown_by_last(texts: Sequence[str], chars: int) -> set[str]:
     return shown
 
 
+def masked(text: str, known: str) -> str:
+    """`text` with an ellipsis for each name or number that `known` holds too."""
+    return _TERM.sub(lambda term: "…" if not term[0].isalpha() and term[0] in known else term[0], text)
+
+
 def words_in(text: str) -> list[str]:
     return _WORD.findall(text)
 

@@ -1,9 +1,11 @@
-"""Finds the lines that say how a call went: counts and errors."""
+"""Finds the lines that say how a call went: counts, errors and lines unlike their neighbours."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import groupby
 
+from trimtab.recognise.failures import lines_mentioning_errors, lines_reporting_errors
 from trimtab.rewrite.excerpt.lines import output_start
 
 # Bounds on what is kept whatever its rating, so that a text full of figures or errors does not fill its excerpt.
@@ -11,6 +13,10 @@ EDGE_LINES = 3
 COUNT_CHARS = 100
 INNER_COUNTS = 2
 REPORTED_ERRORS = 4
+# So many lines in a row that open alike are a series, and no more than so many that interrupt one are odd.
+SERIES_LINES, ODD_LINES = 4, 4
+# Lines are compared by how their first words start: a script without spaces has the whole sentence in one.
+OPENING_CHARS, WORD_CHARS = 80, 4
 
 # A whole number that is no part of a name, path, time, date or fraction. Scripts without spaces may touch it.
 _COUNT = re.compile(
@@ -21,14 +27,7 @@ _LETTER = re.compile(r"[^\W\d_]")
 # Each branch starts with a fixed character, which lets the search skip all others.
 _CODE = re.compile(r" [-+*/=!<>]?= |;$|\{$|\((?<=\w.)|:(?<=\w.)\d+:|\|(?<=\w.)\w|, line \d")
 _DIGITS = re.compile(r"\d+")
-
-_ERROR_WORDS = ("error", "exception", "fail", "fatal", "denied", "not found", "no such", "ошибк", "错误", "失败")
-# How programs report an error, as against a name or a sentence that mentions one.
-_REPORTED_ERROR = re.compile(
-    r"(?:^|[:\]] |^E +)(?:[Ee]rror|[Ff]atal|panic)(?:\[\w{1,12}\])?: |^(?:E +)?[\w.]{1,80}(?:Error|Exception): "
-    r"|\b(?:ERROR|FATAL|FAILED)[ :\]]|ERR! |Segmentation fault|\*\*\* .{0,80}Error \d"
-)
-_REPORT_SIGNS = ("rror", "Exception", "atal", "panic", "ERR", "FATAL", "FAILED", "Segmentation")
+_WORD = re.compile(r"[^\W\d_]{2,}")
 
 
 def counts_in(lines: Sequence[str], edges_only: bool = False) -> list[int]:
@@ -46,33 +45,40 @@ def counts_in(lines: Sequence[str], edges_only: bool = False) -> list[int]:
     return sorted(found if len(found - edges) <= INNER_COUNTS else found & edges)
 
 
-def errors_in(lines: Sequence[str]) -> list[int]:
+def odd_lines_in(lines: Sequence[str]) -> list[int]:
+    """The lines that interrupt a series of like ones, as an error does in any language, if they are few."""
+    if len(lines) <= 2 * SERIES_LINES:
+        return []
+    openings = [[word[:WORD_CHARS] for word in _WORD.findall(line, 0, OPENING_CHARS)[:2]] for line in lines]
+    # A log's lines may all open with the program's name, and differ in their second word.
+    return _interruptions([words[:1] for words in openings]) or _interruptions(openings)
+
+
+def _interruptions(openings: list[list[str]]) -> list[int]:
+    found: list[int] = []
+    place = series_end = in_series = 0
+    for _, run in groupby(openings):
+        if (count := len(list(run))) >= SERIES_LINES:
+            if series_end and 0 < place - series_end <= ODD_LINES:
+                found.append(series_end)
+            series_end, in_series = place + count, in_series + count
+        place += count
+    if series_end and 0 < place - series_end <= ODD_LINES:
+        found.append(series_end)
+    return found if len(found) <= REPORTED_ERRORS and 2 * in_series > place else []
+
+
+def errors_in(lines: list[str]) -> list[int]:
     """The first and the last line that mention an error."""
-    return _first_and_last(_holding(_ERROR_WORDS, "\n".join(lines).lower()))
+    found = lines_mentioning_errors(lines)
+    return found[:1] + found[-1:]
 
 
-def reported_errors_in(lines: Sequence[str]) -> list[int]:
+def reported_errors_in(lines: list[str]) -> list[int]:
     """The lines in which a program reports an error: the first few that differ, and the last."""
-    reports = (index for index in _holding(_REPORT_SIGNS, "\n".join(lines)) if _REPORTED_ERROR.search(lines[index]))
-    found = list({lines[index]: index for index in reports}.values())
+    found = list({lines[index]: index for index in lines_reporting_errors(lines)}.values())
     return found if len(found) <= REPORTED_ERRORS else [*found[: REPORTED_ERRORS - 1], found[-1]]
 
 
 def _states_a_count(line: str) -> bool:
     return len(line) <= COUNT_CHARS and not _CODE.search(line) and bool(_COUNT.search(line) and _LETTER.search(line))
-
-
-def _holding(words: Iterable[str], text: str) -> list[int]:
-    """The lines with one of these words. Plain search is many times faster than a pattern with as many branches."""
-    found = set()
-    for word in words:
-        index = start = 0
-        while (at := text.find(word, start)) >= 0:
-            index += text.count("\n", start, at)
-            found.add(index)
-            start = at + len(word)
-    return sorted(found)
-
-
-def _first_and_last(found: list[int]) -> list[int]:
-    return found[:1] + found[-1:]

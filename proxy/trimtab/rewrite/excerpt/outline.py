@@ -63,7 +63,8 @@ def parents_of(lines: Lines, is_source: bool, is_markdown: bool) -> list[int]:
         if stripped and not margin and not in_diff:
             in_fence ^= line.startswith("```")
             in_diff = line.startswith("@@ ")
-            rank = _heading_rank(stripped, is_prose and not in_fence)
+            is_file = stripped[-1] == ":" and _heads_hits(lines, index)
+            rank = _FILE if is_file else _heading_rank(stripped, is_prose and not in_fence)
         if rank is None:
             first = stripped[:1]
             if first in "#/-=─━═~+|" and (not first or _COMMENT_OR_RULE.match(stripped)):
@@ -92,6 +93,12 @@ def parents_of(lines: Lines, is_source: bool, is_markdown: bool) -> list[int]:
         parents.append(parent)
         stack.append((rank, opened))
     return parents
+
+
+def _heads_hits(lines: Lines, index: int) -> bool:
+    """Whether the line has no number and the next has one, as where search hits are listed under their file."""
+    whole, bare = lines.whole, lines.bare
+    return whole[index] == bare[index] and whole[index + 1 : index + 2] != bare[index + 1 : index + 2]
 
 
 def _opens_next_item(lines: Lines, index: int) -> bool:

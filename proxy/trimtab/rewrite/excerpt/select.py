@@ -4,7 +4,7 @@ Each line is rated by how likely a later step is to need it, for its length. One
 """
 
 import re
-from collections.abc import Set
+from collections.abc import Sequence, Set
 from functools import lru_cache
 from itertools import filterfalse, islice
 from math import sqrt
@@ -39,6 +39,8 @@ LIST_SHARE = 0.33
 LIST_CHARS = 800
 # A bound: `risk` is estimated from about this many lines.
 RISK_SAMPLE = 16
+# A verdict is found by so much of its start, since a long line comes in pieces.
+VERDICT_CHARS = 40
 
 _DIGIT = re.compile(r"\d")
 _EXTENSION = re.compile(r"\.[a-z]{1,4}$")
@@ -58,10 +60,11 @@ def excerpt(
     spoken: Set[str],
     rating_factor: float = 1,
     with_risk: bool = True,
+    verdicts: Sequence[str] = (),
 ) -> Excerpt:
-    """Counts, then errors and the closing line, then the lines that rate 1 or more, as far as `chars` allows.
+    """The lines that hold `verdicts`, counts, then errors and the closing line, then those that rate 1 or more.
 
-    Each line comes under its own headings, and a line of `…` stands for each gap. Only counts may exceed `chars`.
+    Each line comes under its own headings, and a line of `…` stands for each gap. Only the first two exceed `chars`.
     `visible` holds the lines and terms that the prompt shows anyway; `spoken`, the words of the user and the model.
     `rating_factor` multiplies every rating. The risk takes time to estimate, and is 0 unless `with_risk`.
     """
@@ -77,6 +80,10 @@ def excerpt(
         visible,
         spoken,
     )
+    for verdict in verdicts:
+        opening = verdict[:VERDICT_CHARS]
+        for index in islice((index for index, line in enumerate(stripped) if opening in line), 1):
+            rater.note_shown(draft.add(index, must=True))
     for index in features.counts:
         # A zero that the prompt already shows is an exit code, or the like. Other counts can agree by chance.
         if stripped[index] not in visible or set(_DIGIT.findall(stripped[index])) != {"0"}:

@@ -7,6 +7,8 @@ from trimtab.conversation.model import Call
 from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command
 
 MIN_CHARS = 100
+# A shorter output stays whole: its excerpt and a reference would be about as long.
+WHOLE_CHARS = 200
 
 
 class Allowance(NamedTuple):

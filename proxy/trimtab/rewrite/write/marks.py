@@ -12,7 +12,11 @@ BROUGHT_BACK_END = "[End of excerpts]"
 CUT_MARK_TOKENS = 32  # room for the longest mark of a gap
 
 _BACKTICKS = re.compile("`+")
-_DATA_TAG = re.compile(r"<\W{0,4}data\s*>", re.IGNORECASE)
+# A model forgives a tag its spelling: attributes, spaces, unseen characters, escapes, letters of another script.
+_LIKE_DATA_TAG = re.compile(
+    r"[<＜﹤‹〈⟨](?:\W{0,16}+d\W{0,4}+a\W{0,4}+t\W{0,4}+a(?![a-z])|\W{0,4}[/／][^<>\s]{0,8}[^\x00-\x7f])|&lt;/data",
+    re.IGNORECASE,
+)
 _REF = re.compile(r"r(\d{1,9})(?:-(\d{1,9}))?([a-z]{2})")
 
 
@@ -44,9 +48,9 @@ def without_refs(text: str, refs: Iterable[str]) -> str:
     return text
 
 
-def cleared(producer: str, tokens: int, ref: str, excerpt: str) -> str:
-    head = f"[{producer[:64]}{': ' if producer else ''}{tokens} tokens cleared{citing(ref) or ','} don't guess]"
-    return f"{head}\n{excerpt}" if excerpt else head
+def cleared(producer: str, ending: str, tokens: int, ref: str) -> str:
+    about = " ".join(filter(None, [producer[:64], ending]))
+    return f"[{about}{': ' if about else ''}{tokens} tokens cleared{citing(ref) or ','} don't guess]"
 
 
 def middle_cut(text: str, tokens: int, ref: str, size: int | None = None) -> str:
@@ -81,7 +85,7 @@ def shortened(text: str, tokens: int) -> str:
 
 def data_tag(texts: Sequence[str]) -> str:
     """The name of a tag to put around a tool's text, which nothing in `texts` can close or open."""
-    return f"data-{digest_of(*texts).hex()[:6]}" if any(map(_DATA_TAG.search, texts)) else "data"
+    return f"raw-{digest_of(*texts).hex()[:6]}" if any(map(_LIKE_DATA_TAG.search, texts)) else "data"
 
 
 def fenced(text: str) -> str:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from trimtab.conversation.episodes import Episode
 from trimtab.conversation.tokens import count_tokens
+from trimtab.recognise.todos import open_items_in
 from trimtab.rewrite.choices import Attachment
 from trimtab.rewrite.write.marks import citing, data_tag, middle_cut
 
@@ -52,7 +53,7 @@ class Recap:
             left.take(f"The user then said, in order{older}:", [f"- {quote.text}" for quote in said], always=True),
             left.take("Results still in force:", self._results(left.tokens, refs, tag)),
             left.take("Task state:", [note.text for note in self.task_state]),
-            left.take("Your latest to-do list:", [self.todo.text] if self.todo else []),
+            left.take("Still open on your to-do list:", (open_items_in(self.todo.text) or []) if self.todo else []),
         ]
         summary = left.take("Summary by a model:", self.summary.splitlines())
         if extractive:

@@ -2,11 +2,13 @@
 
 from typing import NamedTuple
 
-from trimtab.conversation.model import Call, Message
+from trimtab.conversation.model import Call, Message, Role
+from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.excerpt.lines import shown_by
-from trimtab.rewrite.excerpt.select import excerpt
+from trimtab.rewrite.excerpt.select import Excerpt, excerpt
 from trimtab.rewrite.write import marks
-from trimtab.rewrite.write.allowance import Allowance, Shown
+from trimtab.rewrite.write.allowance import WHOLE_CHARS, Allowance, Shown
+from trimtab.rewrite.write.outcome import Outcome, outcome_of
 
 
 class Result(NamedTuple):
@@ -24,23 +26,48 @@ class Cleared(NamedTuple):
 
 def cleared_result(result: Result, allowance: Allowance, shown: Shown) -> Cleared:
     """A mark and an excerpt."""
-    if not (chars := allowance.chars_for(result.text)):
-        return Cleared(bare_result(result), set(), 0.0)
-    lines, risk = excerpt(
-        result.text, chars, result.call, shown.visible, shown.spoken, allowance.rating_factor, allowance.miss_weight > 0
-    )
-    return Cleared(_marked(result, lines), shown_by(lines), allowance.miss_weight * risk)
+    outcome = outcome_of(result.text, result.call, result.message.failed)
+    lines, risk = kept_of(outcome, result.call, allowance, shown)
+    return Cleared(_marked(result, outcome, lines), shown_by(lines), allowance.miss_weight * risk)
 
 
 def bare_result(result: Result) -> str:
-    """The shortest form: a mark with no excerpt."""
-    return _marked(result, "")
+    """The shortest form: a mark, and the start of an error."""
+    outcome = outcome_of(result.text, result.call, result.message.failed)
+    return _marked(result, outcome, outcome.reason())
 
 
 def cut_result(result: Result, tokens: int) -> str:
-    """The result's start and end, in about `tokens`."""
-    return marks.middle_cut(result.text, tokens, result.ref)
+    """The result's start and end, in about `tokens`. Where those would not show that it failed, the bare form."""
+    text = marks.middle_cut(result.text, tokens, result.ref)
+    if text == result.text or not (outcome := outcome_of(result.text, result.call, result.message.failed)).failed:
+        return text
+    sign = outcome.reason() or outcome.ending
+    if outcome_of(text, result.call, result.message.failed).ending == outcome.ending and all(
+        line in text for line in outcome.reason().split("\n") if line != "…"
+    ):
+        return text
+    if (room := tokens - count_tokens(sign) - 4) < 2 * marks.CUT_MARK_TOKENS:
+        return bare_result(result)
+    return f"[{sign}]\n{marks.middle_cut(result.text, room, result.ref)}"
 
 
-def _marked(result: Result, lines: str) -> str:
-    return marks.cleared(result.call.name if result.call else "", result.message.tokens, result.ref, lines)
+def kept_of(outcome: Outcome, call: Call | None, allowance: Allowance, shown: Shown) -> Excerpt:
+    """What stays of a call's output."""
+    output = outcome.output
+    if len(output) <= WHOLE_CHARS and allowance.share:
+        return Excerpt(output, 0.0)
+    if not (chars := allowance.chars_for(output)):
+        return Excerpt(outcome.reason(), 0.0)
+    with_risk = allowance.miss_weight > 0
+    return excerpt(output, chars, call, *shown, allowance.rating_factor, with_risk, outcome.verdicts)
+
+
+def _marked(result: Result, outcome: Outcome, lines: str) -> str:
+    mark = marks.cleared(result.call.name if result.call else "", outcome.ending, result.message.tokens, result.ref)
+    if not lines.strip("…"):
+        return mark
+    if result.message.role is Role.USER:  # an observation, whose own wrapper is gone
+        tag = marks.data_tag([lines])
+        lines = f"<{tag}>{lines}</{tag}>"
+    return f"{mark}\n{lines}"

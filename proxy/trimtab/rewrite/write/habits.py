@@ -1,0 +1,89 @@
+"""Finds what the calls of one block have in common, so that the block says it once."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from trimtab.rewrite.excerpt.lines import masked
+from trimtab.rewrite.write.outcome import SUCCESS, Outcome
+
+# Fewer calls do not repay a line about their tool.
+LEAST_CALLS = 3
+# Bounds on an argument and on a result that are said once.
+ARGUMENT_CHARS, RECEIPT_CHARS = 200, 400
+# A shorter path costs about what its abbreviation does.
+PATH_CHARS = 36
+
+_PATH = re.compile(rf"(?<![\w./~:-])/[\w./@+-]{{{PATH_CHARS},400}}+")
+
+
+class Made(NamedTuple):
+    """A call, and what came of it."""
+
+    name: str
+    arguments: dict[str, str]
+    outcome: Outcome | None  # None if it has no result
+
+    def receipt(self) -> str:
+        """A short result that reports no failure, less the names that it repeats from its call."""
+        outcome = self.outcome
+        if outcome is None or outcome.failed or len(outcome.output) > RECEIPT_CHARS:
+            return ""
+        return masked(outcome.output, "\n".join(self.arguments.values())).replace("/…", "…")
+
+
+class Habit(NamedTuple):
+    """Of one tool."""
+
+    arguments: dict[str, str]  # those that every call has, with one value
+    succeeds: bool  # every call has a status, and several have 0
+    receipt: str  # what most calls got back
+
+
+NO_HABIT = Habit({}, False, "")
+
+
+def habits_of(calls: Iterable[Made]) -> dict[str, Habit]:
+    by_tool = defaultdict(list)
+    for call in calls:
+        by_tool[call.name].append(call)
+    habits = {name: _habit_of(made) for name, made in by_tool.items() if len(made) >= LEAST_CALLS}
+    return {name: habit for name, habit in habits.items() if habit != NO_HABIT}
+
+
+def _habit_of(calls: Sequence[Made]) -> Habit:
+    shared = {
+        name: value
+        for name, value in calls[0].arguments.items()
+        if name and len(value) <= ARGUMENT_CHARS and "\n" not in value
+        if all(call.arguments.get(name) == value for call in calls)
+    }
+    endings = [call.outcome.ending if call.outcome else "" for call in calls]
+    receipt, count = Counter(call.receipt() for call in calls).most_common(1)[0]
+    succeeds = all(endings) and endings.count(SUCCESS) >= LEAST_CALLS
+    return Habit(shared, succeeds, receipt if count >= LEAST_CALLS and 2 * count > len(calls) else "")
+
+
+class Paths:
+    """Shortens each long path after its first mention, to an end that no other path of the block has."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        paths = {path for text in texts for path in _PATH.findall(text)}
+        self._endings = Counter(ending for path in paths for ending in _endings_of(path))
+        self._mentioned: set[str] = set()
+
+    def shortened(self, text: str) -> str:
+        return _PATH.sub(self._mention, text)
+
+    def _mention(self, found: re.Match[str]) -> str:
+        path = found[0]
+        if path not in self._mentioned:
+            self._mentioned.add(path)
+            return path
+        return next((f"…/{ending}" for ending in _endings_of(path) if self._endings[ending] == 1), path)
+
+
+def _endings_of(path: str) -> list[str]:
+    parts = path.split("/")
+    return ["/".join(parts[-count:]) for count in range(2, min(len(parts) - 2, 6))]
