@@ -105,7 +105,7 @@ def test_a_block_is_recalled_by_step_and_by_search():
         assert f"item_{number + 1}_" not in text
     line = next(line for line in output(3).split("\n")[70:] if line not in block)
     found = recall({"ref": whole, "search": line.split()[-1]}, messages, 8000)
-    assert re.fullmatch(rf"\d+: {line}", found)
+    assert found.startswith(f"## result ref={steps[3]}\n") and re.search(rf"\n\d+: {line}\n", found)
 
 
 @pytest.mark.parametrize(

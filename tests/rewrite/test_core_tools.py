@@ -9,7 +9,7 @@ def tool(name, description="", *parameters):
 
 
 OTHERS = [
-    tool("write_file", "Writes a file. Read the file first.", "path"),
+    tool("share_file", "Shares a file. Read the file first.", "path"),
     tool("read_inbox", "Reads the newest mail.", "folder"),
     tool("run_report", "Runs a saved report.", "id"),
     tool("set_airport", "Sets the terminal of a flight.", "code"),
@@ -36,3 +36,9 @@ def test_a_core_tool_is_known_by_its_name_or_by_its_parameters_and_description(c
 def test_one_of_each_kind_comes_first_and_attached_servers_add_few():
     tools = [*(tool(f"mcp__box{n}__shell") for n in range(5)), tool("read"), tool("shell")]
     assert core_places(tools) == [6, 5, 0]
+
+
+def test_a_coding_agents_tools_to_edit_and_search_follow_those_to_run_and_read():
+    names = ["Glob", "Grep", "Write", "Edit", "Read", "Bash"]
+    assert core_places([*map(tool, names), *OTHERS]) == [5, 4, 3, 2, 1, 0]
+    assert core_places([*map(tool, names[:4]), *OTHERS]) == []

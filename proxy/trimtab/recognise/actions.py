@@ -23,13 +23,14 @@ BRIEFING_CHARS = 20_000  # a bound on the text that is searched
 
 # smolagents joins the user's next task onto the last observation of the run before.
 _FOLLOW_UP = "\nNew task:\n"
-_FINISHES, _OUT_OF_STEPS = "final_answer", "Error:\nReached max steps."
+_FINISHES = re.compile(r"""\bfinal_answer(?:\(|["'],)""")
+_OUT_OF_STEPS = "Error:\nReached max steps."
 
 
 def follow_up_in(action: str, observation: str) -> str:
     """The user's own words at the end of an observation. Any output can print that heading, so the run must be over."""
     output, joint, task = observation.rpartition(_FOLLOW_UP)
-    is_over = _FINISHES in action or _OUT_OF_STEPS in output[-400:]
+    is_over = _FINISHES.search(action) or _OUT_OF_STEPS in output[-400:]
     return joint + task if joint and is_over and not task.rstrip().endswith("</output>") else ""
 
 

@@ -36,6 +36,7 @@ _NOT_TEXT = re.compile(r"pdf|docx?|pptx?|xlsx?|od[tsp]|epub|png|jpe?g|gif|webp|m
 _CODE = re.compile(
     r"pyi?|[cm]?[jt]sx?|[ch](?:pp)?|cc|cs|go|rs|java|kt|swift|rb|php|sh|sql|s?css|html?|xml|vue|md|rst|tex|toml|ya?ml"
 )
+_ONLY_A_RANGE = re.compile(r""" "(?:command|cmd)":\ ?"sed\ -n\ '?(\d{1,7}),\d{1,7}p'?\ [^\s"\\|;&*]++" """, re.VERBOSE)
 _REPLACED = re.compile(r"old_?(?:str|string|text|content|code)", re.IGNORECASE)
 
 
@@ -77,6 +78,12 @@ def only_searches(name: str, arguments: str) -> bool:
 def compares_words(arguments: str) -> bool:
     """Whether the call asks for a word diff, in which colour alone tells old from new."""
     return "--color-words" in arguments or "--word-diff" in arguments
+
+
+def first_line_printed(arguments: str) -> int:
+    """The line of its file at which the output starts, where the command does nothing but print a range."""
+    found = _ONLY_A_RANGE.search(arguments)
+    return int(found[1]) if found else 1
 
 
 def holds_replaced_text(argument: str) -> bool:

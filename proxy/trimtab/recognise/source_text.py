@@ -7,7 +7,7 @@ _DIFF = re.compile(r"\n(?:@@ -\d|<{7} )")
 _SOURCE_LINE = re.compile(
     r"""\n(?:
       \ {0,8}+L?\d{1,7}+(?:[\t→]|\ ?[|│]|:(?!\d\d))                   # a numbered view
-    | [\w./-]{1,200}+:\d{1,7}+:                                       # a search hit
+    | [\w./-]{1,200}+(?!(?<=\d):\d\d:\d\d):\d{1,7}+:                  # a search hit, and no time of day
     | (?:import|def|class|function|const|let|var|export|package|func|fn|pub|public|use|\#include)\ [\w{<"(*]
     | from\ [\w.]{1,200}+\ import
     )""",

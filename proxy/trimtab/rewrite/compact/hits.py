@@ -2,7 +2,7 @@
 
 import re
 
-_HIT = re.compile(r"([^\s:]{0,300}[./][^\s:]{1,100}):\d{1,7}:")
+_HIT = re.compile(r"([^\s:]{0,300}[./][^\s:]{1,100})(?!(?<=\d):\d\d:\d\d):\d{1,7}:")
 _NUMBERED = re.compile(r"^\d{1,7}[:-]", re.MULTILINE)
 
 

@@ -11,6 +11,7 @@ from trimtab.conversation.model import Offer, Tool, ToolSet, digest_of
 from trimtab.conversation.ranking import Bm25, rarity, terms
 from trimtab.policy.globs import matches
 from trimtab.policy.schema import ToolsPolicy
+from trimtab.recognise.tools import PLAIN_WORDS
 from trimtab.rewrite.compact.schemas import slim_tool
 from trimtab.rewrite.tools.core import core_places
 from trimtab.rewrite.tools.finishing import finishing_places
@@ -27,7 +28,7 @@ _WORD = re.compile(r"[\w-]++(?:\.[\w-]++)*", re.ASCII)
 _QUOTED = re.compile(r"[`'\"]([\w.-]++)[`'\"(]")
 _COMPOUND = re.compile(r"[_.-]|[a-z][A-Z]")
 _NAME_PART = re.compile(r"[A-Z]?[a-z]{3,20}|[^\W\d_a-zA-Z]{2,20}")
-_VERBS = frozenset(terms("get list create update delete add remove set read write search find check run tool api mcp"))
+_VERBS = frozenset(terms(PLAIN_WORDS))
 
 
 class ToolIndex:

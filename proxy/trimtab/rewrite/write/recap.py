@@ -1,22 +1,18 @@
 """The one recap that stands for all collapsed steps of a run: what it remembers, and how it reads."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trimtab.conversation.episodes import Episode
 from trimtab.conversation.tokens import count_tokens
+from trimtab.recognise.instructions import sounds_like_a_rule
 from trimtab.recognise.todos import open_items_in
 from trimtab.rewrite.choices import Attachment
 from trimtab.rewrite.write.marks import citing, data_tag, middle_cut
 
 SHORTEST_QUOTE_TOKENS = 96  # a floor, not measured: two sentences on each side of a mark
 FENCE_TOKENS = 20  # room for both tags at their longest
-_RULE = re.compile(
-    r"\b(?:must|never|always|only|don't|do not|avoid|alone|instead|from now|не|нельзя|всегда|только)\b|不要|必须|禁止",
-    re.IGNORECASE,
-)
 
 
 class Quote(NamedTuple):
@@ -83,7 +79,7 @@ def fit_quotes(quotes: Sequence[Quote], room: int, refs: bool, frame: int = 2) -
         return list(quotes)
     kept = dict(enumerate(quotes))
     excess = sum(min(quote.tokens, SHORTEST_QUOTE_TOKENS) + frame for quote in quotes) - room
-    for place in sorted(kept, key=lambda place: (_RULE.search(quotes[place].text) is not None, place)):
+    for place in sorted(kept, key=lambda place: (sounds_like_a_rule(quotes[place].text), place)):
         if excess <= 0:
             break
         excess -= min(kept.pop(place).tokens, SHORTEST_QUOTE_TOKENS) + frame

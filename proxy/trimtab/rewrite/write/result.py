@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from trimtab.conversation.model import Call, Message, Role
 from trimtab.conversation.tokens import count_tokens
+from trimtab.recognise.envelopes import unwrapped
 from trimtab.rewrite.excerpt.lines import shown_by
 from trimtab.rewrite.excerpt.select import Excerpt, excerpt
 from trimtab.rewrite.write import marks
@@ -38,18 +39,19 @@ def bare_result(result: Result) -> str:
 
 
 def cut_result(result: Result, tokens: int) -> str:
-    """The result's start and end, in about `tokens`. Where those would not show that it failed, the bare form."""
+    """The result's start and end, in about `tokens`. They always show how the call ended."""
     text = marks.middle_cut(result.text, tokens, result.ref)
-    if text == result.text or not (outcome := outcome_of(result.text, result.call, result.message.failed)).failed:
+    if text == result.text:
         return text
-    sign = outcome.reason() or outcome.ending
-    if outcome_of(text, result.call, result.message.failed).ending == outcome.ending and all(
-        line in text for line in outcome.reason().split("\n") if line != "…"
-    ):
+    outcome = outcome_of(result.text, result.call, result.message.failed)
+    reason = outcome.reason()
+    has_status = not outcome.failed or unwrapped(text).ending == unwrapped(result.text).ending
+    if has_status and all(line in text for line in reason.split("\n")):
         return text
+    sign = reason or outcome.ending
     if (room := tokens - count_tokens(sign) - 4) < 2 * marks.CUT_MARK_TOKENS:
         return bare_result(result)
-    return f"[{sign}]\n{marks.middle_cut(result.text, room, result.ref)}"
+    return f"{sign}\n{marks.middle_cut(result.text, room, result.ref)}"
 
 
 def kept_of(outcome: Outcome, call: Call | None, allowance: Allowance, shown: Shown) -> Excerpt:
