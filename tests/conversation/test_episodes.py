@@ -1,4 +1,3 @@
-
 from trimtab.conversation.episodes import Episode, TraceStep
 
 STEPS = [

@@ -69,7 +69,7 @@ def test_a_failed_call_reads_as_failed_in_every_form(call, output, flagged, sign
     [
         ("Tabelle stock_{} wurde kopiert", "FEHLER: der Datenträger ist voll"),
         ("已复制第{}个表", "磁盘已满，停止复制"),
-        ("10:00:{} depot INFO copiado", "10:01:00 depot FALLO disco lleno"),
+        ("10:00:{:02} depot INFO copiado", "10:01:00 depot FALLO disco lleno"),
     ],
 )
 def test_a_line_unlike_its_neighbours_stays(routine, odd):

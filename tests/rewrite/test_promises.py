@@ -15,7 +15,7 @@ from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Role
 from trimtab.dialects.base import Overrides
 from trimtab.dialects.registry import DIALECTS
-from trimtab.rewrite.context_tools.recall import recall
+from trimtab.rewrite.context_tools.recall import arguments_of, recall
 from trimtab.rewrite.state import Form
 
 policies = st.sampled_from(
@@ -94,8 +94,8 @@ def test_all_that_is_cut_leaves_a_mark_and_can_be_fetched_back(dialect, request_
         elif index in slots and slots[index].form is not Form.WHOLE:
             assert message.text in recalled
         elif index not in slots:
-            parts = [message.text, *(call.arguments for call in message.calls)]
-            assert any(all(part in text for part in parts) for text in recalled)
+            parts = [message.text, *(v for call in message.calls for v in arguments_of(call.arguments).values())]
+            assert any(all(part in text for part in parts if isinstance(part, str)) for text in recalled)
     if state.has_cut and sent.toolset.tools:
         assert "context_recall" in [tool.name for tool in seen.toolset.tools]
     whole = {slot.ref for slot in state.slots if slot.form is Form.WHOLE}

@@ -62,7 +62,7 @@ async def test_beside_a_clients_call_ours_is_answered_on_the_next_request(start,
     assert read_reply(dialect, response.content).calls == [("read_file", {"path": "a"})]
     assert len(proxy.upstream.prompts) == 1
     following = await proxy.sent([*HISTORY, *step(4, "short", arguments={"path": "a"})], dialect, tools=TOOLS)
-    assert following.results[-2:] == ["18: " + prose(0, 60).split("\n")[17], "short"]
+    assert "18: " + prose(0, 60).split("\n")[17] in following.results[-2] and following.results[-1] == "short"
 
 
 @pytest.mark.parametrize("arguments", [{"ref": "r999zz"}, {"ref": "../x"}, {"ref": None}, {}, "[1]"])

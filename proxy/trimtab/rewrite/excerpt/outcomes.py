@@ -51,7 +51,7 @@ def odd_lines_in(lines: Sequence[str]) -> list[int]:
         return []
     openings = [[word[:WORD_CHARS] for word in _WORD.findall(line, 0, OPENING_CHARS)[:2]] for line in lines]
     # A log's lines may all open with the program's name, and differ in their second word.
-    return _interruptions([words[:1] for words in openings]) or _interruptions(openings)
+    return sorted({*_interruptions([words[:1] for words in openings]), *_interruptions(openings)})
 
 
 def _interruptions(openings: list[list[str]]) -> list[int]:
