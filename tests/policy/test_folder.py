@@ -219,3 +219,23 @@ def test_a_folder_that_vanishes_keeps_its_teams(write):
     write(a=keys("k"))
     assert folder.refresh()
     assert folder.problems == {}
+
+
+@pytest.mark.parametrize(
+    ("files", "says"),
+    [
+        ({"a": "viewer_keys_sha256: [%s]", "b": "api_keys_sha256: [%s]"}, "a key selects one team"),
+        ({"a": "viewer_keys_sha256: [%s]\napi_keys_sha256: [%s]"}, "keep it in one"),
+    ],
+)
+def test_a_viewers_key_has_one_team_and_one_role(tmp_path, files, says):
+    for name, text in files.items():
+        (tmp_path / f"{name}.yaml").write_text(text.replace("%s", "1" * 64))
+    with pytest.raises(PolicyError, match=says):
+        PolicyFolder(tmp_path)
+
+
+def test_a_viewers_key_is_not_inherited(tmp_path):
+    (tmp_path / "a.yaml").write_text(f"viewer_keys_sha256: [{'1' * 64}]")
+    (tmp_path / "b.yaml").write_text("extends: a")
+    assert PolicyFolder(tmp_path).teams.get("b").key_hashes == ()

@@ -26,6 +26,7 @@ from trimtab.telemetry.foreign_fields import ForeignFields
 from trimtab.telemetry.logs import log_request, logger
 from trimtab.telemetry.metrics import Metrics
 from trimtab.telemetry.record import RequestRecord
+from trimtab.telemetry.tracing import Tracing
 from trimtab.upstream.client import Upstream, UpstreamError
 from trimtab.upstream.models import Models
 from trimtab.upstream.signing import Credentials
@@ -45,6 +46,7 @@ class Runtime:
         self.ledger = LedgerWriter(self.store.ledger, lambda: self.failed_open("ledger"))
         self.admission = Admission(config, self._gate_changed)
         self.tally: Tally | None = None  # for a process that reports on its own requests
+        self.tracing: Tracing | None = None
         self.warned: set[tuple[str, str]] = set()
         self.foreign_fields = ForeignFields()
         self._credentials = Credentials()
@@ -77,6 +79,9 @@ class Runtime:
             self.metrics.observe(record)
             if self.tally:
                 self.tally.add(record)
+        if self.tracing:
+            with record.failing_open("tracing"):
+                self.tracing.add(record)
         log_request(record)
         self.ledger.add(record, filing)
 
@@ -109,6 +114,7 @@ class Runtime:
         except (StoreUnavailable, StoreError) as error:
             logger.warning("serving without notes and pins until the store answers: %s", error)
         self.ledger.start()
+        self.tracing = Tracing.from_environment()
         self._loops.append(asyncio.create_task(self._delete_expired_notes()))
         if self.config.policies:
             self._loops.append(asyncio.create_task(self._watch_policies()))
@@ -122,6 +128,8 @@ class Runtime:
             await backend.upstream.close()
         await self.ledger.close()
         await self.store.close()
+        if self.tracing:
+            await asyncio.to_thread(self.tracing.close)
         # A worker ends by its signal, which runs no exit handlers.
         for handler in logger.handlers:
             await asyncio.to_thread(handler.flush)

@@ -32,7 +32,7 @@ def configure_logging(json_lines: bool, level: str) -> None:
     """Call it in each worker, and give uvicorn `log_config=None`."""
     handler = StderrHandler()
     handler.setFormatter(_JsonFormatter() if json_lines else _TextFormatter())
-    for name in ("trimtab", "uvicorn", "asyncio", "aiohttp"):
+    for name in ("trimtab", "uvicorn", "asyncio", "aiohttp", "opentelemetry"):
         target = logging.getLogger(name)
         for old in target.handlers:
             if isinstance(old, StderrHandler):
