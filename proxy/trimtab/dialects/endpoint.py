@@ -41,7 +41,6 @@ class Endpoint:
     repeated_keys: tuple[str, ...] = ()  # the client's top-level fields that a side call needs too
     lacks: frozenset[Feature] = frozenset()
     key_headers: tuple[bytes, ...] = (b"authorization",)  # where its clients put their key
-    key_parameter: str = ""  # of the query, where a key can go instead
     required_headers: Headers = ()
     headers_for_error: Callable[[ProxyError], Headers] | None = None
     counting: Counting | None = None

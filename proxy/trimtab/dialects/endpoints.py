@@ -4,11 +4,11 @@ import re
 from dataclasses import replace
 from functools import partial
 
-from trimtab.dialects import messages, ollama, openai, responses
+from trimtab.dialects import gemini, messages, ollama, openai, responses
 from trimtab.dialects.base import Transport
 from trimtab.dialects.endpoint import Counting, Endpoint
-from trimtab.dialects.errors import anthropic_error, ollama_error, openai_error
-from trimtab.dialects.framing import Framer
+from trimtab.dialects.errors import anthropic_error, google_error, ollama_error, openai_error
+from trimtab.dialects.framing import Framer, GoogleFramer
 
 # Any base URL. Below /v1/ lie other routes, such as a thread's messages, and base URLs that were joined wrongly.
 _BASE = r"(?:(?!/v1/).)*"
@@ -51,6 +51,35 @@ GENERATE = replace(
     side_path=OLLAMA.path,
 )
 
-ENDPOINTS = (OPENAI, OLLAMA, RESPONSES, MESSAGES, GENERATE)
+# Gemini's own API under any version, and Vertex's publishers and tuned endpoints.
+_GEMINI_MODEL = r".*/(?:models|tunedModels|endpoints)/(?P<model>[^/:]+)(?::|%3A)"
+_GEMINI_VERB = "(?P<verb>generateContent|streamGenerateContent)"
+GEMINI = Endpoint(
+    "gemini",
+    gemini.FORMAT,
+    "/v1beta/models/MODEL:generateContent",
+    re.compile(_GEMINI_MODEL + _GEMINI_VERB),
+    Transport(GoogleFramer, google_error),
+    verbs=("generateContent", "streamGenerateContent"),
+    stream_query="alt=sse",
+    model_key="",
+    stream_key="",
+    key_headers=(b"authorization", b"x-goog-api-key"),
+    counting=Counting(re.compile(_GEMINI_MODEL + "countTokens"), gemini.counted_request),
+)
+# What Gemini CLI calls under a Google login.
+GEMINI_LOGIN = replace(
+    GEMINI,
+    name="gemini-login",
+    path="/v1internal:generateContent",
+    pattern=re.compile(f".*/v1internal:{_GEMINI_VERB}"),
+    transport=replace(GEMINI.transport, reply_key="response"),
+    model_key="model",
+    request_key="request",
+    repeated_keys=("project", "user_prompt_id"),
+    counting=Counting(re.compile(".*/v1internal:countTokens"), lambda fields: fields.within("request")),
+)
+
+ENDPOINTS = (OPENAI, OLLAMA, RESPONSES, MESSAGES, GENERATE, GEMINI, GEMINI_LOGIN)
 # For a request that comes with no path: the first whose format recognises it. OpenAI's recognises any.
-BY_LOOK = (GENERATE, MESSAGES, RESPONSES, OLLAMA, OPENAI)
+BY_LOOK = (GEMINI, GENERATE, MESSAGES, RESPONSES, OLLAMA, OPENAI)

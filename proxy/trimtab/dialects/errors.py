@@ -5,6 +5,16 @@ from trimtab.dialects.codec import Json
 
 OVERFLOW_CODE = "context_length_exceeded"
 _TYPES = {401: "authentication_error", 403: "permission_error", 404: "not_found_error", 429: "rate_limit_error"}
+_GOOGLE_STATUSES = {
+    401: "UNAUTHENTICATED",
+    403: "PERMISSION_DENIED",
+    404: "NOT_FOUND",
+    408: "DEADLINE_EXCEEDED",
+    429: "RESOURCE_EXHAUSTED",
+    502: "UNAVAILABLE",
+    503: "UNAVAILABLE",
+    504: "DEADLINE_EXCEEDED",
+}
 
 
 def openai_error(error: ProxyError, prompt_key: str) -> Json:
@@ -23,3 +33,11 @@ def anthropic_error(error: ProxyError) -> Json:
     # These clients start their own compaction on this phrase.
     message = f"{error.message} (prompt is too long)" if error.code == OVERFLOW_CODE else error.message
     return {"type": "error", "error": {"type": kind, "message": message, "code": error.code}}
+
+
+def google_error(error: ProxyError) -> Json:
+    status = _GOOGLE_STATUSES.get(error.status, "INTERNAL" if error.status >= 500 else "INVALID_ARGUMENT")
+    # Gateways know an overflow by this phrase.
+    phrase = " (the input token count exceeds the maximum number of tokens allowed)" * (error.code == OVERFLOW_CODE)
+    cause = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": error.code.upper(), "domain": "trimtab"}
+    return {"error": {"code": error.status, "message": error.message + phrase, "status": status, "details": [cause]}}

@@ -7,6 +7,7 @@ MAX_EVENT_BYTES = 64 << 20
 # A line ends in CRLF, LF or CR. Each branch starts with a plain byte, so the search can skip ahead to one.
 _BLANK_LINE = re.compile(rb"\n(?:\n|\r\n?)|\r(?:\n\n|\n?\r\n?)")
 _LONGEST_SEPARATOR = 4
+_IN_STRING, _IN_OBJECT = re.compile(rb'["\\]'), re.compile(rb'["{}]')
 
 
 class Framer:
@@ -108,3 +109,77 @@ class SSEFramer(Framer):
         match = _BLANK_LINE.search(buffer, start)
         # A final CR may be half of a CRLF, so the next byte decides.
         return match.end() if match and (match.end() < len(buffer) or not buffer.endswith(b"\r")) else 0
+
+
+class ArrayFramer(Framer):
+    """Frames one JSON array of objects that grows. A frame is an object, with the bracket or comma before it."""
+
+    content_type = b"application/json"
+
+    def __init__(self, max_event_bytes: int = MAX_EVENT_BYTES) -> None:
+        super().__init__(max_event_bytes)
+        self._scanned = self._depth = 0
+        self._in_string = self._opened = False
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        buffer, frames, start, at = self._buffer, [], 0, self._scanned
+        buffer += chunk
+        while found := (_IN_STRING if self._in_string else _IN_OBJECT).search(buffer, at):
+            at, sign = found.end(), found[0]
+            if sign == b"\\":
+                at += 1
+            elif sign == b'"':
+                self._in_string = not self._in_string
+            elif self._depth + (step := 1 if sign == b"{" else -1):
+                self._depth += step
+            else:
+                frames.append(bytes(buffer[start:at]))
+                start, self._depth, self._opened = at, 0, True
+        self._scanned = max(at, len(buffer)) - start
+        del buffer[:start]
+        if len(buffer) > self._max_event_bytes:
+            frames.append(self.flush())
+        return frames
+
+    def flush(self) -> bytes:
+        """Leaves out the closing bracket, which `closing` gives once no other reply follows."""
+        self._scanned = max(self._scanned - len(self._buffer), 0)
+        rest = super().flush()
+        return b"" if rest.strip() == b"]" and not self._depth else rest
+
+    @staticmethod
+    def payload(frame: bytes) -> bytes:
+        return frame.lstrip(b"[, \t\r\n")
+
+    @staticmethod
+    def frame(payload: bytes, event: str = "") -> bytes:
+        return b",\r\n" + payload
+
+    @staticmethod
+    def is_whole_body(start: bytes) -> bool | None:
+        return start.startswith(b"{") if start else None
+
+    def punctuated(self, frames: bytes) -> bytes:
+        opener = b"," if self._opened else b"["
+        whole = self.feed(frames)
+        return opener + b",".join(map(self.payload, whole)) if whole else b""
+
+    def closing(self) -> bytes:
+        return b"]"
+
+
+class GoogleFramer(SSEFramer):
+    """Google's APIs stream events under `alt=sse`, and one array otherwise. An error comes bare, outside any event."""
+
+    @staticmethod
+    def payload(frame: bytes) -> bytes:
+        return frame if frame.startswith(b"{") else SSEFramer.payload(frame)
+
+    @classmethod
+    def error_frame(cls, payload: bytes, status: int, event: str = "") -> bytes:
+        # A plain reader of events sees only the first, and Google's JavaScript SDK raises only on the second.
+        return cls.frame(payload) + payload
+
+    @classmethod
+    def for_stream(cls, start: bytes) -> type[Framer]:
+        return ArrayFramer if start.startswith(b"[") else cls

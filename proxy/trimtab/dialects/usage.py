@@ -41,12 +41,6 @@ def messages_usage(message: Json) -> Usage:
     )
 
 
-def with_later_usage(message: Json, event: Json) -> Json:
-    """A Messages stream gives its usage in two events, and the later one is null where it has no news."""
-    later = {key: value for key, value in as_object(event.get("usage")).items() if value is not None}
-    return {"model": message.get("model") or event.get("model"), "usage": as_object(message.get("usage")) | later}
-
-
 def chat_usage(reply: Json) -> Usage:
     """With the spellings of DeepSeek, LiteLLM and OpenRouter."""
     usage = as_object(reply.get("usage"))

@@ -13,7 +13,7 @@ from trimtab.engine.rough_guard import guard_roughly
 from trimtab.ledger.filing import Filing
 from trimtab.server.client import Client, HungUp
 from trimtab.server.headers import figures_of
-from trimtab.server.passthrough import forward, note_unguarded
+from trimtab.server.passthrough import forward, note_unguarded, upstream_by_path
 from trimtab.server.relay import Relay
 from trimtab.server.runtime import Runtime
 from trimtab.telemetry.record import RequestRecord
@@ -128,7 +128,7 @@ async def _chat_or_forward(
         if bypass.cause != "no_prompt":
             note_unguarded(runtime, caller.team.name, dialect.path, bypass.cause, bypass.advice)
         record.bypassed()
-        upstream = bypass.upstream or upstream
+        upstream = bypass.upstream or upstream_by_path(caller)
     except Overloaded:
         if not record.shadow:
             raise

@@ -46,6 +46,12 @@ def note_unguarded(runtime: Runtime, team: str, route: str, cause: str, advice: 
         logger.warning("a prompt went on unguarded (%s, %s). To guard it, %s", route, cause, advice or _FIXES[cause])
 
 
+def upstream_by_path(caller: Caller) -> str | None:
+    """Where a prompt goes whose body we could not read. Its path may still name the model."""
+    model = model_in_target("POST", caller.route.target)
+    return (caller.team.policy_for(model) if model else caller.team.policy).upstream
+
+
 async def pass_through(runtime: Runtime, client: Client, caller: Caller) -> None:
     team, route = caller.team, prompt_route(caller.route.path)
     if route and b"websocket" in client.headers.get(OFFER_HEADER, client.headers.get(b"upgrade", b"")).lower():
