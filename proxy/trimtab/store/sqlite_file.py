@@ -78,7 +78,7 @@ class Lane:
             self._closed = True
             await self._breaker.close()
             await asyncio.get_running_loop().run_in_executor(self._thread, self._disconnect)
-            self._thread.shutdown(wait=False)
+            self._thread.shutdown()
 
     def _submit(self, work: Callable[[sqlite3.Connection], Result]) -> "asyncio.Future[Result]":
         return self._on_thread(lambda: self._when_unlocked(work))

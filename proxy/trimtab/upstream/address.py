@@ -12,7 +12,7 @@ _VERSION_SEGMENT = re.compile(r"/v\d[a-z0-9]*(?:/|$)")
 _UNVERSIONED = re.compile(r"/backend-api/codex\Z|/openai/deployments/[^/]+\Z")
 _NO_VERSION = "no-v1"  # the fragment that says so of any other
 _HOST = re.compile(r"[\w.:-]+")
-_UNESCAPED = "%!$&'()*+,/:;=?@[\\]^`{|}"  # what a client left as it is, and its own escapes, stay so
+_UNESCAPED = "%!$&'()*,+/:;=?@[\\]^`{|}"  # what a client left as it is, and its own escapes, stay so
 _EXAMPLE = "write it like http://127.0.0.1:11434 or https://api.openai.com/v1"
 # For a replay or an inspection, whose server is described and never called.
 NOWHERE = "http://127.0.0.1:9"
