@@ -10,6 +10,7 @@ from tests.support import logs
 from tests.support.logs import claude_line, codex_line
 from tests.support.traces import json_lines, written
 from trimtab.traces.documents import TraceError
+from trimtab.traces.finding import named_records
 from trimtab.traces.records import read_records
 from trimtab.traces.runs import runs_of
 
@@ -258,3 +259,39 @@ def test_a_field_of_the_wrong_type_gives_runs_or_an_error_that_names_the_file(ru
             assert "trace.jsonl" in str(error)
         else:
             assert all(step.request().model is not None for run in found for step in run.steps)
+
+
+def steps_in(folder, *files):
+    for number, lines in enumerate(files):
+        written(folder, lines, f"{number}.jsonl")
+    return [step for run in runs_of(named_records(str(folder), lambda warning: None)) for step in run.steps]
+
+
+@pytest.mark.parametrize("has_ordinals", [True, False])
+def test_the_history_that_a_codex_sub_agent_inherits_is_no_request(tmp_path, has_ordinals):
+    parent = logs.codex()
+    copied = [line for line in parent if line["type"] not in ("event_msg", "token_usage_record")]
+    start = {"subagent_history_start_ordinal": 1 + len(copied)} if has_ordinals else {}
+    child = [
+        codex_line("session_meta", id="child", forked_from_id="s1", **start),
+        *copied,
+        codex_line("response_item", type="message", role="user", content="Count the maps."),
+        codex_line("response_item", type="message", role="assistant", content=[{"text": "Nine."}]),
+        codex_line("token_usage_record", usage={"input_tokens": 9000, "output_tokens": 9}),
+    ]
+    child = [line | {"ordinal": number} for number, line in enumerate(child)] if has_ordinals else child
+    *own, forked = steps_in(tmp_path, parent, child)
+    assert len(own) == len(list(logs.session())) and forked.source.name == "child"
+    assert len(forked.conversation.messages) > len(own[-1].conversation.messages)
+
+
+def test_codexs_tier_goes_with_its_usage(tmp_path):
+    opening, *rest = logs.codex()
+    settings = codex_line("event_msg", type="thread_settings_applied", thread_settings={"service_tier": "priority"})
+    assert {step.turn.usage.tier for step in steps_in(tmp_path, [opening, settings, *rest])} == {"priority"}
+
+
+def test_an_extensions_transcript_beside_a_pi_session_does_not_count(tmp_path):
+    messages = [line["message"] for line in logs.pi()[1:]]
+    copy = [{"version": 1, "recordType": "message", "role": one["role"], "message": one} for one in messages]
+    assert len(steps_in(tmp_path, copy, logs.pi())) == len(list(logs.session()))

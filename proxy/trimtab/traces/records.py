@@ -10,7 +10,7 @@ from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Unreadable
 from trimtab.dialects.codec import Json
 from trimtab.dialects.registry import DIALECTS, detect
 from trimtab.traces.documents import Document, Place, TraceError, Warn, name_of, read_documents
-from trimtab.traces.formats import FORMATS
+from trimtab.traces.formats import FORMATS, pi_transcript
 from trimtab.traces.formats.foreign import foreign_form
 from trimtab.traces.logged import Format, Logged
 from trimtab.traces.shapes import Found, find_requests, is_message_list, request_of
@@ -71,7 +71,7 @@ def read_records(path: str, warn: Warn) -> Iterator[Record]:
         yield Record(place, dialect, request, logged, log_format)
     if not any_read:
         found_instead = "; ".join(omissions.told()) or "it is empty"
-        names = ", ".join(each.name for each in FORMATS)
+        names = ", ".join(each.name for each in FORMATS if each is not pi_transcript.FORMAT)
         wanted = f'a trace holds requests such as {{"messages": [...]}} or lists of messages, or is a log of {names}'
         raise NothingToRead(name_of(path), f"nothing to read ({found_instead}): {wanted}")
     for omission in omissions.told():

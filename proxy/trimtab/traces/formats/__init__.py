@@ -1,6 +1,17 @@
 """One reader for each format of log. Whatever none of them recognises is searched for plain requests."""
 
-from trimtab.traces.formats import atif, claude_code, codex, gemini_cli, litellm, opencode, otel, pi, qwen_code
+from trimtab.traces.formats import (
+    atif,
+    claude_code,
+    codex,
+    gemini_cli,
+    litellm,
+    opencode,
+    otel,
+    pi,
+    pi_transcript,
+    qwen_code,
+)
 
 FORMATS = (
     claude_code.FORMAT,
@@ -12,4 +23,5 @@ FORMATS = (
     litellm.FORMAT,
     otel.FORMAT,
     atif.FORMAT,
+    pi_transcript.FORMAT,
 )

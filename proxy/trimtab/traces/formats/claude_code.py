@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from typing import Any
 
-from trimtab.dialects.base import Usage
 from trimtab.dialects.codec import Json, as_object, as_objects, as_text
+from trimtab.dialects.usage import messages_usage
 from trimtab.traces.documents import Place
-from trimtab.traces.logged import Entries, Format, Logged, Skip, seconds_of, total_of, usage_of
+from trimtab.traces.logged import Entries, Format, Logged, Skip, seconds_of
 from trimtab.traces.transcript import IMAGE, Reply, Transcript, content_blocks, text_block, tools_of
 
 _LACKS = "the reminders that the agent adds in mid-run: left out"
@@ -40,7 +40,7 @@ class _Sessions:
                 transcript.entries.append(reply)
             reply.blocks += _blocks_of(message.get("content"))
             # Each line repeats the usage, and the last has all of the output.
-            reply.usage = _usage_of(as_object(message.get("usage"))) or reply.usage
+            reply.usage = usage if (usage := messages_usage(message)).prompt else reply.usage
         self._after[uuid] = transcript, len(transcript.entries)
 
     def describe(self, shape: Json) -> None:
@@ -104,13 +104,6 @@ def _slim(block: Json) -> Json:
 
 def _has_result(blocks: list[Json]) -> bool:
     return any(block.get("type") == "tool_result" for block in blocks)
-
-
-def _usage_of(usage: Json) -> Usage | None:
-    read, written = usage.get("cache_read_input_tokens"), usage.get("cache_creation_input_tokens")
-    for_an_hour = as_object(usage.get("cache_creation")).get("ephemeral_1h_input_tokens")
-    prompt = total_of(usage.get("input_tokens"), read, written)
-    return usage_of(prompt, usage.get("output_tokens"), read, written, for_an_hour)
 
 
 FORMAT = Format("Claude Code", _recognises, _read)
