@@ -13,6 +13,7 @@ WHO = f'{TEAM},model=~"$model"'
 DIRECT, SENT, RECEIVED = 'side="direct"', 'side="sent"', 'side="received"'
 FAILED, REFUSED = 'outcome=~"upstream_error|broken"', 'outcome="refused"'
 ENFORCED, SHADOW = f'{WHO},mode="enforce"', f'{WHO},mode="shadow"'
+READ, PROMPT = 'kind="cache_read"', 'kind="prompt"'
 USD = "currencyUSD"
 
 LOSS_IS_RED = [(None, "red"), (0, "green")]
@@ -90,10 +91,10 @@ def stat(title: str, help: str, expr: str, unit: str = "short", steps: list[Any]
     return panel("stat", title, help, (width, 4), [instant(expr)], options=options, fieldConfig=fields)
 
 
-def bars(title: str, help: str, expr: str, legend: str, width: int = 8) -> Json:
+def bars(title: str, help: str, expr: str, legend: str, width: int = 8, unit: str = "short") -> Json:
     options = {"reduceOptions": {"calcs": ["lastNotNull"]}, "orientation": "horizontal", "displayMode": "basic"}
     # Grafana hides the name of a lone bar unless it has a display name.
-    defaults = {"unit": "short", "min": 0, "noValue": "none", "displayName": legend, **colours(NEUTRAL)}
+    defaults = {"unit": unit, "min": 0, "noValue": "none", "displayName": legend, **colours(NEUTRAL)}
     fields = {"defaults": defaults, "overrides": []}
     return panel(
         "bargauge", title, help, (width, 7), [instant(f"sort_desc({expr})")], options=options, fieldConfig=fields
@@ -183,10 +184,26 @@ def savings() -> list[Json]:
     }
     sides = {"direct": DIRECT, "through trimtab": SENT}
     bill = {name: f"3600 * {rate('bill_usd_total', side, scope=ENFORCED)}" for name, side in sides.items()}
+    hits = f"{rate('upstream_tokens_total', READ, who)} / ({rate('upstream_tokens_total', PROMPT, who)} > 0)"
     about = "Enforced requests only. A model with no known price has no dollars: go by its prompt bill."
     return [
         table("Savings by team and model", about, columns, 15),
         graph("The bill, dollars an hour", "Enforced requests only.", bill, USD, 9),
+        bars(
+            "The bill, by cause",
+            "What was paid, shadow requests included. `trimtab why` has advice for each cause.",
+            total("cause_usd_total", by="cause"),
+            label("cause"),
+            15,
+            USD,
+        ),
+        graph(
+            "Cache hits",
+            "The share of prompt tokens that the upstream read from its cache.",
+            {"{{team}} {{model}}": hits},
+            "percentunit",
+            9,
+        ),
     ]
 
 

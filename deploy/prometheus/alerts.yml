@@ -48,6 +48,26 @@ groups:
         annotations:
           summary: Prompts of {{ $labels.team }} on {{ $labels.model }} cost more than direct. Check `cache.breaks`.
 
+      # By cause where the model has a price. Else by the reported hits, against the same model's last day.
+      - alert: TrimtabCacheNotHitting
+        expr: |
+          sum by (team, model) (increase(trimtab_cause_usd_total{cause=~"uncached|prefix_changed"}[30m])) > 0.5
+          and
+          sum by (team, model) (rate(trimtab_cause_usd_total{cause=~"uncached|prefix_changed"}[30m]))
+            / sum by (team, model) (rate(trimtab_cause_usd_total[30m])) > 0.4
+          or
+          sum by (team, model) (increase(trimtab_upstream_tokens_total{kind="prompt"}[30m])) > 500000
+          and
+          sum by (team, model) (rate(trimtab_upstream_tokens_total{kind="cache_read"}[30m]))
+            / sum by (team, model) (rate(trimtab_upstream_tokens_total{kind="prompt"}[30m])) < 0.2
+          and
+          sum by (team, model) (rate(trimtab_upstream_tokens_total{kind="cache_read"}[1d]))
+            / sum by (team, model) (rate(trimtab_upstream_tokens_total{kind="prompt"}[1d])) > 0.5
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: The cache of {{ $labels.team }} on {{ $labels.model }} is not hitting. Run `trimtab why`.
+
       - alert: TrimtabAgentsRepeatCalls
         expr: |
           sum by (team, model) (increase(trimtab_repeated_calls_total[30m])) >= 10

@@ -3,8 +3,10 @@ import asyncio
 import pytest
 
 from tests.support.lab import free_port
+from tests.support.ledger import entry, file
 from tests.support.model_servers import ScriptedServer, ollama_routes, vllm_routes
 from trimtab.cli.main import main
+from trimtab.store.open import open_store
 
 
 @pytest.fixture
@@ -82,7 +84,7 @@ async def test_a_hosted_api_is_said_to_be_unguarded(doctor):
 
 async def test_a_models_name_cannot_drive_the_terminal(doctor):
     async with ScriptedServer(ollama_routes() | {"/api/tags": {"models": [{"name": "m\x1b[2J\ud800"}]}}) as server:
-        assert r"m\x1b[2J\ud800: window" in (await doctor(server.url))[1]
+        assert "m\\x1b[2J\ufffd: window" in (await doctor(server.url))[1]
 
 
 async def test_it_says_which_agents_a_window_is_too_small_for(doctor):
@@ -108,3 +110,12 @@ async def test_behind_a_company_proxy_the_advice_is_the_flag(doctor, monkeypatch
         monkeypatch.delenv(name, raising=False)
     _, printed = await doctor(f"https://127.0.0.1:{free_port()}")
     assert "Add `--upstream-proxy env`" in printed and "ollama serve" not in printed
+
+
+async def test_a_model_in_use_with_no_price_is_named(doctor, tmp_path):
+    store, unpriced = open_store(f"sqlite:///{tmp_path}/store"), {"direct_usd": None, "sent_usd": None, "sent_cost": 9}
+    await file(store, [entry(model="listed"), entry(model="alias", **unpriced), entry(local=True, **unpriced)])
+    await store.close()
+    async with ScriptedServer(vllm_routes()) as server:
+        status, printed = await doctor(server.url)
+    assert status == 0 and printed.count("no known price") == 1 and "alias: no known price" in printed

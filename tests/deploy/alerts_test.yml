@@ -177,3 +177,25 @@ tests:
             exp_annotations:
               summary: Prompts of web pass /v1/messages unguarded. The log has the fix.
       - {eval_time: 20m, alertname: TrimtabUnguardedPrompts, exp_alerts: []}
+
+  - name: a cache that stops hitting fires, with a price or without, and one that is cold for new text does not
+    interval: 1m
+    input_series:
+      - {series: 'trimtab_cause_usd_total{team="clock",model="m",cause="prefix_changed"}', values: 0+0.1x400}
+      - {series: 'trimtab_cause_usd_total{team="clock",model="m",cause="output"}', values: 0+0.02x400}
+      - {series: 'trimtab_cause_usd_total{team="well",model="m",cause="uncached"}', values: 0+0.1x400}
+      - {series: 'trimtab_cause_usd_total{team="well",model="m",cause="new_input"}', values: 0+1x400}
+      - {series: 'trimtab_upstream_tokens_total{team="fell",model="m",kind="prompt"}', values: 0+100000x400}
+      - {series: 'trimtab_upstream_tokens_total{team="fell",model="m",kind="cache_read"}', values: 0+90000x340 30600000x59}
+      - {series: 'trimtab_upstream_tokens_total{team="cold",model="m",kind="prompt"}', values: 0+100000x400}
+      - {series: 'trimtab_upstream_tokens_total{team="cold",model="m",kind="cache_read"}', values: 0x400}
+    alert_rule_test:
+      - eval_time: 395m
+        alertname: TrimtabCacheNotHitting
+        exp_alerts:
+          - exp_labels: {severity: warning, team: clock, model: m}
+            exp_annotations:
+              summary: The cache of clock on m is not hitting. Run `trimtab why`.
+          - exp_labels: {severity: warning, team: fell, model: m}
+            exp_annotations:
+              summary: The cache of fell on m is not hitting. Run `trimtab why`.

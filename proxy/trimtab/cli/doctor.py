@@ -9,6 +9,9 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from trimtab.cli.options import add_policies, add_store, add_upstream, add_upstream_proxy
+from trimtab.ledger.reader import LedgerReader, Viewer
+from trimtab.ledger.times import parse_time
+from trimtab.ledger.totals import ranked
 from trimtab.policy.folder import PolicyFolder
 from trimtab.policy.problems import PolicyError
 from trimtab.policy.teams import Team
@@ -26,6 +29,7 @@ from trimtab.upstream.profile import ModelReport
 from trimtab.upstream.servers.base import ModelServer
 
 KEY_VARIABLE = "TRIMTAB_UPSTREAM_KEY"
+MOST_UNPRICED = 10
 AGENT_WINDOW = 32_768  # a window that is worth advising: agents' tools and instructions often fill half of it
 
 
@@ -114,7 +118,7 @@ async def _check_store(url: str | None) -> list[Finding]:
         store = open_store(url, migrate=False)
         try:
             await store.check()
-            faults = await store.faults()
+            faults, unpriced = await store.faults(), await _unpriced_models(LedgerReader(store.ledger))
         finally:
             await store.close()
     except StoreUnavailable as error:
@@ -123,7 +127,18 @@ async def _check_store(url: str | None) -> list[Finding]:
     except StoreError as error:
         return [Finding(Verdict.PROBLEM, f"store: {error}")]
     problems = [Finding(Verdict.PROBLEM, f"store: {store.address}: {what}", remedy) for what, remedy in faults]
-    return problems or [Finding(Verdict.OK, f"store: {store.address}")]
+    return (problems or [Finding(Verdict.OK, f"store: {store.address}")]) + unpriced
+
+
+async def _unpriced_models(reader: LedgerReader) -> list[Finding]:
+    """Of the hosted models that were used this week."""
+    summary = await reader.summary(Viewer(await reader.teams()), parse_time("7d", ""))
+    advice = "Upgrade `genai-prices`, or set `prices.input` and `prices.output` for it under `models` in the policy."
+    return [
+        Finding(Verdict.NOTE, f"{model or 'a model with no name'}: no known price, so no dollars are shown", advice)
+        for model, totals in ranked(summary.groups["model"])
+        if {bill.unit for bill in totals.bills()} == {"cost"}
+    ][:MOST_UNPRICED]
 
 
 async def _check_upstream(

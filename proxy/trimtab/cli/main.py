@@ -13,6 +13,8 @@ COMMANDS = {
     "run": "run an agent through a proxy of its own, and say what that saved",
     "serve": "run the proxy",
     "stats": "say what was saved, by team, model, user, conversation or day",
+    "why": "split the bill into its causes, each with advice",
+    "status": "print one line on the newest conversation, for a status line",
     "show": "list the requests that were cut, or show one with each cut's reason",
     "simulate": "replay traces with no model, and compare what each preset saves",
     "inspect": "show one request's layers before and after, and each decision",

@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> int:
         tally = proxies.tally
         with suppress(OSError):  # a full disk or a closed terminal must not change the exit status
             if tally.recent:
-                _say(receipt(tally) + _on_policies(arguments.policies, tally.teams) + command.advice)
+                _say(receipt(tally, _on_policies(arguments.policies, tally.teams) + command.advice))
             else:
                 _say(why_nothing(words[0], status, proxies.requests, command.bypasses + command.caveats))
             _say(_keep_warnings(scratch / "log"))

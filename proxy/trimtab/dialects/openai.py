@@ -457,7 +457,7 @@ def _read(body: bytes, fields: Fields) -> ChatRequest:
         conversation=Conversation(messages, tools.toolset, choice.names, choice.must_call, fields.limit("n") or 1),
         model=fields.model,
         stream=fields.flag("stream", False),
-        user=fields.text("user"),
+        user=fields.text("user") or fields.text("safety_identifier"),
         reply_allowance=next(filter(None, map(fields.limit, _LIMIT_KEYS)), None),
         bypass="no_prompt" if not pieces or fields.get("_debug_render_only") else "",
         fields=fields,

@@ -467,7 +467,7 @@ def _read(body: bytes, fields: Fields) -> ChatRequest:
         conversation=Conversation([piece.message for piece in pieces], tools.toolset, chosen, choice.must_call),
         model=fields.model,
         stream=fields.flag("stream", False),
-        user=fields.text("user"),
+        user=fields.text("user") or fields.text("safety_identifier"),
         reply_allowance=fields.limit("max_output_tokens"),
         bypass=bypass,
         advice=advice,

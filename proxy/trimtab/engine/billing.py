@@ -8,7 +8,7 @@ from trimtab.policy.schema import CachePolicy
 from trimtab.providers.bill import Bill, Forecast, Report, bill_of, prompt_cost, shadow_bill_of
 from trimtab.providers.models import PriceList, repriced
 from trimtab.providers.provider import Provider
-from trimtab.telemetry.record import Charge
+from trimtab.telemetry.record import MISSES, Charge
 
 NO_USAGE = Usage()
 
@@ -69,7 +69,7 @@ class Meter:
 
     def _avoidable(self, bill: Bill) -> float:
         """What the tokens that the cache missed cost beyond a read of them."""
-        missed = sum(bill.causes.get(cause, 0) for cause in ("uncached", "expired", "prefix_changed"))
+        missed = sum(bill.causes.get(cause, 0) for cause in MISSES) if bill.missed_tokens else 0
         read_price, listed = self.provider.read_price, self.tariff.listed()
         if read_price == 1 and listed and listed.input and listed.cache_read is not None:
             read_price = listed.cache_read / listed.input  # the model has a cache, which is off

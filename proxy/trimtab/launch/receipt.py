@@ -4,10 +4,13 @@ from collections.abc import Sequence
 
 from trimtab.ledger.tally import Tally
 from trimtab.ledger.totals import Bill, Totals
+from trimtab.ledger.why import explain
+from trimtab.ledger.why_text import dearest_line
 from trimtab.telemetry.plain_text import counted, printable
 
 
-def receipt(tally: Tally) -> list[str]:
+def receipt(tally: Tally, remarks: Sequence[str]) -> list[str]:
+    """It ends with the dearest cause that the user can change."""
     totals, sentences = tally.totals, []
     failed = totals.count("errors")
     head = counted(totals.count("requests"), "request") + (f" ({failed:,} failed)" if failed else "")
@@ -22,7 +25,11 @@ def receipt(tally: Tally) -> list[str]:
     if tally.unguarded:
         sentences.append(f"{counted(tally.unguarded, 'prompt')} passed through unread, outside these figures")
     lines = [f"{head}, {sentences[0]}", *sentences[1:]] if sentences else [head]
-    return lines + ["`trimtab show` lists the cuts"] * tally.was_changed
+    lines += ["`trimtab show` lists the cuts"] * tally.was_changed
+    why = explain(totals, tally.recent, [("", totals)])
+    if why.uncut and why.uncut[0].reason not in ("", "too_short"):
+        lines.append(f"nothing was cut: {why.uncut[0].sentence}")
+    return [*lines, *remarks, *filter(None, [dearest_line(why)])]
 
 
 def why_nothing(program: str, status: int, other_requests: int, caveats: Sequence[str]) -> list[str]:

@@ -12,6 +12,7 @@ from hashlib import blake2b
 from typing import NamedTuple
 
 from trimtab.conversation.model import Message, Role, digest_of
+from trimtab.recognise import gateways
 from trimtab.recognise.origin import agent_of, project_of
 
 MAX_LABEL_CHARS = 128
@@ -24,6 +25,7 @@ _CONVERSATION_HEADERS = (
     b"x-session-id",  # opencode, and gateways
     b"session-id",  # Codex
     b"session_id",  # older releases of Codex
+    gateways.SESSION_HEADER,
 )
 # Claude Code's `user_id` holds its session too, and would make each session a new user.
 _DEVICE = re.compile(r'(?:\{"device_id": ?"|user_(?=[0-9a-f]{64}_account_))([0-9a-f]{12})')
@@ -48,7 +50,7 @@ def new_request_id() -> str:
 def labels_of(headers: Mapping[bytes, bytes], user: str, messages: Sequence[Message] = ()) -> Labels:
     """With no header to name it, a conversation is the requests of one user that open alike."""
     opening = _opening(messages)
-    user, thread = user_label(user), _thread(opening)
+    user, thread = user_label(_person(headers, user)), _thread(opening)
     conversation = next(filter(None, (headers.get(name, b"").strip() for name in _CONVERSATION_HEADERS)), b"")
     named = label(conversation.decode("utf-8", "backslashreplace"))
     texts = [(message.text, message.role is Role.SYSTEM) for message in opening]
@@ -56,6 +58,12 @@ def labels_of(headers: Mapping[bytes, bytes], user: str, messages: Sequence[Mess
     return Labels(
         user, named or (thread and digest_of(user, thread).hex()[:16]), thread, agent, label(project_of(texts))
     )
+
+
+def _person(headers: Mapping[bytes, bytes], named: str) -> str:
+    """A gateway knows who owns its key, which says more than the id of their machine."""
+    named = named or gateways.end_user_of(headers)
+    return named if named and not _DEVICE.match(named) else gateways.key_owner_of(headers) or named
 
 
 def user_label(user: str) -> str:

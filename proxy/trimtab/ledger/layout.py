@@ -9,8 +9,8 @@ from typing import NamedTuple
 
 from msgspec import msgpack
 
-from trimtab.ledger.entry import Entry
 from trimtab.store.ledger_rows import SECOND, Counts, Pool, Row, add_counts
+from trimtab.telemetry.record import RequestRecord as Entry
 
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 MINUTES_KEPT_DAYS = 2

@@ -9,9 +9,11 @@ from contextlib import suppress
 from itertools import groupby
 from typing import NamedTuple
 
+from msgspec import structs
+
 from trimtab.ledger.entry import storable
 from trimtab.ledger.filing import Filing
-from trimtab.ledger.layout import Bounds, Writes, pool_of, rows_of, trial_totals
+from trimtab.ledger.layout import Bounds, Writes, pool_name, pool_of, rows_of, team_of, trial_totals
 from trimtab.ledger.prompts import MAX_BODY_BYTES, Masker
 from trimtab.ledger.times import now
 from trimtab.store.base import StoreUnavailable
@@ -27,6 +29,8 @@ BATCH_PROMPT_BYTES = 4 << 20
 # What waits out an outage of the store. Beyond it, new requests go unrecorded, or without their prompts.
 MAX_WAITING = 10_000
 MAX_WAITING_PROMPT_BYTES = 64 << 20
+# How long a request that went on to another trimtab waits for that one to write it.
+CHAIN_SECONDS = 3 * FLUSH_SECONDS
 TRIM_SECONDS = 60
 TRIM_AFTER_BYTES = 256 << 10
 
@@ -44,6 +48,7 @@ class LedgerWriter:
         self._rows, self._on_loss = rows, on_loss
         self._masker = Masker()
         self._waiting: deque[tuple[RequestRecord, Filing]] = deque()
+        self._chained: deque[tuple[float, RequestRecord, Filing]] = deque()  # each with the time when it is due
         self._unsent: deque[_Batch] = deque()  # one that failed is sent again as it was, so it cannot count twice
         self._prompt_bytes = self._untrimmed_bytes = 0
         self._next_trim = 0.0
@@ -54,14 +59,17 @@ class LedgerWriter:
         """Never waits, and never fails."""
         if filing.policy.record == "off":
             return
-        if len(self._waiting) >= MAX_WAITING:
+        if len(self._waiting) + len(self._chained) >= MAX_WAITING:
             self._on_loss()
             return
         if (size := filing.prompt_bytes) > min(MAX_BODY_BYTES, MAX_WAITING_PROMPT_BYTES - self._prompt_bytes):
             filing.exchange, size = None, 0
             self._on_loss()
         self._prompt_bytes += size
-        self._waiting.append((record, filing))
+        if record.next_id:
+            self._chained.append((time.monotonic() + CHAIN_SECONDS, record, filing))
+        else:
+            self._waiting.append((record, filing))
 
     def start(self) -> None:
         self._task = asyncio.create_task(self._keep_writing())
@@ -69,6 +77,8 @@ class LedgerWriter:
     async def close(self) -> None:
         with suppress(TimeoutError):
             async with asyncio.timeout(CLOSE_SECONDS):
+                if self._chained:
+                    await asyncio.sleep(self._chained[-1][0] - time.monotonic() + 0.01)
                 await self.flush()
         if self._task:
             self._task.cancel()
@@ -77,8 +87,9 @@ class LedgerWriter:
     async def flush(self) -> None:
         """Writes all that was added before the call. While the store is down, it stays for the next one."""
         async with self._flushing:
-            left = len(self._waiting)
             try:
+                await self._release_chained()
+                left = len(self._waiting)
                 await self._send()
                 while left > 0:
                     taken = self._take()
@@ -106,6 +117,20 @@ class LedgerWriter:
             await self.flush()
             if self._untrimmed_bytes > TRIM_AFTER_BYTES or time.monotonic() > self._next_trim:
                 await self.trim()
+
+    async def _release_chained(self) -> None:
+        """A request that the next trimtab has written to this same ledger must not count twice."""
+        if not self._chained or self._chained[0][0] > time.monotonic():
+            return
+        pools = sorted({pool_name("requests", team_of(pool)) for pool in await self._rows.pools()})
+        while self._chained and self._chained[0][0] <= time.monotonic():
+            _, record, filing = self._chained[0]
+            for pool in pools:
+                if await self._rows.get(pool, record.next_id, now()):
+                    record = structs.replace(record, counted_next=True)
+                    break
+            self._chained.popleft()
+            self._waiting.append((record, filing))
 
     def _take(self) -> list[tuple[RequestRecord, Filing]]:
         taken: list[tuple[RequestRecord, Filing]] = []

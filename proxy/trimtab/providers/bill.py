@@ -69,7 +69,7 @@ class Bill(NamedTuple):
     tokens: float
     surprising: bool = False  # the cache did not do what the rule says
     causes: Mapping[str, float] = {}  # they add up to what was paid
-    missed_tokens: float = 0  # sent before and not read from the cache, through no break of ours
+    missed_tokens: float = 0  # what a cache could have served and did not, through no break of ours
     cuts_saved: float = 0  # what the tokens that we left out would have cost
 
 
@@ -80,7 +80,7 @@ def uncached(tokens: int) -> Forecast:
 
 def shadow_bill_of(provider: Provider, forecast: Forecast, report: Report) -> Bill:
     """The report is of the client's own prompt, so here our side is the one that is modelled."""
-    tokens, cached = forecast.direct_tokens, forecast.direct_cached
+    tokens, cached = forecast.direct_tokens, min(forecast.direct_cached, forecast.direct_tokens)
     own = Forecast(tokens, cached, tokens, cached, expired=forecast.expired, opens=forecast.opens, as_is=True)
     real = bill_of(provider.without_breakpoints(), own._replace(makeup=forecast.makeup), report)
     was_cold = real.surprising or (forecast.expired and (report.read or 0) < cached / 2)
@@ -96,7 +96,7 @@ def bill_of(provider: Provider, forecast: Forecast, report: Report) -> Bill:
     forecast = _without_refetches(forecast)
     tokens = report.tokens or forecast.tokens
     direct_tokens = max(tokens + forecast.direct_tokens - forecast.tokens, 0)
-    expected = max(forecast.cached * tokens / max(forecast.tokens, 1) - provider.granule / 2, 0)
+    expected = max(min(forecast.cached / max(forecast.tokens, 1), 1) * tokens - provider.granule / 2, 0)
     is_cold = forecast.expired and not forecast.outlasts
     read = min(report.read, tokens) if report.read is not None else 0 if is_cold else expected
     sent = prompt_cost(provider, tokens, read, report, forecast.long_written)
@@ -182,9 +182,10 @@ def _causes(
     makeup, scale = forecast.makeup, tokens / max(forecast.tokens, 1)
     if tokens < provider.least_tokens or provider.rule == "none":
         read = min(read, report.read or 0)
-    fresh, rent = tokens - read, min(provider.rent(read), cost)
+    fresh = tokens - read
+    rent = min(provider.rent(read), cost) if fresh else cost
     direct_fresh = (forecast.direct_tokens - forecast.direct_cached + makeup.refetched) * scale
-    new = min(direct_fresh if makeup.new is None else makeup.new * scale, fresh)
+    new = min(max(direct_fresh, 0) if makeup.new is None else makeup.new * scale, fresh)
     again, miss = fresh - new, _miss(provider, forecast, report, tokens, fresh - new)
     ours = 0.0
     if forecast.broke and miss not in ("uncached", "expired"):
@@ -202,7 +203,7 @@ def _causes(
         causes["rereads"] = causes.get("rereads", 0) + rent
     else:
         causes |= {cause: rent * count / read for cause, count in kept.items() if count > 0 and rent}
-    return causes, again - ours if miss else 0
+    return causes, again - ours if miss and tokens >= provider.least_tokens else 0
 
 
 def _miss(provider: Provider, forecast: Forecast, report: Report, tokens: float, again: float) -> Miss | None:

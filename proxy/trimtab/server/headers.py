@@ -5,6 +5,7 @@ from trimtab.telemetry.record import RequestRecord
 
 # These describe the bytes, and are wrong for any others.
 _OF_THE_BYTES = (b"content-length", b"content-encoding", b"content-md5", b"content-digest", b"digest")
+_OURS = b"x-trimtab-"
 _READABLE = (b"gzip", b"deflate", b"identity")
 _STREAM_TYPES = (b"text/event-stream", b"application/x-ndjson")
 
@@ -21,7 +22,14 @@ def for_upstream(headers: Headers, new_body: bool, shadow: bool) -> Headers:
 
 def for_client(headers: Headers, decoded: bool = True) -> Headers:
     dropped = _OF_THE_BYTES if decoded else (b"content-length",)
-    return [(name, value) for name, value in headers if name.lower() not in dropped]
+    # Those of another trimtab further on would stand beside our own.
+    return [header for header in headers if (name := header[0].lower()) not in dropped and not name.startswith(_OURS)]
+
+
+def next_trimtabs_id(headers: Headers) -> str:
+    """The request's id in the upstream, if that is a trimtab too."""
+    found = next((value for name, value in headers if name.lower() == _OURS + b"request-id"), b"")
+    return found.decode() if found.isalnum() and len(found) <= 64 else ""
 
 
 def is_stream(headers: Headers, endpoints_type: bytes) -> bool:

@@ -12,7 +12,7 @@ from trimtab.engine.objections import Objection
 from trimtab.engine.plan import Plan
 from trimtab.policy.schema import Policy
 from trimtab.server.client import Client, Headers
-from trimtab.server.headers import figures_of, for_client, for_upstream, is_stream
+from trimtab.server.headers import figures_of, for_client, for_upstream, is_stream, next_trimtabs_id
 from trimtab.server.passthrough import open_upstream, relay_raw
 from trimtab.server.verbatim import VerbatimReply
 from trimtab.telemetry.record import RequestRecord
@@ -92,7 +92,9 @@ class Relay:
         replaced = plan.rendered or (bool(client.encoding) and plan.figures.local and not shadow)
         headers = for_upstream(plan.headers, replaced, shadow)
         body = plan.body if replaced else client.sent
-        return await open_upstream(self._backend, "POST", self._caller.route.target, headers, body)
+        response = await open_upstream(self._backend, "POST", self._caller.route.target, headers, body)
+        self._record.next_id = next_trimtabs_id(response.headers)
+        return response
 
     async def _read(self, plan: Plan, response: UpstreamResponse) -> Round | Rejection:
         client, chunks, held, is_later_round = self._client, response.decoded(), 0, bool(self._reply)

@@ -52,12 +52,12 @@ class Charge(NamedTuple):
 
 
 class ToolUse(Struct, array_like=True, omit_defaults=True, gc=False):
-    """What a conversation has done with its tools so far. Sizes are in the model's tokens."""
+    """What a conversation has done with its tools so far."""
 
-    idle: int = 0  # how many tools it has never called
-    idle_tokens: int = 0
-    results: dict[str, int] = {}  # the tools whose results take most room
-    idle_servers: dict[str, int] = {}  # the largest MCP servers that it has never called
+    results: dict[str, int] = {}  # the tools whose results take most room, each with its percentage of the history
+    idle: int = 0  # how many of the tools on offer it has never called
+    idle_percent: int = 0  # of the tokens of all on offer
+    idle_servers: dict[str, int] = {}  # the largest MCP servers that it has never called, likewise
     used_servers: list[str] = []
 
 
@@ -164,7 +164,7 @@ class RequestRecord(Figures, kw_only=True, omit_defaults=True):
             (self.direct_usd or 0, self.sent_usd or 0) if unit == "usd" else (self.direct_cost, self.sent_cost)
         )
         if self.counted_next:  # what we sent is that one's direct side, so only our saving is left to add
-            return {f"direct_{unit}": direct - sent} if self.billed and not self.shadow else {}
+            return {f"direct_{unit}": direct - sent if self.billed and not self.shadow else 0}
         counts: Counts = {"requests": 1, "errors": self.failed, "breaks": len(self.breaks), "rescued": self.rescued}
         if self.billed:
             # In shadow mode, a prompt that would have been refused went on.
@@ -175,6 +175,8 @@ class RequestRecord(Figures, kw_only=True, omit_defaults=True):
             counts |= {f"{cause}_{unit}": amount for cause, amount in self.causes.items()}
             if self.avoidable and (miss := next((miss for miss in MISSES if miss in self.causes), None)):
                 counts[f"avoidable_{miss}_{unit}"] = self.avoidable
+            if self.cuts_saved and not self.shadow:
+                counts[f"cuts_saved_{unit}"] = self.cuts_saved
             if self.was_cut:
                 counts["cut"] = 1
             elif self.not_cut:
