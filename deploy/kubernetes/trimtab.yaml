@@ -41,6 +41,7 @@ spec:
             - {name: TRIMTAB_LOG_FORMAT, value: json}
             - {name: TRIMTAB_DRAIN_SECONDS, value: "300"}
             - {name: TRIMTAB_MAX_INFLIGHT_MIB, value: "256"}
+            - {name: TRIMTAB_CACHE_MIB, value: "320"}
             - {name: TRIMTAB_MAX_HEAVY, value: "1"}
             # Without this Secret prompts are served, and the page and the ledger open only to a team's own keys:
             # kubectl -n trimtab create secret generic trimtab-admin --from-literal=key="$(openssl rand -hex 32)"
@@ -67,7 +68,7 @@ spec:
               exec: {command: [sleep, "10"]}
           resources:
             requests: {cpu: 250m, memory: 512Mi}
-            # 512 + 4 * TRIMTAB_MAX_INFLIGHT_MIB + 256 * TRIMTAB_MAX_HEAVY: see docs/deployment.md.
+            # 192 + TRIMTAB_CACHE_MIB + 4 * TRIMTAB_MAX_INFLIGHT_MIB + 256 * TRIMTAB_MAX_HEAVY: see docs/deployment.md.
             limits: {memory: 1792Mi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -51,7 +51,12 @@ def test_a_pod_is_not_killed_before_its_streams_drain():
 
 def test_the_memory_limit_follows_from_the_limits_on_load():
     env = {variable["name"]: variable.get("value") for variable in CONTAINER["env"]}
-    worker = 512 + 4 * int(env["TRIMTAB_MAX_INFLIGHT_MIB"]) + 256 * int(env["TRIMTAB_MAX_HEAVY"])
+    worker = (
+        192
+        + int(env["TRIMTAB_CACHE_MIB"])
+        + 4 * int(env["TRIMTAB_MAX_INFLIGHT_MIB"])
+        + 256 * int(env["TRIMTAB_MAX_HEAVY"])
+    )
     assert CONTAINER["resources"]["limits"]["memory"] == f"{worker * int(env.get('TRIMTAB_WORKERS', 1))}Mi"
 
 

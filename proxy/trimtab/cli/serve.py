@@ -78,6 +78,7 @@ def _add_limits(parser: argparse.ArgumentParser) -> None:
     defaults = Config(upstream="")
     for name, kind, metavar, meaning in (
         ("max_inflight_mib", _positive, "MIB", "the request bodies that a worker holds at once"),
+        ("cache_mib", _positive, "MIB", "what a worker remembers of histories, to keep a step cheap"),
         ("max_heavy", _positive, "N", "how many long, unseen histories a worker rewrites at once"),
         ("queue_seconds", _seconds, "SECONDS", "how long a request waits at either limit before a 503"),
         ("upload_timeout", _seconds, "SECONDS", "a client's longest silence within a body"),
@@ -100,6 +101,7 @@ def run(arguments: argparse.Namespace) -> int:
             read_timeout=arguments.read_timeout,
             upload_timeout=arguments.upload_timeout,
             max_inflight_mib=arguments.max_inflight_mib,
+            cache_mib=arguments.cache_mib,
             max_heavy=arguments.max_heavy,
             queue_seconds=arguments.queue_seconds,
             admin_key=arguments.admin_key,

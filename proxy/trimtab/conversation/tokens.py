@@ -3,13 +3,12 @@
 import binascii
 import gzip
 import re
-import sys
 import threading
 from importlib.resources import files
 
 import tiktoken
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import current_caches
 from trimtab.conversation.pacing import give_way
 
 # A megabyte of one character makes the tokenizer's regular expression panic, and its merges are quadratic.
@@ -30,9 +29,7 @@ _WITHOUT_LOOK_AHEAD = "|".join(
 O200K_PATTERN = rf"(?:{_WITHOUT_LOOK_AHEAD})|\s+(?!\S)|\s+"
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
-# Several stages may each count a new result, and the text that they would put in its place.
-_recent: BoundedCache[str, int] = BoundedCache(1 << 20)
-_WORTH_REMEMBERING_CHARS = 200
+_WORTH_REMEMBERING_CHARS = 24
 
 _loading = threading.Lock()
 _loaded: list[tiktoken.Encoding] = []
@@ -56,9 +53,10 @@ def count_tokens(text: str) -> int:
     """Special-token strings count as plain text."""
     if len(text) < _WORTH_REMEMBERING_CHARS:
         return _counted(text)
-    if (tokens := _recent.get(text)) is None:
+    known = current_caches().token_counts
+    if (tokens := known.get(text)) is None:
         tokens = _counted(text)
-        _recent.put(text, tokens, sys.getsizeof(text))
+        known.put(text, tokens)
     return tokens
 
 

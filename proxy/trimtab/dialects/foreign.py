@@ -25,6 +25,8 @@ class KnownFields:
 
     def foreign_in(self, holder: Json) -> tuple[str, ...]:
         """An empty value counts for nothing: SDKs write out the fields that are unset."""
+        if not holder.keys() - self.names:
+            return ()
         return merged(
             name[:MAX_NAME_CHARS]
             for name, value in holder.items()
@@ -37,9 +39,11 @@ def merged(*groups: Iterable[str]) -> tuple[str, ...]:
     return tuple(sorted({name for names in groups for name in names})[:MAX_NAMES])
 
 
-def flagged(piece: Piece, *, of_calls: Iterable[tuple[str, ...]] = (), of_result: Iterable[str] = ()) -> Piece:
+def flagged(piece: Piece, *, of_calls: Iterable[tuple[str, ...]] = (), of_result: tuple[str, ...] = ()) -> Piece:
     """For a piece that has just been read. `of_calls` has the foreign fields of each of its calls, in order."""
     by_call = list(of_calls)
+    if not of_result and not any(by_call):
+        return piece
     piece.message.foreign = merged(of_result, *by_call)
     ids = tuple(call.id for call, names in zip(piece.message.calls, by_call, strict=False) if names)
     return piece._replace(foreign_calls=ids) if ids else piece

@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain, groupby
 from typing import NamedTuple
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Memo, Use
 from trimtab.conversation.model import MEDIA_TOKENS, Message, Role, digest_of
 from trimtab.conversation.pacing import give_way
 from trimtab.dialects import codec
@@ -19,9 +19,6 @@ from trimtab.dialects.images import ImageRule
 
 MAX_MESSAGES = 100_000
 SPAN_BYTES = 16 << 10
-# For each of two caches, which mostly hold the same objects. It is enough for a history of 20 MB: one that does not
-# fit evicts its own start, and is read anew on every step.
-_CACHE_BYTES = 96 << 20
 _PIECE_BYTES = 400
 _SAMPLE_STRIDE = 61
 _OPENING = re.compile(rb"\[[ \t\r\n]*+")
@@ -74,8 +71,8 @@ class Reader(NamedTuple):
 
 Merger = Callable[[list[Piece]], list[Piece]]
 
-_singles: BoundedCache[Hashable, tuple[Piece, ...]] = BoundedCache(_CACHE_BYTES)
-_spans: BoundedCache[tuple[Reader, bytes], _Span] = BoundedCache(_CACHE_BYTES)
+_singles: Memo[Hashable, tuple[Piece, ...]] = Memo(Use.MESSAGES)
+_spans: Memo[tuple[Reader, bytes], _Span] = Memo(Use.HISTORIES)
 
 
 def too_many_messages() -> ProxyError:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Memo, Use
 from trimtab.conversation.model import Offer, Tool, ToolSet
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
@@ -12,8 +12,6 @@ from trimtab.dialects.breakpoints import Breakpoint, breakpoints_on, without_bre
 from trimtab.dialects.codec import Encoded, Json
 
 MAX_TOOLS = 10_000
-_CACHE_BYTES = 10 << 20
-_EDITS_CACHE_BYTES = 4 << 20
 _PARSED_BYTES_PER_BYTE = 8
 
 
@@ -98,8 +96,8 @@ class ToolList:
         return written
 
 
-_lists: BoundedCache[tuple[ToolShape, bytes], ToolList] = BoundedCache(_CACHE_BYTES)
-_edits: BoundedCache[tuple[ToolShape, bytes], tuple[Tool, bytes]] = BoundedCache(_EDITS_CACHE_BYTES)
+_lists: Memo[tuple[ToolShape, bytes], ToolList] = Memo(Use.TOOL_LISTS)
+_edits: Memo[tuple[ToolShape, bytes], tuple[Tool, bytes]] = Memo(Use.WRITTEN_TOOLS)
 
 
 def read_tools(shape: ToolShape, array: Encoded | None) -> ToolList:

@@ -4,12 +4,12 @@ import sys
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Memo, Use
 from trimtab.conversation.model import Role
 from trimtab.conversation.pacing import give_way
 from trimtab.dialects.breakpoints import Breakpoint
 
-_edits: BoundedCache[Hashable, bytes] = BoundedCache(32 << 20)
+_edits: Memo[Hashable, bytes] = Memo(Use.WRITTEN_MESSAGES)
 
 
 def cached_writing(key: tuple[Hashable, ...], write: Callable[[], bytes]) -> bytes:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 from trimtab.conversation.cache import BoundedCache, ReadOnlyCache
+from trimtab.conversation.memos import Caches
 from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
 from trimtab.notes.notebook import Notebook
@@ -22,6 +23,7 @@ class Engine:
     backend: Callable[[str | None], Backend]  # by a policy's `upstream`
     chores: Chores = field(default_factory=Chores)
     checkpoints: Checkpoints = field(default_factory=lambda: BoundedCache(CHECKPOINT_BYTES))
+    caches: Caches = field(default_factory=Caches)
     clock: Callable[[], float] = time.time
 
     def dry(self, keep_checkpoints: bool = False) -> "Engine":

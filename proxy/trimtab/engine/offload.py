@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -97,6 +97,6 @@ async def computed(work: Callable[[], Result], new_chars: int = 0) -> Result:
 async def _in_thread(pool: ThreadPoolExecutor, work: Callable[[], Result]) -> Result:
     unwanted = threading.Event()
     try:
-        return await asyncio.get_running_loop().run_in_executor(pool, paced, work, unwanted)
+        return await asyncio.get_running_loop().run_in_executor(pool, copy_context().run, paced, work, unwanted)
     finally:
         unwanted.set()

@@ -53,7 +53,7 @@ class App:
         if scope["type"] != "http":
             await self._own_routes(scope, receive, send)
             return
-        with self.runtime.admission.ticket() as ticket:
+        with self.runtime.admission.ticket() as ticket, self.runtime.engine.caches.current():
             await self._serve(scope, receive, Client(scope, receive, send, ticket, self.runtime.config.upload_timeout))
 
     async def _serve(self, scope: Scope, receive: Receive, client: Client) -> None:

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from trimtab.conversation.memos import DEFAULT_MIB
+
 
 def is_loopback(host: str) -> bool:
     try:
@@ -22,8 +24,9 @@ class Config(Struct, frozen=True, kw_only=True):
     serving: bool = False  # started by `trimtab serve`, whose bounds on the ledger no other proxy narrows
     read_timeout: float = 3600
     upload_timeout: float = 30
-    # The next three are for each worker.
+    # The next four are for each worker.
     max_inflight_mib: int = 256
+    cache_mib: int = DEFAULT_MIB
     max_heavy: int = 1
     queue_seconds: float = 45
     admin_key: str = ""

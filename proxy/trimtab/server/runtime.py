@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from trimtab.conversation.memos import Caches
 from trimtab.dialects.base import ProxyError
 from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
@@ -42,7 +43,9 @@ class Runtime:
         self.metrics = Metrics(Path(config.metrics_dir) if config.metrics_dir else None)
         self.policies = PolicyFolder(config.policy_folder, {(key,): value for key, value in config.forced_keys})
         self.store = store or open_store(config.store, self._store_failed, serving=config.serving)
-        self.engine = Engine(self.store, Notebook(self.store), self.backend, Chores(self.failed_open))
+        self.engine = Engine(
+            self.store, Notebook(self.store), self.backend, Chores(self.failed_open), caches=Caches(config.cache_mib)
+        )
         self.ledger = LedgerWriter(self.store.ledger, lambda: self.failed_open("ledger"))
         self.admission = Admission(config, self._gate_changed)
         self.tally: Tally | None = None  # for a process that reports on its own requests

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 from itertools import compress
 from typing import NamedTuple
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Memo, Use
 from trimtab.conversation.tokens import count_tokens
 
 # Bounds on the search.
@@ -39,7 +39,7 @@ class _Index(NamedTuple):
 
 
 # A result is searched again for each later one that shares a line with it.
-_indexes: BoundedCache[str, _Index] = BoundedCache(4 << 20)
+_indexes: Memo[str, _Index] = Memo(Use.LINE_INDEXES)
 
 
 def fingerprints(text: str) -> frozenset[int]:

@@ -2,12 +2,12 @@
 
 import sys
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Memo, Use
 from trimtab.conversation.model import Call
 from trimtab.recognise import calls
 from trimtab.recognise.notices import is_unchanged_notice
 
-_verdicts: BoundedCache[Call, bool] = BoundedCache(2 << 20)
+_verdicts: Memo[Call, bool] = Memo(Use.FILE_READS)
 
 
 def reads_a_file(call: Call) -> bool:

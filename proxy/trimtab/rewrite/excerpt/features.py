@@ -4,7 +4,7 @@ import re
 import sys
 from typing import NamedTuple
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Memo, Use
 from trimtab.recognise.source_text import DEFINITION, shows_source
 from trimtab.rewrite.excerpt.lines import Lines, names_in, split_lines
 from trimtab.rewrite.excerpt.outcomes import counts_in, errors_in, odd_lines_in, reported_errors_in
@@ -35,7 +35,7 @@ class Features(NamedTuple):
 
 
 # Results that are not worth clearing yet are excerpted again a few steps later.
-_known: BoundedCache[tuple[str, bool], Features] = BoundedCache(8 << 20)
+_known: Memo[tuple[str, bool], Features] = Memo(Use.LINE_FEATURES)
 
 
 def features_of(text: str, from_file: bool) -> Features:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Memo, Use
 
 # A bound: longer lines are offered in pieces, so that minified data can be excerpted too.
 LINE_CHARS = 300
@@ -24,7 +24,7 @@ _LINE_NUMBER = re.compile(r"\n {0,8}+L?\d{1,7}+(?:[\t→]| ?[|│]|[:-](?!\d))")
 
 
 # Each new block asks what the prompt before it shows, and most of that was there for the last block too.
-_shown: BoundedCache[str, set[str]] = BoundedCache(16 << 20)
+_shown: Memo[str, set[str]] = Memo(Use.SHOWN_LINES)
 
 
 class Lines(NamedTuple):

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Memo, Use
 from trimtab.conversation.model import Offer, Tool, ToolSet, digest_of
 from trimtab.conversation.ranking import Bm25, rarity, terms
 from trimtab.policy.globs import matches
@@ -107,8 +107,8 @@ class ToolIndex:
         return index
 
 
-_indexes: BoundedCache[tuple[bytes, ToolsPolicy], ToolIndex] = BoundedCache(24 << 20)
-_relatedness: BoundedCache[bytes, list[float]] = BoundedCache(1 << 20)
+_indexes: Memo[tuple[bytes, ToolsPolicy], ToolIndex] = Memo(Use.TOOL_INDEXES)
+_relatedness: Memo[bytes, list[float]] = Memo(Use.TOOL_RELATEDNESS)
 
 
 def index_of(toolset: ToolSet, policy: ToolsPolicy) -> ToolIndex:
