@@ -59,7 +59,7 @@ _encode = msgspec.json.Encoder(enc_hook=lambda number: msgspec.Raw(number.text))
 
 # Other escapes are matched too, so that the search never starts within one.
 _ESCAPE = re.compile(rb"\\(?:\\|u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|(u[dD][89a-fA-F][0-9a-fA-F]{2}))")
-_ODD_NUMBER = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*+"?|(NaN|-?Infinity|-?\d{4000,}+(?![.eE]))|[\d.]++', re.DOTALL)
+_ODD_NUMBER = re.compile(rb'"[^"\\]*+(?:\\.[^"\\]*+)*"?|(NaN|-?Infinity|-?\d{4000,}+(?![.eE]))|[\d.]++', re.DOTALL)
 # While a text is only cut into its values, these stand for what msgspec refuses. Each is valid within a string and, if
 # it stands for a number, outside one. No client can guess them.
 _SECRET = b"%d" % (10**24 + secrets.randbelow(10**24))
