@@ -7,6 +7,8 @@ from typing import NamedTuple
 # Codex's tools. Their results always open with its header, so there a header is never part of a printed file.
 WRAPPING_TOOLS = frozenset({"exec_command", "write_stdin", "shell", "shell_command", "exec", "wait", "apply_patch"})
 RUNNING = "still running"
+# What is left of an MCP result's envelope that reports an error.
+MCP_ERROR = "isError=true\n"
 
 _HEADER = re.compile(
     r"(?:Command: (?P<command>(?s:.){1,4000}?)\n(?=Chunk ID: |Process (?:exited|running) ))?"
@@ -39,11 +41,14 @@ def unwrapped(text: str) -> Unwrapped:
     if found := _STATUS_FIRST.match(text):
         output = text[found.end() :]
         return Unwrapped(f"exit {found[1] or found[3]}", output.removesuffix("</output>") if found[2] else output)
+    if text.startswith(MCP_ERROR):
+        return Unwrapped("failed", text.removeprefix(MCP_ERROR))
     if text.startswith('{"output":') and '"exit_code"' in text[-100:]:
         try:
             record = json.loads(text, strict=False)
             if isinstance(record["output"], str) and record.keys() == {"output", "metadata"}:
-                return Unwrapped(f"exit {int(record['metadata']['exit_code'])}", record["output"])
+                output = record["output"].encode(errors="replace").decode()  # JSON can spell a lone surrogate
+                return Unwrapped(f"exit {int(record['metadata']['exit_code'])}", output)
         except (ValueError, LookupError, TypeError, OverflowError, RecursionError):
             pass
     return Unwrapped("", text)

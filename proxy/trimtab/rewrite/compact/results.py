@@ -7,6 +7,7 @@ from trimtab.recognise.envelopes import WRAPPING_TOOLS, without_bookkeeping
 from trimtab.recognise.source_text import shows_source
 from trimtab.rewrite.compact.data import compact_data, without_envelope
 from trimtab.rewrite.compact.hits import with_hits_grouped
+from trimtab.rewrite.compact.mcp import without_mcp_envelope
 from trimtab.rewrite.compact.padding import with_yaml_unfolded, without_listing_columns, without_table_padding
 from trimtab.rewrite.compact.runs import with_runs_counted
 from trimtab.rewrite.compact.sources import reads_a_file
@@ -25,6 +26,8 @@ def compact_result(text: str, call: Call | None, lossy: bool) -> str:
     """The very same string when nothing worthwhile is saved. Text read from a file keeps every byte."""
     if lossy and call is not None and call.name in WRAPPING_TOOLS:
         text = without_bookkeeping(text, call.arguments)
+    elif lossy and call is not None:
+        text = without_mcp_envelope(text, reads_a_file(call))
     if call is not None and lossy and only_searches(call.name, call.arguments):
         compact = with_hits_grouped(without_colours(text))
     elif call is not None and reads_a_file(call):
