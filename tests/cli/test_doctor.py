@@ -1,4 +1,6 @@
 import asyncio
+import sqlite3
+from contextlib import closing
 
 import pytest
 
@@ -55,6 +57,22 @@ async def test_every_problem_is_told_in_one_run_and_no_password(doctor):
     assert status == 1
     assert all(words in printed for words in ("team.yaml:1", "--store", "ollama serve", "3 problems found"))
     assert "secret" not in printed
+
+
+@pytest.mark.parametrize("damage", ["every page", "the last page", "a table"])
+async def test_a_corrupt_store_is_a_problem(doctor, tmp_path, damage):
+    file = tmp_path / "store"
+    async with ScriptedServer(vllm_routes()) as server:
+        assert (await doctor(server.url))[0] == 0
+        if damage == "a table":
+            with closing(sqlite3.connect(file)) as database:
+                database.execute("DROP TABLE retired")
+        else:
+            sound = file.read_bytes()
+            file.write_bytes(sound[: 4096 if damage == "every page" else -4096].ljust(len(sound), b"\xa5"))
+        status, printed = await doctor(server.url)
+    assert status == 1
+    assert "is corrupt" in printed and "restore a backup" in printed
 
 
 async def test_a_policy_that_overstates_the_window_is_a_problem(doctor):

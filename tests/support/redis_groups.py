@@ -55,16 +55,16 @@ class _Group(ExitStack):
 
 
 class Sentinels(_Group):
-    def __init__(self, folder, *, sentinel_password=PASSWORD, **options):
+    def __init__(self, folder, *, sentinels=1, sentinel_password=PASSWORD, **options):
         super().__init__(folder, **options)
-        self._sentinel_password = sentinel_password
+        self._count, self._sentinel_password = sentinels, sentinel_password
 
     def _start(self):
         first = self._server(*REPLICATION)
         following = ("--replicaof", "127.0.0.1", str(first.port))
         self.servers = [first, *(self._server(*REPLICATION, *following) for _ in range(self._replicas))]
         until(lambda: all(map(_is_in_step, self.servers[1:])), "the replicas are in step")
-        count = 3 if self._replicas else 1
+        count = self._count
         watching = (
             f"sentinel monitor {SERVICE} 127.0.0.1 {first.port} {count // 2 + 1}\n"
             f"sentinel auth-pass {SERVICE} {PASSWORD}\n"
@@ -76,7 +76,12 @@ class Sentinels(_Group):
 
         def knows_all(sentinel):
             known = sentinel.command("INFO", "sentinel")["master0"]
-            return (known["sentinels"], known["slaves"]) == (count, self._replicas)
+            replicas = [
+                dict(zip(flat[::2], flat[1::2], strict=True))
+                for flat in sentinel.command("SENTINEL", "REPLICAS", SERVICE)
+            ]
+            promotable = [one for one in replicas if (one[b"flags"], one[b"master-link-status"]) == (b"slave", b"ok")]
+            return (known["sentinels"], len(promotable)) == (count, self._replicas)
 
         until(lambda: all(map(knows_all, self.sentinels)), "the sentinels know each other")
 

@@ -4,6 +4,7 @@ Nothing here sends a command twice, since a count would then be added twice, or 
 """
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from typing import Any, Protocol, TypeVar
@@ -27,6 +28,8 @@ Answer = TypeVar("Answer")
 CLIENT_ERRORS = (exceptions.RedisError, exceptions.RedisClusterException, OSError)
 # How long one sentinel or cluster node is waited for before the next is asked as well.
 HEAD_START_SECONDS = 0.1
+# After a planned failover the old primary takes writes for some seconds more, and they are lost.
+ASK_SENTINELS_SECONDS = 1.0
 
 
 class Client(Protocol):
@@ -38,8 +41,8 @@ class Client(Protocol):
     async def primaries(self) -> list[Sender]:
         """For each, a way to send it one command that has no key."""
 
-    async def was_dropped(self) -> bool:
-        """Whether Redis closed the connection that the next call would use, as it does when it restarts."""
+    async def must_reconnect(self) -> bool:
+        """Whether the next call must connect again, since Redis restarted or another is now the primary."""
 
     async def disconnect(self) -> None:
         """The next call connects again, and finds out anew which nodes are primaries."""
@@ -52,7 +55,7 @@ def client_for(url: RedisUrl) -> Client:
     options["retry"] = Retry(NoBackoff(), 0)
     try:
         if url.topology == "sentinel":
-            return _behind_sentinel(url, options)
+            return _BehindSentinel(url, options)
         kind = SSLConnection if url.tls else Connection
         kind(**options)  # Rejects an unknown option, and one for TLS without TLS.
         if url.topology == "cluster":
@@ -68,14 +71,14 @@ class _OnePrimary:
 
     has_slots = False
 
-    def __init__(self, pool: ConnectionPool, sentinels: Sequence[Sentinel] = ()) -> None:
-        self._pool, self._sentinels = pool, sentinels
+    def __init__(self, pool: ConnectionPool) -> None:
+        self._pool = pool
         self._idle: list[Connection] = [self._new_connection()]
 
     async def send(self, commands: Sequence[Command]) -> list[Any]:
         connection = self._idle.pop() if self._idle else self._new_connection()
         try:
-            if await _is_dropped(connection):
+            if await self._is_stale(connection):
                 await connection.disconnect(nowait=True)
             if not connection.is_connected:
                 await connection.connect()  # type: ignore[no-untyped-call]
@@ -93,15 +96,18 @@ class _OnePrimary:
 
         return [send_one]
 
-    async def was_dropped(self) -> bool:
-        return bool(self._idle) and await _is_dropped(self._idle[-1])
+    async def must_reconnect(self) -> bool:
+        return bool(self._idle) and await self._is_stale(self._idle[-1])
 
     async def disconnect(self) -> None:
         while self._idle:
             await self._idle.pop().disconnect(nowait=True)
-        for sentinel in self._sentinels:
-            with suppress(*CLIENT_ERRORS):
-                await sentinel.aclose()
+
+    async def _is_stale(self, connection: Connection) -> bool:
+        """An idle connection has nothing to read, unless Redis restarted or timed it out."""
+        with suppress(*CLIENT_ERRORS):
+            return connection.is_connected and bool(await connection.can_read())
+        return True
 
     def _new_connection(self) -> Connection:
         connection: Connection = self._pool.make_connection()  # type: ignore[no-untyped-call]
@@ -115,20 +121,23 @@ async def _reply(connection: Connection) -> Any:
         return error
 
 
-async def _is_dropped(connection: Connection) -> bool:
-    """An idle connection has nothing to read, unless Redis restarted or timed it out."""
-    with suppress(*CLIENT_ERRORS):
-        return connection.is_connected and bool(await connection.can_read())
-    return True
-
-
-class _Sentinels:
-    """Names the primary to the pool. redis-py asks sentinels in turn, so a frozen one would use up the deadline."""
-
-    def __init__(self, sentinels: list[Sentinel]) -> None:
-        self._sentinels = sentinels
+class _BehindSentinel(_OnePrimary):
+    def __init__(self, url: RedisUrl, options: dict[str, Any]) -> None:
+        # Sentinels may have a login of their own, that of Redis, or none.
+        own = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
+        shared = {name: options.get(name) for name in own}
+        logins = [own] if own["password"] else [shared, dict.fromkeys(own)] if shared["password"] else [shared]
+        asking = options | {"db": 0, "ssl": url.tls}
+        self._sentinels = [Sentinel([node], sentinel_kwargs=asking | login) for node in url.nodes for login in logins]
+        self._service = url.service
+        self._primary: Node | None = None
+        self._asked_at = time.monotonic()
+        self._asking: asyncio.Task[None] | None = None
+        super().__init__(SentinelConnectionPool(url.service, self, ssl=url.tls, **options))  # type: ignore[no-untyped-call]
 
     async def discover_master(self, service: str) -> Node:
+        """The pool calls this to connect. redis-py's own asks in turn, and a frozen sentinel uses up the deadline."""
+        self._asked_at = time.monotonic()
         try:
             primary: Node = await _first_answer(self._sentinels, lambda sentinel: sentinel.discover_master(service))
         except MasterNotFoundError:
@@ -136,18 +145,31 @@ class _Sentinels:
                 "no sentinel names a live primary for the service. Unless a failover is under way, check its name, "
                 "and the sentinels' addresses, password and TLS"
             ) from None
+        self._primary = primary
         return primary
 
+    async def send(self, commands: Sequence[Command]) -> list[Any]:
+        """No call waits for the sentinels while it has a connection, so it goes on if they are all down."""
+        if time.monotonic() - self._asked_at > ASK_SENTINELS_SECONDS and (not self._asking or self._asking.done()):
+            self._asking = asyncio.create_task(self._ask_again())
+        return await super().send(commands)
 
-def _behind_sentinel(url: RedisUrl, options: dict[str, Any]) -> Client:
-    """Sentinels may have a login of their own, that of Redis, or none."""
-    own = {name: options.pop(f"sentinel_{name}", None) for name in ("username", "password")}
-    shared = {name: options.get(name) for name in own}
-    logins = [own] if own["password"] else [shared, dict.fromkeys(own)] if shared["password"] else [shared]
-    asking = options | {"db": 0, "ssl": url.tls}
-    sentinels = [Sentinel([node], sentinel_kwargs=asking | login) for node in url.nodes for login in logins]
-    pool = SentinelConnectionPool(url.service, _Sentinels(sentinels.copy()), ssl=url.tls, **options)  # type: ignore[no-untyped-call]
-    return _OnePrimary(pool, sentinels)
+    async def disconnect(self) -> None:
+        if self._asking:
+            self._asking.cancel()
+        await super().disconnect()
+        for sentinel in self._sentinels.copy():
+            with suppress(*CLIENT_ERRORS):
+                await sentinel.aclose()
+
+    async def _ask_again(self) -> None:
+        with suppress(Outage, *CLIENT_ERRORS):
+            async with asyncio.timeout(ASK_SENTINELS_SECONDS):
+                await self.discover_master(self._service)
+
+    async def _is_stale(self, connection: Connection) -> bool:
+        is_demoted = connection.is_connected and (connection.host, connection.port) != self._primary
+        return is_demoted or await super()._is_stale(connection)
 
 
 class _Cluster:
@@ -170,7 +192,7 @@ class _Cluster:
     async def primaries(self) -> list[Sender]:
         return [node.execute_command for node in (await self._connected()).get_primaries()]
 
-    async def was_dropped(self) -> bool:
+    async def must_reconnect(self) -> bool:
         return False  # The client library reconnects by itself, and does not tell.
 
     async def disconnect(self) -> None:
@@ -190,11 +212,7 @@ class _Cluster:
         return self._client
 
     async def _join(self, node: Node) -> RedisCluster:
-        client = self._new_client(node)
-        try:
-            await client.initialize()
-        except exceptions.RedisClusterException as error:
-            raise error.__cause__ or error from None
+        client = await self._new_client(node).initialize()
         client.response_callbacks.clear()  # Replies stay as Redis sent them, as they do on a plain connection.
         return client
 
@@ -224,7 +242,9 @@ async def _first_answer(
                     return task.result()
                 failures.append(failure)
         # A peer that answered with a refusal says more than one that is down.
-        raise next((one for one in failures if type(one) is not exceptions.ConnectionError), failures[0])
+        raise next(
+            (one for one in failures if type(one.__cause__ or one) is not exceptions.ConnectionError), failures[0]
+        )
     finally:
         for task in asked:
             if not task.cancel() and not task.exception() and discard:

@@ -23,10 +23,12 @@ from trimtab.store.redis_url import RedisUrl
 VERIFIED_SECONDS = 1.0
 MIGRATION_STEP_SECONDS = 30
 
+# Returns the version, whether a migration is under way, and whether this is a node of a cluster.
 _FORMAT = f"""
 local format = redis.call('GET', KEYS[1])
 if not format then redis.call('SET', KEYS[1], {FORMAT_VERSION}) end
-return {{format or '{FORMAT_VERSION}', redis.call('EXISTS', KEYS[2])}}
+local clustered = tostring(redis.pcall('INFO', 'cluster')):match('cluster_enabled:(1)') or ''
+return {{format or '{FORMAT_VERSION}', redis.call('EXISTS', KEYS[2]), clustered}}
 """
 
 
@@ -64,7 +66,7 @@ class Link:
 
         async def call() -> list[Any]:
             lapsed = self._verified_at is None or time.monotonic() - self._verified_at > VERIFIED_SECONDS
-            if lapsed or await self._client.was_dropped():
+            if lapsed or await self._client.must_reconnect():
                 await self._verify()
             if writes and isinstance(self._layout, keys.Layout1):
                 raise Refusal("it holds an older format, and was opened only to be read")
@@ -89,7 +91,9 @@ class Link:
 
     async def _verify(self) -> None:
         started = time.monotonic()
-        ((version, migrating),) = await self._send([Script(_FORMAT, [keys.FORMAT, keys.MIGRATING])])
+        ((version, migrating, clustered),) = await self._send([Script(_FORMAT, [keys.FORMAT, keys.MIGRATING])])
+        if clustered and not self.has_slots:
+            raise self._needs_cluster_url()
         if not version.isdigit() or not int(version):
             raise StoreError(f"{keys.FORMAT} at {self._address} is not a format version. Nothing was changed")
         verify_format(int(version), self._address)
@@ -152,8 +156,13 @@ class Link:
         except CLIENT_ERRORS as error:
             raise self._explained(error) from None
 
+    def _needs_cluster_url(self) -> StoreError:
+        return StoreError(f"the Redis at {self._address} is a node of a cluster: use redis+cluster://")
+
     def _explained(self, error: Exception) -> Exception:
-        said, cause = str(error), error.__context__ or error
+        if isinstance(error, exceptions.RedisClusterException) and isinstance(error.__cause__, Exception):
+            return self._explained(error.__cause__)
+        said, cause = str(error), _root_cause(error)
         code = said.partition(" ")[0]
         if isinstance(error, exceptions.AuthenticationError):
             return Outage("the user name or password is missing or wrong")
@@ -168,7 +177,11 @@ class Link:
         if "DB index" in said:
             return StoreError(f"the Redis at {self._address} has no database with that number")
         if not self.has_slots and isinstance(error, exceptions.AskError | exceptions.ClusterError):
-            return StoreError(f"the Redis at {self._address} is a node of a cluster: use redis+cluster://")
+            return self._needs_cluster_url()
+        if said.startswith("unknown command") and "EVAL" in said[:26]:
+            return StoreError(
+                f"the Redis at {self._address} runs no scripts. If it is a sentinel, use redis+sentinel://"
+            )
         if "cluster mode is not enabled" in said.lower() or "cluster support disabled" in said:
             return StoreError(f"the Redis at {self._address} is not a cluster: use redis://")
         if isinstance(error, exceptions.ClusterError | exceptions.RedisClusterException):
@@ -178,6 +191,13 @@ class Link:
         if isinstance(cause, SSLCertVerificationError):
             return Outage(f"its certificate is not trusted ({cause.verify_message}): see ssl_ca_certs")
         return Outage(f"cannot connect, or the connection was lost ({type(cause).__name__})")
+
+
+def _root_cause(error: BaseException) -> BaseException:
+    """The system's own error, where redis-py wrapped one."""
+    while not isinstance(error, OSError) and (cause := error.__cause__ or error.__context__):
+        error = cause
+    return error
 
 
 def _by_digest(call: Script | Command) -> Command:

@@ -1,5 +1,6 @@
 """Reads the URL of one Redis, of a service behind Sentinel, or of a Redis Cluster."""
 
+import os
 from typing import Any, NamedTuple
 from urllib.parse import unquote, urlsplit
 
@@ -47,6 +48,9 @@ def read_url(url: str) -> RedisUrl:
             raise ValueError
     except ValueError:
         raise malformed(topology) from None
+    for name in ("ssl_ca_certs", "ssl_certfile", "ssl_keyfile"):
+        if name in options and not os.access(options[name], os.R_OK):
+            raise StoreError(f"the file that {name} names in the store's URL cannot be read")
     hosts = ",".join(f"[{host}]:{port}" if ":" in host else f"{host}:{port}" for host, port in nodes)
     path = {"": f"/{options['db']}", "sentinel": f"/{service}/{options['db']}", "cluster": ""}[topology]
     return RedisUrl(f"{scheme}://{hosts}{path}", topology, protocol == "rediss", nodes, unquote(service), options)
