@@ -43,7 +43,7 @@ def read_url(url: str) -> RedisUrl:
         service, database = "", parts.path.strip("/")
         if topology == "sentinel":
             service, _, database = database.partition("/")
-        options = {"db": int(database or 0), **parse_url(f"redis://{login}{at}?{parts.query}")}
+        options: dict[str, Any] = {"db": int(database or 0), **parse_url(f"redis://{login}{at}?{parts.query}")}
         if {"": len(nodes) > 1, "sentinel": not service, "cluster": options["db"]}[topology]:
             raise ValueError
     except ValueError:
