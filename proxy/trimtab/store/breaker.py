@@ -140,7 +140,10 @@ class Breaker:
 
     def _open(self, fault: Outage | StoreError) -> None:
         if self._fault is None:
-            log.warning("the store at %s is unavailable: %s", self._address, fault)
+            if isinstance(fault, Outdated):
+                log.warning("migrating the store at %s: older releases can then no longer use it", self._address)
+            else:
+                log.warning("the store at %s is unavailable: %s", self._address, fault)
             self._fault = fault
             self._abort_running()
             self._prober = asyncio.create_task(self._recover())

@@ -166,7 +166,7 @@ class Link:
         code = said.partition(" ")[0]
         if isinstance(error, exceptions.AuthenticationError):
             return Outage("the user name or password is missing or wrong")
-        if isinstance(error, exceptions.OutOfMemoryError):
+        if isinstance(error, exceptions.OutOfMemoryError) or "-OOM " in said:  # as Redis 6 says it in a script
             return Refusal("it is full (see maxmemory)")
         if code == "MISCONF":
             return Refusal("it cannot write to its disk")
