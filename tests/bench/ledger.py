@@ -12,7 +12,7 @@ from tests.bench.figures import Figure
 from tests.bench.prompts import Run, question
 from tests.support.ledger import entry, file
 from tests.support.redis_server import RedisServer
-from trimtab.ledger.entry import Cut
+from trimtab.conversation.decision import Decision
 from trimtab.ledger.layout import Bounds
 from trimtab.ledger.writer import BATCH_REQUESTS, FLUSH_SECONDS
 from trimtab.store.open import open_store
@@ -48,7 +48,7 @@ def _store_url(arena, name, label):
 async def _fill(url, requests):
     """Conversations of 25 steps, half of them in shadow, spread evenly over 29 days."""
     dice, store = random.Random(1), open_store(url)
-    cuts = [Cut(3, "clear", "r7ab", "stale, and clearing pays", 900)]
+    cuts = [Decision(3, "clear", "r7ab", "stale, and clearing pays", 900)]
     for start in range(0, requests, BATCH_REQUESTS):
         batch = []
         for number in range(start, min(start + BATCH_REQUESTS, requests)):

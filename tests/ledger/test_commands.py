@@ -8,7 +8,7 @@ import pytest
 from tests.support.histories import TOOLS, requests_of, run
 from tests.support.ledger import entry, file
 from trimtab.cli.main import main
-from trimtab.ledger.entry import Cut
+from trimtab.conversation.decision import Decision
 
 HOSTILE = "\x1b]0;x\x07[red]a"
 
@@ -37,6 +37,24 @@ async def test_stats_groups_by_each_key(store, trimtab):
     newest = await trimtab("stats", "--by", "conversation", "--team", "default", "--limit", "1", "--json")
     assert [row["conversation"] for row in newest["rows"]] == ["d"] and newest["more"]
     assert (await trimtab("stats")).startswith("trimtab saved $1.20, 40% of a direct bill of $3.00.\n3 requests since")
+
+
+async def test_stats_by_agent_and_project_and_the_dearest_conversations(store, trimtab):
+    known = {"agent": "Codex", "project": "depot"}
+    entries = [entry(9, conversation="dear", direct_usd=9, sent_usd=8, **known), entry(user="ann", **known), entry()]
+    await file(store, entries)
+    for by, name in known.items():
+        rows = (await trimtab("stats", "--by", by, "--json"))["rows"]
+        assert {row[by]: row["requests"] for row in rows} == {name: 2, "": 1}
+        assert [row[by] for row in (await trimtab("stats", "--by", by, "--user", "ann", "--json"))["rows"]] == [name]
+    top = await trimtab("stats", "--by", "conversation", "--sort", "cost", "--limit", "1", "--json")
+    assert [(row["conversation"], row["project"]) for row in top["rows"]] == [("dear", "depot")] and top["more"]
+    assert "--sort goes with --by conversation" in await trimtab("stats", "--sort", "cost", status=1)
+
+
+async def test_text_that_was_put_back_is_not_called_a_cut(store, trimtab):
+    await file(store, [back := entry(decisions=[Decision(3, "window", "r6ab", "the question needs it", -300)])])
+    assert "Put back, message 7: the question needs it (+300 tokens)" in await trimtab("show", back.id)
 
 
 async def test_stats_compares_a_rollout(store, trimtab):
@@ -71,7 +89,7 @@ async def test_show_gives_each_cut_and_its_text_with_no_control_code(start, stor
 async def test_show_with_no_id_lists_the_requests_that_were_cut_or_failed(store, trimtab):
     await file(store, [plain := entry(10)])
     assert f"The newest is {plain.id}." in await trimtab("show")
-    cuts = [Cut(3, "clear", "r6-35ab", "why", 38_400), Cut(3, "thinking", "1 turns", "it was bound", 0)]
+    cuts = [Decision(3, "clear", "r6-35ab", "why", 38_400), Decision(3, "thinking", "1 turns", "it was bound", 0)]
     cut, failed = entry(7200, decisions=cuts), entry(outcome="upstream_error", conversation="d", model=HOSTILE)
     await file(store, [cut, failed])
     printed = await trimtab("show")

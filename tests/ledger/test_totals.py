@@ -4,16 +4,21 @@ import random
 import statistics
 
 import pytest
+from msgspec import msgpack
 
-from tests.support.ledger import entry, file
+from tests.support.ledger import BOUNDS, entry, file
 from trimtab.ledger.comparison import compare
-from trimtab.ledger.layout import DAY, HOUR, MINUTE
+from trimtab.ledger.layout import DAY, HOUR, MINUTE, Bounds, pool_of, rows_of
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.times import BadTime, now, parse_time
 from trimtab.ledger.totals import Totals
-from trimtab.store.ledger_rows import END_OF_TIME, add_counts
+from trimtab.ledger.wording import gaps_of
+from trimtab.store.ledger_rows import END_OF_TIME, ROW_OVERHEAD_BYTES, Row, add_counts
+from trimtab.telemetry.record import CAUSES
 
 ALL = Viewer(["default"])
+BUSY = {"agent": "Claude Code", "project": "billing-service", "breaks": ["clear"], "status": 500}
+BUSY |= {"causes": dict.fromkeys(CAUSES, 0.06), "avoidable": 0.1, "removed": {"clear": 40}}
 
 
 def totals_of(*entries):
@@ -42,6 +47,49 @@ async def test_any_period_adds_up_to_its_requests(store):
             assert summary.groups["user"][user].counts == pytest.approx(own.counts)
         assert (await reader.summary(ALL._replace(user="bob"), since)).totals.counts == pytest.approx(own.counts)
         assert sum(day.count("requests") for day in summary.groups["day"].values()) == len(inside)
+
+
+async def trimmed(store):
+    while await store.ledger.trim(now()):
+        pass
+    return LedgerReader(store.ledger)
+
+
+async def test_totals_by_user_stay_whole_when_their_hours_give_way(store):
+    entries = [entry(hour * 3600, user=f"u{user}", conversation="") for hour in range(60) for user in range(10)]
+    await file(store, entries, Bounds(30, 1))
+    asked = now() - 50 * HOUR
+    summary = await (await trimmed(store)).summary(ALL, asked, by_user=True)
+    assert summary.since == asked - asked % DAY and not summary.unsplit.counts and not summary.whole_since
+    inside = sum(one.time >= summary.since for one in entries)
+    assert {user: one.count("requests") for user, one in summary.groups["user"].items()} == {
+        f"u{user}": inside // 10 for user in range(10)
+    }
+
+
+async def test_totals_by_user_that_gave_way_are_not_passed_off_as_nobodys(store):
+    entries = [entry(day * 86_400, user=f"u{user}", conversation="") for day in range(20) for user in range(30)]
+    await file(store, [*entries, entry()], Bounds(30, 1))
+    summary = await (await trimmed(store)).summary(ALL, 0, by_user=True)
+    users, unsplit = summary.groups["user"], summary.unsplit.count("requests")
+    assert users[""].count("requests") == 1 and unsplit > 0
+    assert sum(one.count("requests") for one in users.values()) + unsplit == 601
+    assert f"by user and project of {unsplit} requests from before" in gaps_of(summary, 0)[0]
+
+
+def test_the_default_size_holds_a_month_of_200_users_on_three_models():
+    writes = rows_of("default", BOUNDS, [entry(user="someone@example.com", model="claude-opus-4-8", **BUSY)])
+    ((pool, (row,)),) = [item for item in writes.items() if item[0].name.startswith("user-days")]
+    assert 200 * 31 * 3 * (len(msgpack.encode(row)) + ROW_OVERHEAD_BYTES) < pool.size
+
+
+async def test_a_total_that_holds_only_a_models_name_is_read(store):
+    start = now() - now() % DAY
+    old = Row(f"{start}\n\n'm'", start, start, body=msgpack.encode("m"), counts=entry().counts())
+    await store.ledger.append("old", {pool_of("days", "default", BOUNDS): [old]})
+    await file(store, [entry(agent="Codex")])
+    groups = (await LedgerReader(store.ledger).summary(ALL, 0)).groups
+    assert groups["model"]["m"].count("requests") == 2 and set(groups["agent"]) == {"", "Codex"}
 
 
 async def test_pages_hold_each_request_once_even_within_one_microsecond(store):

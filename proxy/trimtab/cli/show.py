@@ -9,12 +9,24 @@ from rich.table import Table
 from trimtab.cli.ledger_access import add_ledger_flags, read_ledger
 from trimtab.cli.options import CommandError
 from trimtab.cli.terminal import report_console
-from trimtab.ledger.entry import Cut, Entry, iso_time
+from trimtab.conversation.decision import Decision
+from trimtab.ledger.changes import by_decision
 from trimtab.ledger.reader import Found, LedgerReader, Viewer
 from trimtab.ledger.times import parse_time
-from trimtab.ledger.wording import change_of, cuts_of, deed_of, facts_of, headline_of, outcome_of, subject_of
+from trimtab.ledger.wording import (
+    NO_TEXT,
+    SHORTENED,
+    change_of,
+    cuts_of,
+    deed_of,
+    facts_of,
+    headline_of,
+    outcome_of,
+    subject_of,
+)
 from trimtab.store.ledger_rows import END_OF_TIME
 from trimtab.telemetry.plain_text import counted, printable
+from trimtab.telemetry.record import RequestRecord, iso_time
 
 SHOWN_LINES = 12
 SHOWN_CHARS = 200
@@ -36,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         _list(arguments)
         return 0
 
-    async def read(reader: LedgerReader, viewer: Viewer) -> tuple[Found, list[Entry]]:
+    async def read(reader: LedgerReader, viewer: Viewer) -> tuple[Found, list[RequestRecord]]:
         if (found := await reader.request(viewer, arguments.id.strip().removeprefix("id="))) is None:
             raise CommandError(
                 f"the ledger has no request {printable(arguments.id)[:40]!r}. "
@@ -54,7 +66,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _list(arguments: argparse.Namespace) -> None:
-    async def read(reader: LedgerReader, viewer: Viewer) -> list[Entry]:
+    async def read(reader: LedgerReader, viewer: Viewer) -> list[RequestRecord]:
         until = parse_time(arguments.before, "--before") if arguments.before else END_OF_TIME
         viewer = viewer.narrowed(conversation=arguments.conversation)
         return (await reader.requests(viewer, SEARCHED_REQUESTS, until=until))[0]
@@ -83,7 +95,7 @@ def _list(arguments: argparse.Namespace) -> None:
         console.print(f"\n`trimtab show ID` gives each cut and its reason.{older}")
 
 
-def _print(console: Console, found: Found, earlier: list[Entry]) -> None:
+def _print(console: Console, found: Found, earlier: list[RequestRecord]) -> None:
     entry = found.entry
     console.print(f"{headline_of(entry)}\n")
     facts = Table("", "", box=None, pad_edge=False, show_header=False)
@@ -91,11 +103,11 @@ def _print(console: Console, found: Found, earlier: list[Entry]) -> None:
         facts.add_row(name, printable(value))
     console.print(facts)
     console.print("\nDecisions at this request:" if entry.decisions else "\nNothing new was cut at this request.")
-    changes = {change.subject: change for change in found.prompts.changes} if found.prompts else {}
-    for cut in entry.decisions:
+    changes = by_decision([cut.subject for cut in entry.decisions], found.prompts.changes if found.prompts else [])
+    for place, cut in enumerate(entry.decisions):
         console.print(f"  {_line(cut)}", soft_wrap=True)
-        if change := changes.pop(cut.subject, None):
-            if change.source != subject_of(cut):
+        if change := changes.get(place):
+            if change.source not in ("", subject_of(cut)):
                 console.print(f"    {printable(change.source)}", soft_wrap=True)
             console.print("\n".join([*_quoted("-", change.before), *_quoted("+", change.after)]), soft_wrap=True)
     if entry.decisions_left_out:
@@ -103,20 +115,22 @@ def _print(console: Console, found: Found, earlier: list[Entry]) -> None:
     for request in earlier:
         console.print(f"\nEarlier, at {_time(request)}, in {request.id}:")
         console.print("\n".join(f"  {_line(cut)}" for cut in request.decisions), soft_wrap=True)
-    if found.prompts:
+    if found.no_text:
+        console.print(f"\n{NO_TEXT[found.no_text]}")
+    elif found.prompts and found.prompts.is_whole:
         console.print("\n--json prints both prompts, and each cut's text, whole.")
     else:
-        console.print("\nNo text was kept. The policy `record: prompts` keeps it, with secrets masked.")
+        console.print(f"\n{SHORTENED} --json prints all that is kept.")
 
 
-def _time(entry: Entry) -> str:
+def _time(entry: RequestRecord) -> str:
     return f"{iso_time(entry.time)[:19].replace('T', ' ')} UTC"
 
 
-def _line(cut: Cut) -> str:
+def _line(cut: Decision) -> str:
     subject = f", {subject_of(cut)}" if cut.subject else ""
     change = f" ({change_of(cut)})" if cut.tokens else ""
-    return printable(f"{deed_of(cut.stage)}{subject}: {cut.reason}{change}")
+    return printable(f"{deed_of(cut)}{subject}: {cut.reason}{change}")
 
 
 def _quoted(sign: str, text: str) -> list[str]:

@@ -10,39 +10,48 @@ from trimtab.cli.ledger_access import add_ledger_flags, read_ledger
 from trimtab.cli.options import CommandError
 from trimtab.cli.terminal import report_console
 from trimtab.ledger.comparison import LEAST_CONVERSATIONS, MEASURES, TOO_FEW, Comparison
-from trimtab.ledger.entry import iso_time
-from trimtab.ledger.reader import LedgerReader, Summary, Viewer
+from trimtab.ledger.reader import MOST_RANKED, LedgerReader, Viewer
+from trimtab.ledger.summary import BY_USER, Summary
 from trimtab.ledger.times import parse_time
 from trimtab.ledger.totals import Totals, amount, percent, plural, ranked
+from trimtab.ledger.wording import NOT_KEPT, gaps_of
 from trimtab.telemetry.plain_text import printable
+from trimtab.telemetry.record import iso_time
 
 _KINDS = {"usd": "", "cost": "no known price", "prefill": "prefill"}
 
 
 class Report(NamedTuple):
-    since: int
     summary: Summary
     rows: list[tuple[str, Totals, dict[str, Any]]]  # the name, the totals, and both as JSON
     more: bool
+    gaps: list[str]  # what the ledger could not keep
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--since", default="7d", help="an age such as 24h, or a date or time in UTC (default: 7d)")
-    parser.add_argument("--by", default="team", choices=("team", "model", "user", "conversation", "day"))
-    parser.add_argument("--limit", type=int, default=200, help="how many of the newest conversations (default: 200)")
+    groupings = ("team", "model", "user", "agent", "project", "conversation", "day")
+    parser.add_argument("--by", default="team", choices=groupings)
+    about = "which conversations come first: the newest, the dearest, or those that saved most (default: time)"
+    parser.add_argument("--sort", default="time", choices=("time", "cost", "saving"), help=about)
+    parser.add_argument("--limit", type=int, default=200, help="how many conversations (default: 200)")
     add_ledger_flags(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     if not 0 < arguments.limit <= 1_000_000:
         raise CommandError("--limit takes a number from 1 to 1,000,000")
+    if arguments.sort != "time" and (arguments.by != "conversation" or arguments.limit >= MOST_RANKED):
+        raise CommandError(f"--sort goes with --by conversation, and a --limit under {MOST_RANKED:,}")
     report = read_ledger(arguments, lambda reader, viewer: _report(reader, viewer, arguments))
     if arguments.json:
         answer = {
-            "since": iso_time(report.since),
+            "since": iso_time(report.summary.since),
             "rows": [row for _, _, row in report.rows],
             "more": report.more,
             "total": report.summary.totals.as_json(),
+            "not_kept": report.summary.unsplit.as_json() if report.summary.unsplit.counts else None,
+            "gaps": report.gaps,
             "rollout": [comparison.as_json() for comparison in report.summary.comparisons],
         }
         print(json.dumps(answer))
@@ -53,19 +62,28 @@ def run(arguments: argparse.Namespace) -> int:
 
 async def _report(reader: LedgerReader, viewer: Viewer, arguments: argparse.Namespace) -> Report:
     since, by = parse_time(arguments.since, "--since"), arguments.by
-    summary = await reader.summary(viewer, since, by_user=by == "user")
-    if by == "conversation":
-        found, older = await reader.conversations(viewer, arguments.limit, since)
-        rows = [(one.conversation, one.totals, one.as_json()) for one in found]
-        return Report(since, summary, rows, older is not None)
-    groups = sorted(summary.groups[by].items()) if by == "day" else ranked(summary.groups[by])
-    return Report(since, summary, [(name, totals, {by: name} | totals.as_json()) for name, totals in groups], False)
+    summary = await reader.summary(viewer, since, by_user=by in BY_USER)
+    gaps, start, limit = gaps_of(summary, since), summary.since, arguments.limit
+    if by != "conversation":
+        groups = sorted(summary.groups[by].items()) if by == "day" else ranked(summary.groups[by])
+        return Report(summary, [(name, one, {by: name} | one.as_json()) for name, one in groups], False, gaps)
+    if arguments.sort == "time":
+        found, older = await reader.conversations(viewer, limit, start)
+        more = older is not None
+    else:
+        top = await reader.top_conversations(viewer, arguments.sort, limit + 1, start)
+        found, more = top[:limit], len(top) > limit
+    if (evicted := await reader.evicted_until(viewer, "conversations")) > start:
+        gaps.append(f"Conversations that ended by {iso_time(evicted)[:16]}Z are no longer kept, but are in the total.")
+    if beyond := sum(one.beyond_period for one in found):
+        gaps.append(f"For {plural(beyond, 'conversation')} the figures include requests from before the period.")
+    return Report(summary, [(one.conversation, one.totals, one.as_json()) for one in found], more, gaps)
 
 
 def _print(report: Report, by: str) -> None:
     console, totals = report_console(), report.summary.totals
-    since = f"since {iso_time(report.since)[:16].replace('T', ' ')} UTC"
-    if not report.rows:
+    since = f"since {iso_time(report.summary.since)[:16].replace('T', ' ')} UTC"
+    if not (report.rows or totals.counts):
         console.print(f"No requests are recorded {since}. Send some with `trimtab run -- claude`, or check --store.")
         return
     console.print("\n".join(totals.sentences()), soft_wrap=True)
@@ -75,7 +93,9 @@ def _print(report: Report, by: str) -> None:
     console.print()
     console.print(_table(report, by))
     if report.more:
-        console.print("There are older conversations: raise --limit to see them.")
+        console.print("There are more conversations: raise --limit to see them.")
+    for gap in report.gaps:
+        console.print(gap, soft_wrap=True)
     for comparison in report.summary.comparisons:
         console.print(f"\n{comparison.heading()}, in team {printable(comparison.team)}", soft_wrap=True)
         console.print(_compared(comparison))
@@ -89,7 +109,8 @@ def _table(report: Report, by: str) -> Table:
     for heading in ("requests", "direct", "through trimtab", "saved", "share"):
         table.add_column(heading, justify="right")
     table.add_column("")
-    for name, totals, _ in report.rows:
+    unsplit = [(NOT_KEPT, report.summary.unsplit)] if report.summary.unsplit.counts else []
+    for name, totals in [*((name, totals) for name, totals, _ in report.rows), *unsplit]:
         lead = [printable(name) or "(none)", f"{totals.count('requests'):,}"]
         for bill in totals.bills():
             amounts = [amount(value, bill.unit) for value in (bill.direct, bill.sent, bill.saved)]

@@ -46,19 +46,20 @@ def figures_of(written: Written, pinning: Pinning | None, window: Window, now: f
         forecast = _past_the_window(forecast, state, sizing.window, sizing.profile.truncates)
     if written.fits and (report.overflowed or pinning.fitted_unseen_steps):
         action = "fit"
+    own_decisions = state.decisions[0 if pinning.is_new else len(pinning.history.settled.decisions) :]
     figures = Figures(
         tokens_received=received,
         tokens_sent=tokens,
         window=sizing.window,
         layers=written.layers,
         overflow=action,
-        removed=state.removed,
+        removed={stage: round(count * sizing.ratio) for stage, count in state.removed.items()},
         breaks=list((report.breaks or lost) if pinning.choice.drop_thinking else (lost or report.breaks)),
         repeats=report.repeats,
         local=sizing.profile.local,
         step=state.step,
         idle_seconds=max(now - pinning.previous.at, 0) if pinning.previous else None,
-        decisions=state.decisions[0 if pinning.is_new else len(pinning.history.settled.decisions) :],
+        decisions=[decision.scaled(sizing.ratio) for decision in own_decisions],
         dropped_thinking=report.dropped_thinking,
     )
     return figures, forecast

@@ -64,6 +64,4 @@ class Filing:
         """A later plan for the same request takes the place of this one."""
         if self.policy.record == "prompts":
             sent, contacts = None if plan.refusal else plan.body, self.policy.notes.allow_contacts
-            self.exchange = Exchange(
-                request.body, sent, request.conversation, plan.state, contacts, self._caller.sender
-            )
+            self.exchange = Exchange(request.body, sent, request.conversation.messages, contacts, self._caller.sender)

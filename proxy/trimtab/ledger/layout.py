@@ -7,17 +7,23 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from msgspec import msgpack
+from msgspec import Struct, msgpack, structs
 
 from trimtab.store.ledger_rows import SECOND, Counts, Pool, Row, add_counts
-from trimtab.telemetry.record import RequestRecord as Entry
+from trimtab.telemetry.record import RequestRecord
 
 MINUTE, HOUR, DAY = 60 * SECOND, 3600 * SECOND, 86_400 * SECOND
 MINUTES_KEPT_DAYS = 2
 GRAINS = {MINUTE: "minutes", HOUR: "hours", DAY: "days"}
 
-# In 32nds of `record_megabytes`. Each kind of total has one.
-_SHARES = {"requests": 11, "prompts": 10, "conversations": 3, "trials": 2}
+# In 64ths of `record_megabytes`. Minutes and hours only sharpen a period's start, so they may give way before days.
+_SHARES = {
+    **{"requests": 22, "prompts": 7, "cuts": 7, "conversations": 6, "conversation-hours": 2, "trials": 3},
+    **{"minutes": 2, "hours": 2, "days": 2, "user-minutes": 1, "user-hours": 2, "user-days": 8},
+}
+# Among a conversation's counts, "agent=NAME" counts the requests that revealed that agent. A side call reveals less
+# than the rest, so the latest request cannot speak for all.
+REVEALED = ("agent", "project")
 
 Writes = dict[Pool, list[Row]]
 
@@ -32,6 +38,24 @@ class Trial(NamedTuple):
 
     rollout: float
     mode: str
+
+
+class Traffic(Struct, frozen=True, omit_defaults=True, gc=False):
+    """The requests that a total is of. Projects are as many as users, so only the totals by user tell them apart."""
+
+    model: str = ""
+    agent: str = ""
+    project: str = ""
+
+
+_Minutes = dict[tuple[int, str, Traffic | Trial], Counts]  # by minute, user and subject
+_subject = msgpack.Decoder(str | Traffic | Trial).decode
+
+
+def subject_of(total: Row) -> Traffic | Trial:
+    """A total that was written before agents were told apart holds only a model's name."""
+    subject: str | Traffic | Trial = _subject(total.body)
+    return Traffic(subject) if isinstance(subject, str) else subject
 
 
 def pool_name(kind: str, team: str) -> str:
@@ -50,28 +74,29 @@ def pool_of(kind: str, team: str, bounds: Bounds) -> Pool:
     days = min(bounds.days, MINUTES_KEPT_DAYS) if kind.endswith("minutes") else bounds.days
     # A total's time is the start of its period, and it must outlast the requests at the end.
     period = next((grain for grain, name in GRAINS.items() if kind.endswith(name)), 0)
-    size = (bounds.megabytes << 20) * _SHARES.get(kind, 1) // 32
+    size = (bounds.megabytes << 20) * _SHARES[kind] // 64
     seconds = (days * DAY + period) // SECOND
     return Pool(pool_name(kind, team), seconds, size, echo=kind == "trials", ranked=kind == "conversations")
 
 
-def rows_of(team: str, bounds: Bounds, entries: Sequence[Entry]) -> Writes:
-    requests: list[Row] = []
-    conversations: dict[str, Row] = {}
-    trials: dict[str, Row] = {}
-    minutes: dict[tuple[int, str, str | Trial], Counts] = defaultdict(dict)
+def rows_of(team: str, bounds: Bounds, entries: Sequence[RequestRecord]) -> Writes:
+    kinds: dict[str, dict[str, Row]] = defaultdict(dict)
+    minutes: _Minutes = defaultdict(dict)
     for entry in entries:
-        requests.append(Row(entry.id, entry.time, entry.time, entry.user, entry.conversation, msgpack.encode(entry)))
-        counts = entry.counts()
-        add_counts(minutes[entry.time - entry.time % MINUTE, entry.user, entry.model], counts)
-        if entry.conversation:
-            key = f"{entry.conversation}\n{entry.user}"
-            _add(conversations, key, entry, entry.model.encode(), counts)
-            if entry.rollout is not None:
-                side = msgpack.encode(Trial(entry.rollout, entry.mode))
-                _add(trials, f"{key}\n{entry.rollout}\n{entry.mode}", entry, side, _measured(entry, counts))
-    kinds = {"requests": requests, "conversations": list(conversations.values()), "trials": list(trials.values())}
-    return {pool_of(kind, team, bounds): rows for kind, rows in kinds.items() if rows} | _totals(team, bounds, minutes)
+        at, user, counts = entry.time, entry.user, entry.counts()
+        kinds["requests"][entry.id] = Row(entry.id, at, at, user, entry.conversation, msgpack.encode(entry))
+        add_counts(minutes[at - at % MINUTE, user, Traffic(entry.model, entry.agent, entry.project)], counts)
+        if not entry.conversation:
+            continue
+        key = f"{entry.conversation}\n{user}"
+        revealed = {f"{name}={value}": 1 for name in REVEALED if (value := getattr(entry, name))}
+        _add(kinds["conversations"], Row(key, at, at, user, "", entry.model.encode(), counts | revealed))
+        _add(kinds["conversation-hours"], Row(f"{key}\n{at // HOUR}", at, at, "", key, b"", dict(counts)))
+        if entry.rollout is not None:
+            side, side_key = msgpack.encode(Trial(entry.rollout, entry.mode)), f"{key}\n{entry.rollout}\n{entry.mode}"
+            _add(kinds["trials"], Row(side_key, at, at, user, "", side, _measured(entry, counts)))
+    writes = {pool_of(kind, team, bounds): list(rows.values()) for kind, rows in kinds.items()}
+    return writes | _totals(team, bounds, minutes)
 
 
 def trial_totals(team: str, bounds: Bounds, added: Iterable[Row], standing: Iterable[Row]) -> Writes:
@@ -81,7 +106,7 @@ def trial_totals(team: str, bounds: Bounds, added: Iterable[Row], standing: Iter
     whatever order replicas write.
     """
     additions = {row.key: row.counts for row in added}
-    minutes: dict[tuple[int, str, str | Trial], Counts] = defaultdict(dict)
+    minutes: _Minutes = defaultdict(dict)
     for row in standing:
         more = additions[row.key]
         change: Counts = {"conversations": int(row.counts["steps"] == more["steps"])}
@@ -92,9 +117,9 @@ def trial_totals(team: str, bounds: Bounds, added: Iterable[Row], standing: Iter
     return _totals(team, bounds, minutes)
 
 
-def periods(since: int, now: int) -> Iterator[tuple[int, int, int]]:
-    """The grain, start and end of the fewest totals that cover all from `since` on."""
-    finest = MINUTE if now - since <= MINUTES_KEPT_DAYS * DAY else HOUR
+def periods(since: int, now: int, finest: int = MINUTE) -> Iterator[tuple[int, int, int]]:
+    """The grain, start and end of the fewest totals that cover all from `since` on, rounded down to `finest`."""
+    finest = max(finest, MINUTE if now - since <= MINUTES_KEPT_DAYS * DAY else HOUR)
     start = since - since % finest
     for grain, coarser in ((MINUTE, HOUR), (HOUR, DAY)):
         if (end := start + -start % coarser) > start:
@@ -103,15 +128,13 @@ def periods(since: int, now: int) -> Iterator[tuple[int, int, int]]:
     yield DAY, start, max(start, now) + 2 * DAY  # another replica's clock may be ahead
 
 
-def _add(rows: dict[str, Row], key: str, entry: Entry, body: bytes, counts: Counts) -> None:
-    if (row := rows.get(key)) is None:
-        rows[key] = Row(key, entry.time, entry.time, entry.user, "", body, counts)
-    else:
-        row.first, row.time, row.body = min(row.first, entry.time), max(row.time, entry.time), body
-        add_counts(row.counts, counts)
+def _add(rows: dict[str, Row], new: Row) -> None:
+    if (row := rows.setdefault(new.key, new)) is not new:
+        row.first, row.time, row.body = min(row.first, new.first), max(row.time, new.time), new.body
+        add_counts(row.counts, new.counts)
 
 
-def _measured(entry: Entry, counts: Counts) -> Counts:
+def _measured(entry: RequestRecord, counts: Counts) -> Counts:
     """What really happened, on either side."""
     paid = "shadow_direct" if entry.mode == "shadow" else "sent"
     return {
@@ -122,17 +145,26 @@ def _measured(entry: Entry, counts: Counts) -> Counts:
     }
 
 
-def _totals(team: str, bounds: Bounds, minutes: dict[tuple[int, str, str | Trial], Counts]) -> Writes:
-    """A total's body says what it is of: a model, or a side of a rollout."""
-    kinds: dict[str, dict[tuple[int, str, str | Trial], Counts]] = defaultdict(lambda: defaultdict(dict))
+def _totals(team: str, bounds: Bounds, minutes: _Minutes) -> Writes:
+    """A total's body says what it is of. A request with neither user nor project is only in the team's."""
+    kinds: dict[str, _Minutes] = defaultdict(lambda: defaultdict(dict))
     for (minute, user, subject), counts in minutes.items():
+        broad = structs.replace(subject, project="") if isinstance(subject, Traffic) else subject
         for grain in GRAINS:
-            for owner in {"", user}:
-                add_counts(kinds[totals_kind(grain, bool(owner))][minute - minute % grain, owner, subject], counts)
+            start = minute - minute % grain
+            add_counts(kinds[totals_kind(grain, by_user=False)][start, "", broad], counts)
+            if user or subject != broad:
+                add_counts(kinds[totals_kind(grain, by_user=True)][start, user, subject], counts)
     return {
         pool_of(kind, team, bounds): [
-            Row(f"{start}\n{user}\n{subject!r}", start, start, user, "", msgpack.encode(subject), counts)
+            Row(_total_key(start, user, subject), start, start, user, "", msgpack.encode(subject), counts)
             for (start, user, subject), counts in totals.items()
         ]
         for kind, totals in kinds.items()
     }
+
+
+def _total_key(start: int, user: str, subject: Traffic | Trial) -> str:
+    """No label holds a newline."""
+    parts = structs.astuple(subject) if isinstance(subject, Traffic) else (repr(subject),)
+    return "\n".join((str(start), user, *parts))

@@ -9,11 +9,11 @@ import msgspec
 from msgspec import Struct
 
 from trimtab.conversation.cache import BoundedCache
-from trimtab.conversation.model import Conversation, Message, digest_of
+from trimtab.conversation.decision import Decision
+from trimtab.conversation.model import Message, digest_of
 from trimtab.dialects import codec
+from trimtab.ledger.changes import Change, shortened, source_of
 from trimtab.notes.sensitive import mask
-from trimtab.rewrite.state import FoldState, Form
-from trimtab.rewrite.write.marks import resolve
 
 MAX_BODY_BYTES = 16 << 20
 MASKED_CACHE_BYTES = 16 << 20
@@ -23,27 +23,27 @@ SOURCE_CHARS = 200
 _MEDIA = re.compile(r"(?:data:[\w/+.-]{1,100};base64,)?[A-Za-z0-9+/]{1000,}={0,2}")
 
 
-class Change(Struct):
-    subject: str  # of a decision
-    source: str  # the call that gave the text, or who said it
-    before: str
-    after: str
-
-
 class Prompts(Struct):
-    received: Any
-    sent: Any  # None if the request was refused
+    received: Any  # None in the small copy that outlasts the whole prompts, whose changes are shortened
+    sent: Any  # None also if the request was refused
     changes: list[Change]
     sender: str = ""  # as in `Caller`
+
+    @property
+    def is_whole(self) -> bool:
+        return self.received is not None
+
+    def as_json(self) -> dict[str, Any]:
+        whole = {"received": self.received, "sent": self.sent} if self.is_whole else {}
+        return whole | {"changes": msgspec.to_builtins(self.changes)}
 
 
 class Exchange(NamedTuple):
     """What a request leaves for `Masker.packed`, which runs later."""
 
-    received: bytes
+    received: bytes  # empty if the prompts are too large to keep
     sent: bytes | None
-    conversation: Conversation
-    state: FoldState | None
+    messages: Sequence[Message]
     allow_contacts: bool
     sender: str
 
@@ -54,20 +54,27 @@ class Masker:
     def __init__(self) -> None:
         self._known: BoundedCache[tuple[bytes, bool], tuple[str | None]] = BoundedCache(MASKED_CACHE_BYTES)
 
-    def packed(self, exchange: Exchange, subjects: Sequence[str]) -> bytes:
+    def packed(self, exchange: Exchange, decisions: Sequence[Decision]) -> dict[str, bytes]:
+        """The body of a row for each kind of pool. `decisions` are those of the request's entry, in its order."""
+
         def masked(text: str) -> str:
             return self._text(text, exchange.allow_contacts)
 
-        received, sent = (
-            None if body is None else self._value(codec.plain(codec.object_in(body)), exchange.allow_contacts)
-            for body in (exchange.received, exchange.sent)
-        )
+        # A secret is masked before its text is shortened: half of one would not be recognised.
         changes = [
-            Change(change.subject, masked(change.source)[:SOURCE_CHARS], masked(change.before), masked(change.after))
-            for subject in dict.fromkeys(subjects)
-            if exchange.state and (change := _change(subject, exchange.conversation, exchange.state))
+            Change(masked(one.subject), source[:SOURCE_CHARS], masked(one.before), masked(one.after), place)
+            for place, one in enumerate(decisions)
+            if one.before != one.after
+            for source in [masked(source_of(one.subject, exchange.messages))]
         ]
-        return zlib.compress(msgspec.json.encode(Prompts(received, sent, changes, exchange.sender)), 3)
+        rows = {"cuts": Prompts(None, None, shortened(changes), exchange.sender)} if changes else {}
+        if exchange.received:
+            received, sent = (
+                None if body is None else self._value(codec.plain(codec.object_in(body)), exchange.allow_contacts)
+                for body in (exchange.received, exchange.sent)
+            )
+            rows["prompts"] = Prompts(received, sent, changes, exchange.sender)
+        return {kind: zlib.compress(msgspec.json.encode(row), 3) for kind, row in rows.items()}
 
     def _value(self, value: Any, contacts: bool, name: str = "") -> Any:
         if isinstance(value, dict):
@@ -96,31 +103,3 @@ class Masker:
 
 def unpacked(data: bytes) -> Prompts:
     return msgspec.json.decode(zlib.decompress(data), type=Prompts)
-
-
-def _change(subject: str, conversation: Conversation, state: FoldState) -> Change | None:
-    if subject.endswith(("tools pruned", "tools added")):
-        before = "\n".join(tool.name for tool in conversation.toolset.tools)
-        return Change(subject, "the tools", before, "\n".join(offer.tool.name for offer in state.offers))
-    if subject == "results":
-        cleared = [slot for slot in state.slots if slot.form is Form.CLEARED]
-        before, after = "\n\n".join(one.original.text for one in cleared), "\n\n".join(one.body for one in cleared)
-        return Change(subject, "all results cleared so far", before, after)
-    refs = subject.split()
-    if not (spans := [span for ref in refs if (span := resolve(ref, conversation.messages))]):
-        return None
-    span = spans[0]
-    if "-" in subject:
-        before = "\n\n".join(_spoken(conversation.messages[index]) for span in spans for index in span)
-        standing = [slot.body for slot in state.slots if slot.ref in refs] or [slot.recap for slot in state.slots]
-        after = "\n\n".join(filter(None, standing))
-        return Change(subject, f"messages {span.start + 1} to {spans[-1].stop}", before, after)
-    original = conversation.messages[span.start]
-    slot = next((slot for slot in state.slots if slot.entry.source == span.start), None)
-    source = f"{slot.call.name} {slot.call.arguments}" if slot and slot.call else original.role.value
-    return Change(subject, source, original.text, slot.entry.message.text if slot else "")
-
-
-def _spoken(message: Message) -> str:
-    calls = [f"{call.name} {call.arguments}" for call in message.calls]
-    return "\n".join(filter(None, [f"{message.role.value}:", message.text, *calls]))

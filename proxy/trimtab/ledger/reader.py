@@ -1,26 +1,28 @@
 """Reads the ledger. No call takes longer as more requests are recorded."""
 
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from msgspec import msgpack, to_builtins
+from msgspec import msgpack
 
-from trimtab.ledger.comparison import Comparison, compare
-from trimtab.ledger.entry import Entry, iso_time
+from trimtab.ledger.conversations import ConversationTotals, conversation_of
 from trimtab.ledger.labels import label, user_label
-from trimtab.ledger.layout import Trial, periods, pool_name, team_of, totals_kind
+from trimtab.ledger.layout import DAY, GRAINS, periods, pool_name, team_of, totals_kind
 from trimtab.ledger.prompts import Prompts, unpacked
+from trimtab.ledger.summary import Summary, summary_of
 from trimtab.ledger.times import now
 from trimtab.ledger.totals import Totals
-from trimtab.store.ledger_rows import END_OF_TIME, Counts, LedgerRows, Row, Scan, add_counts
+from trimtab.store.ledger_rows import END_OF_TIME, Counts, LedgerRows, Rank, Row, Scan, add_counts, rank_of
+from trimtab.telemetry.record import RequestRecord
 
 THREAD_REQUESTS = 500
+# How far down the order by cost or saving a search goes.
+MOST_RANKED = 5_000
 
-Grouping = Literal["team", "model", "user", "day"]
+# Why a request has no text: its team records none, another key sent it, it gave way to newer text, or none of these.
+NoText = Literal["unrecorded", "withheld", "evicted", "skipped"]
 
-_entry = msgpack.Decoder(Entry).decode
-_subject = msgpack.Decoder(str | Trial).decode
+_entry = msgpack.Decoder(RequestRecord).decode
 
 
 class Viewer(NamedTuple):
@@ -46,34 +48,13 @@ class Viewer(NamedTuple):
 
 
 class Found(NamedTuple):
-    entry: Entry
+    entry: RequestRecord
     prompts: Prompts | None
-    withheld: bool = False  # its text was recorded, and another key sent it
+    no_text: NoText | None = None
 
     def as_json(self) -> dict[str, Any]:
-        texts = to_builtins(self.prompts) if self.prompts else {"text_withheld": True} if self.withheld else {}
-        texts.pop("sender", None)
-        return self.entry.as_json() | texts
-
-
-class ConversationTotals(NamedTuple):
-    team: str
-    user: str
-    conversation: str
-    model: str  # of its latest request
-    first: int
-    last: int
-    totals: Totals
-
-    def as_json(self) -> dict[str, Any]:
-        labels = {"conversation": self.conversation, "team": self.team, "user": self.user, "model": self.model}
-        return labels | self.totals.as_json() | {"first": iso_time(self.first), "last": iso_time(self.last)}
-
-
-class Summary(NamedTuple):
-    totals: Totals
-    groups: dict[Grouping, dict[str, Totals]]
-    comparisons: list[Comparison]
+        withheld = {"text_withheld": True} if self.no_text == "withheld" else {}
+        return self.entry.as_json() | (self.prompts.as_json() if self.prompts else withheld)
 
 
 class LedgerReader:
@@ -89,21 +70,33 @@ class LedgerReader:
         for team in viewer.teams:
             row = await self._rows.get(pool_name("requests", team), request_id, now())
             if row and viewer.sees(row.user, row.conversation):
-                recorded = await self._rows.get(pool_name("prompts", team), request_id, now())
-                prompts = unpacked(recorded.body) if recorded else None
-                if prompts and not viewer.reads(prompts):
-                    return Found(_entry(row.body), None, withheld=True)
-                return Found(_entry(row.body), prompts)
+                return await self._with_text(viewer, _entry(row.body))
         return None
+
+    async def _with_text(self, viewer: Viewer, entry: RequestRecord) -> Found:
+        pools = [pool_name(kind, entry.team) for kind in ("prompts", "cuts")]
+        for pool in pools:
+            if row := await self._rows.get(pool, entry.id, now()):
+                prompts = unpacked(row.body)
+                return Found(entry, prompts) if viewer.reads(prompts) else Found(entry, None, "withheld")
+        watermarks = await self._rows.pools()
+        if not (known := [watermarks[pool] for pool in pools if pool in watermarks]):
+            return Found(entry, None, "unrecorded")
+        return Found(entry, None, "evicted" if max(known) >= entry.time else "skipped")
+
+    async def evicted_until(self, viewer: Viewer, kind: str) -> int:
+        """The time of the newest row of this kind that gave way to newer ones. 0 if none has."""
+        watermarks = await self._rows.pools()
+        return max((watermarks.get(pool_name(kind, team), 0) for team in viewer.teams), default=0)
 
     async def requests(
         self, viewer: Viewer, limit: int, since: int = 0, until: int = END_OF_TIME
-    ) -> tuple[list[Entry], int | None]:
+    ) -> tuple[list[RequestRecord], int | None]:
         """Newest first, and the `until` of the next page, if there is one."""
         rows, older = await self._page("requests", viewer, since, until, limit)
         return [_entry(row.body) for _, row in rows if viewer.sees(row.user, row.conversation)], older
 
-    async def earlier_cuts(self, entry: Entry) -> list[Entry]:
+    async def earlier_cuts(self, entry: RequestRecord) -> list[RequestRecord]:
         """The requests before it in its thread that made decisions, newest first. Most cuts stay in force."""
         if not entry.conversation:
             return []
@@ -117,53 +110,74 @@ class LedgerReader:
     async def conversations(
         self, viewer: Viewer, limit: int, since: int = 0, until: int = END_OF_TIME
     ) -> tuple[list[ConversationTotals], int | None]:
-        """Those whose latest request is in the period, each with the totals of all its requests."""
+        """Those whose latest request is in the period, newest first, each with its totals from `since` on."""
         rows, older = await self._page("conversations", viewer._replace(conversation=""), since, until, limit)
-        found = [_conversation(team, row) for team, row in rows]
+        found = await self._totals_since(since, [conversation_of(team, row) for team, row in rows])
         return [one for one in found if viewer.sees(one.user, one.conversation)], older
 
-    async def conversation(self, team: str, user: str, conversation: str) -> ConversationTotals | None:
+    async def top_conversations(self, viewer: Viewer, order: Rank, limit: int, since: int) -> list[ConversationTotals]:
+        """Those that cost most, or saved most, from `since` on.
+
+        The store orders them by their whole life, of which the period is a part. So the search goes down that order
+        until no whole life that is left beats the last one chosen.
+        """
+        pools, depth = [pool_name("conversations", team) for team in viewer.teams], 2 * limit
+        while True:
+            scans = [Scan(pool, since, user=viewer.user, limit=depth, order=order) for pool in pools]
+            rows = sorted(await self._scanned(scans), key=lambda found: -rank_of(found[1].counts, order))[:depth]
+            found = await self._totals_since(since, [conversation_of(team, row) for team, row in rows])
+            top = sorted(found, key=lambda one: (-rank_of(one.totals.counts, order), -one.last))[:limit]
+            is_last = len(rows) < depth or depth >= MOST_RANKED
+            if is_last or rank_of(top[-1].totals.counts, order) >= rank_of(rows[-1][1].counts, order):
+                return [one for one in top if viewer.sees(one.user, one.conversation)]
+            depth = min(4 * depth, MOST_RANKED)
+
+    async def conversation(self, team: str, user: str, conversation: str, since: int = 0) -> ConversationTotals | None:
         row = await self._rows.get(pool_name("conversations", team), f"{conversation}\n{user}", now())
-        return _conversation(team, row) if row else None
+        return (await self._totals_since(since, [conversation_of(team, row)]))[0] if row else None
+
+    async def _totals_since(self, since: int, found: list[ConversationTotals]) -> list[ConversationTotals]:
+        """One that began earlier gets the totals of its whole hours in the period, and of its requests before those."""
+        if not (earlier := [one for one in found if one.first < since]):
+            return found
+        watermarks, within = await self._rows.pools(), {}
+        scans = [Scan(pool_name("conversation-hours", one.team), since, conversation=one.key) for one in earlier]
+        hours = await self._rows.scan(scans, now())
+        ends = [min((row.first for row in rows if row.first >= since), default=END_OF_TIME) for rows in hours]
+        scans = [
+            Scan(pool_name("requests", one.team), since, end, conversation=one.conversation)
+            for one, end in zip(earlier, ends, strict=True)
+        ]
+        for one, own_hours, requests in zip(earlier, hours, await self._rows.scan(scans, now()), strict=True):
+            if watermarks.get(pool_name("requests", one.team), 0) < since:
+                parts = [row.counts for row in own_hours if row.first >= since]
+                parts += [_entry(row.body).counts() for row in requests if row.user == one.user]
+            elif own_hours and watermarks.get(pool_name("conversation-hours", one.team), 0) < since:
+                parts = [row.counts for row in own_hours]  # from the start of the hour
+            else:
+                within[one.team, one.key] = one._replace(beyond_period=True)
+                continue
+            counts: Counts = {}
+            for part in parts:
+                add_counts(counts, part)
+            within[one.team, one.key] = one._replace(totals=Totals(counts))
+        return [within.get((one.team, one.key), one) for one in found]
 
     async def summary(self, viewer: Viewer, since: int, by_user: bool = False) -> Summary:
-        """Totals have no conversations, so the viewer's does not narrow them."""
-        summary = Summary(Totals(), {name: defaultdict(Totals) for name in ("team", "model", "user", "day")}, [])
-        sides: dict[tuple[str, float], dict[str, Counts]] = defaultdict(lambda: defaultdict(dict))
-        for team, row in await self._totals(viewer, since, bool(viewer.user)):
-            if isinstance(subject := _subject(row.body), Trial):
-                add_counts(sides[team, subject.rollout][subject.mode], row.counts)
-                continue
-            add_counts(summary.totals.counts, row.counts)
-            names = (team, subject, row.user, iso_time(row.time)[:10])
-            for groups, name in zip(summary.groups.values(), names, strict=True):
-                add_counts(groups[name].counts, row.counts)
-        if by_user and not viewer.user and summary.totals.counts:
-            self._split_users(summary.groups["user"], await self._totals(viewer, since, True))
-        summary.comparisons.extend(
-            compare(*key, both["enforce"], both["shadow"]) for key, both in sorted(sides.items())
-        )
-        return summary
-
-    @staticmethod
-    def _split_users(users: dict[str, Totals], rows: Sequence[tuple[str, Row]]) -> None:
-        """Moves each user's share out of the total of all, which leaves that of the requests that name nobody."""
-        rest = users[""].counts
-        for _, row in rows:
-            if isinstance(_subject(row.body), str):
-                add_counts(users[row.user].counts, row.counts)
-                add_counts(rest, {name: -count for name, count in row.counts.items()})
-        users[""] = Totals({name: count for name, count in rest.items() if count > 1e-6})
-        if not users[""].count("requests"):
-            del users[""]
-
-    async def _totals(self, viewer: Viewer, since: int, by_user: bool) -> list[tuple[str, Row]]:
+        """`by_user` also splits it by user and by project. Totals have no conversations, so the viewer's is ignored."""
+        levels = [True] if viewer.user else [False, True] if by_user else [False]
+        watermarks = await self._rows.pools()
+        spans = _whole_periods(since, viewer.teams, levels, watermarks)
         scans = [
-            Scan(pool_name(totals_kind(grain, by_user), team), start, min(end, END_OF_TIME), viewer.user)
+            Scan(pool_name(totals_kind(grain, level), team), start, min(end, END_OF_TIME), viewer.user)
+            for level in levels
             for team in viewer.teams
-            for grain, start, end in periods(since, now())
+            for grain, start, end in spans
         ]
-        return await self._scanned(scans)
+        # In one call, so that no batch is written between a total and its parts.
+        found = list(zip(scans, await self._rows.scan(scans, now()) if scans else [], strict=True))
+        whole = len(scans) // len(levels)
+        return summary_of(spans[0][1], found[:whole], found[whole:], watermarks)
 
     async def _page(
         self, kind: str, viewer: Viewer, since: int, until: int, limit: int
@@ -187,6 +201,18 @@ class LedgerReader:
         return [(team, row) for team, rows in zip(teams, found, strict=True) for row in rows]
 
 
-def _conversation(team: str, row: Row) -> ConversationTotals:
-    name = row.key.partition("\n")[0]
-    return ConversationTotals(team, row.user, name, row.body.decode(), row.first, row.time, Totals(row.counts))
+def _whole_periods(
+    since: int, teams: Sequence[str], levels: Sequence[bool], watermarks: Mapping[str, int]
+) -> list[tuple[int, int, int]]:
+    """Where the minutes or hours at the period's start have given way, it starts on a whole hour or day."""
+    for finest in GRAINS:
+        spans = list(periods(since, now(), finest))
+        if all(
+            watermarks.get(pool_name(totals_kind(grain, level), team), 0) < start
+            for grain, start, _ in spans
+            if grain != DAY
+            for level in levels
+            for team in teams
+        ):
+            break
+    return spans

@@ -1,13 +1,26 @@
-"""A recorded request in the reader's words, for `trimtab show` and the page alike."""
+"""What the ledger holds in the reader's words, for the commands and the page alike."""
 
 import re
 from collections import Counter
 
-from trimtab.ledger.entry import Cut, Entry
+from trimtab.conversation.decision import Decision
+from trimtab.ledger.layout import HOUR
+from trimtab.ledger.reader import NoText
+from trimtab.ledger.summary import Summary
 from trimtab.ledger.totals import Totals, amount, percent, plural, short_count
+from trimtab.telemetry.record import RequestRecord, iso_time
 
 # The shortest lifetime of a hosted prompt cache.
 PAUSE_SECONDS = 300
+
+NO_TEXT: dict[NoText, str] = {
+    "unrecorded": "No text was kept. The policy `record: prompts` keeps it, with secrets masked.",
+    "withheld": "Its text was recorded, and another key sent it. That key, the admin key or `trimtab show` opens it.",
+    "evicted": "Its text has given way to that of newer requests. A larger `record_megabytes` keeps text longer.",
+    "skipped": "Its text was not recorded: the team recorded none at the time, or the store was out of reach.",
+}
+SHORTENED = "The whole prompts have given way, or were too large to keep. A long text here keeps only its two ends."
+NOT_KEPT = "(no longer kept)"
 
 _DEEDS = {
     "compact": "Compacted",
@@ -43,16 +56,24 @@ _OUTCOMES = {
 _REF = re.compile(r"\br(\d+)(?:-(\d+))?[a-z]{2}")
 
 
-def deed_of(stage: str) -> str:
-    return _DEEDS.get(stage, stage.replace("_", " ").capitalize())
+def is_cut(decision: Decision) -> bool:
+    """Signed thinking has no count, since the provider hides its size."""
+    return decision.tokens > 0 or (decision.stage == "thinking" and not decision.tokens)
 
 
-def change_of(cut: Cut) -> str:
-    """Empty where there is no count, as for signed thinking, whose size the provider hides."""
+def deed_of(decision: Decision) -> str:
+    if decision.stage in _DONE and decision.stage != "prune" and not is_cut(decision):
+        return "Put back" if decision.tokens else "Reworded"
+    if decision.stage == "prune" and decision.tokens < 0:
+        return "Added to the tool list"
+    return _DEEDS.get(decision.stage, decision.stage.replace("_", " ").capitalize())
+
+
+def change_of(cut: Decision) -> str:
     return f"{-cut.tokens:+,} tokens" if cut.tokens else ""
 
 
-def cuts_of(entry: Entry) -> dict[str, str]:
+def cuts_of(entry: RequestRecord) -> dict[str, str]:
     """By stage, in a few words. They count tokens, since one decision may cover many messages."""
     removed = Counter[str]()
     for cut in entry.decisions:
@@ -64,14 +85,14 @@ def done_by(stage: str) -> str:
     return _DONE.get(stage, "left out")
 
 
-def subject_of(cut: Cut) -> str:
+def subject_of(cut: Decision) -> str:
     """A reference holds the places of its messages in the request, from 0."""
     spans = [" to ".join(str(int(end) + 1) for end in ends if end) for ends in _REF.findall(cut.subject)]
     places, words = ", ".join(spans), re.sub(r"^1 (turn|tool)s\b", r"1 \1", cut.subject)
     return f"message {places}" if places.isdecimal() else f"messages {places}" if places else words
 
 
-def outcome_of(entry: Entry) -> str:
+def outcome_of(entry: RequestRecord) -> str:
     return _OUTCOMES.get(entry.outcome, entry.outcome)
 
 
@@ -81,7 +102,7 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 5400 else f"{seconds / 3600:.1f} h"
 
 
-def headline_of(entry: Entry) -> str:
+def headline_of(entry: RequestRecord) -> str:
     if entry.outcome == "refused":
         return f"trimtab refused {entry.tokens_received:,} tokens, which did not fit the window."
     if not entry.tokens_received:
@@ -91,7 +112,7 @@ def headline_of(entry: Entry) -> str:
     return f"{sent} {entry.tokens_sent:,} tokens {part} the {entry.tokens_received:,} that it received."
 
 
-def facts_of(entry: Entry) -> dict[str, str]:
+def facts_of(entry: RequestRecord) -> dict[str, str]:
     """Only those that apply."""
     bill = next(iter(Totals(entry.counts()).bills()), None)
     paid = {}
@@ -100,8 +121,11 @@ def facts_of(entry: Entry) -> dict[str, str]:
         change = f"{percent(abs(bill.share))} {'more' if bill.saved < 0 else 'less'}"
         paid[f"{name}, direct"] = amount(bill.direct, bill.unit)
         paid[f"{name}, through trimtab"] = f"{'would be ' * bill.shadow}{amount(bill.sent, bill.unit)}, {change}"
+    removed = {stage: tokens for stage, tokens in entry.removed.items() if tokens > 0}
     facts = {
         "Model": entry.model,
+        "Agent": entry.agent,
+        "Project": entry.project,
         "Team": entry.team,
         "User": entry.user,
         "Conversation": entry.conversation,
@@ -110,7 +134,7 @@ def facts_of(entry: Entry) -> dict[str, str]:
         **paid,
         "Reported usage": ", ".join(f"{count:,} {kind.replace('_', ' ')}" for kind, count in entry.usage.items()),
         "Window": f"{entry.window:,} tokens" if entry.window else "",
-        "Tokens left out so far": ", ".join(f"{n:,} {done_by(stage)}" for stage, n in entry.removed.items()),
+        "Tokens left out so far": ", ".join(f"{n:,} {done_by(stage)}" for stage, n in removed.items()),
         "Cache break": "; ".join(_BREAKS.get(reason, reason) for reason in entry.breaks),
         "Pause before it": duration(entry.idle_seconds or 0) if (entry.idle_seconds or 0) >= PAUSE_SECONDS else "",
         "trimtab's own calls": ", ".join(entry.own_calls),
@@ -119,3 +143,18 @@ def facts_of(entry: Entry) -> dict[str, str]:
         "Time": f"{duration(entry.total_seconds)}, of which trimtab took {duration(entry.overhead_seconds)}",
     }
     return {name: value for name, value in facts.items() if value}
+
+
+def gaps_of(summary: Summary, asked_since: int) -> list[str]:
+    """What the totals of this period lack, for want of room."""
+    gaps = []
+    if asked_since - summary.since >= HOUR:
+        start = iso_time(summary.since)[:10]
+        gaps.append(f"The period starts with the whole day of {start}, in UTC, since its hours are no longer kept.")
+    if summary.whole_since:
+        lacking = "Some totals"
+        if unsplit := summary.unsplit.count("requests"):
+            lacking = f"The totals by user and project of {plural(unsplit, 'request')}"
+        day = iso_time(summary.whole_since)[:10]
+        gaps.append(f"{lacking} from before {day} are no longer kept. A larger `record_megabytes` keeps more.")
+    return gaps

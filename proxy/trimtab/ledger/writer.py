@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from msgspec import structs
 
-from trimtab.ledger.entry import storable
+from trimtab.ledger.entry import kept_decisions, storable
 from trimtab.ledger.filing import Filing
 from trimtab.ledger.layout import Bounds, Writes, pool_name, pool_of, rows_of, team_of, trial_totals
 from trimtab.ledger.prompts import MAX_BODY_BYTES, Masker
@@ -63,8 +63,12 @@ class LedgerWriter:
             self._on_loss()
             return
         if (size := filing.prompt_bytes) > min(MAX_BODY_BYTES, MAX_WAITING_PROMPT_BYTES - self._prompt_bytes):
-            filing.exchange, size = None, 0
+            # Its cuts are still kept, unless a queue has built up, in which their text would pile up uncounted.
+            exchange = filing.exchange if len(self._waiting) < BATCH_REQUESTS else None
+            filing.exchange, size = exchange and exchange._replace(received=b"", sent=None), 0
             self._on_loss()
+        if record.decisions and not filing.exchange:
+            record = structs.replace(record, decisions=[decision.without_text() for decision in record.decisions])
         self._prompt_bytes += size
         if record.next_id:
             self._chained.append((time.monotonic() + CHAIN_SECONDS, record, filing))
@@ -148,17 +152,18 @@ class LedgerWriter:
             bounds = Bounds(filings[-1].policy.record_days, filings[-1].policy.record_megabytes)
             entries = [storable(record) for record in records]
             writes = rows_of(team, bounds, entries)
-            for entry, filing in zip(entries, filings, strict=True):
+            for entry, record, filing in zip(entries, records, filings, strict=True):
                 if not filing.exchange:
                     continue
                 try:
-                    body = self._masker.packed(filing.exchange, [cut.subject for cut in entry.decisions])
+                    bodies = self._masker.packed(filing.exchange, kept_decisions(record))
                 except Exception as error:
                     log_failure("ledger", error)
                     self._on_loss()
                 else:
-                    row = Row(entry.id, entry.time, entry.time, body=body)
-                    writes.setdefault(pool_of("prompts", team, bounds), []).append(row)
+                    for kind, body in bodies.items():
+                        row = Row(entry.id, entry.time, entry.time, body=body)
+                        writes.setdefault(pool_of(kind, team, bounds), []).append(row)
             batches.append(_Batch(secrets.token_hex(12), team, bounds, writes))
         return batches
 

@@ -4,10 +4,11 @@ import math
 from collections.abc import Callable, Iterator
 from importlib.resources import files
 
-from trimtab.page.markup import Html, tag
+import htpy as h
 
 CHART_STYLE = (files(__package__) / "static" / "charts.css").read_text(encoding="utf-8")
 TOP, FOOT = 14, 32
+SWATCH, STROKE = "M1 0H13V12H1z", "M0 6H14"
 
 
 def round_top(largest: float) -> float:
@@ -23,35 +24,27 @@ class Axes:
     def x(self, column: float) -> str:
         return f"{100 * column / self.columns:.3f}%"
 
-    def y(self, value: float) -> float:
-        return round(self.floor - (self.floor - TOP) * value / self.ceiling, 1)
+    def y(self, value: float) -> int:
+        return round(self.floor - (self.floor - TOP) * value / self.ceiling)
 
-    def level(self, kind: str, value: float) -> Html:
-        return tag(f"line.{kind}", x1=0, x2="100%", y1=self.y(value), y2=self.y(value))
+    def level(self, kind: str, value: float) -> h.Element:
+        return h.line(class_=kind, x1=0, x2="100%", y1=self.y(value), y2=self.y(value))
 
-    def grid(self, label: Callable[[float], str]) -> Iterator[Html]:
+    def grid(self, label: Callable[[float], str]) -> Iterator[h.Element]:
         for quarter in range(5):
             value = self.ceiling * quarter / 4
             yield self.level("grid", value)
-            yield tag("text", label(value), x=-7, y=self.y(value) + 4, text_anchor="end")
+            yield h.text(x=-7, y=self.y(value) + 4, text_anchor="end")[label(value)]
 
-    def caption(self, text: str, column: float, anchor: str = "middle") -> Html:
-        return tag("text", text, x=self.x(column), y=self.height - 5, text_anchor=anchor)
+    def caption(self, text: str, column: float, anchor: str = "middle") -> h.Element:
+        return h.text(x=self.x(column), y=self.height - 5, text_anchor=anchor)[text]
 
-    def hover(self, start: int, end: int, tooltip: str) -> Html:
-        place = {"x": self.x(start), "y": TOP, "width": self.x(end - start), "height": self.floor - TOP}
-        return tag("rect.hover", tag("title", tooltip), **place)
+    def hover(self, start: int, end: int, tooltip: str) -> h.Element:
+        area = h.rect(".hover", x=self.x(start), y=TOP, width=self.x(end - start), height=self.floor - TOP)
+        return area[h.title[tooltip]]
 
 
-def legend(keys: list[tuple[str, str, str]]) -> Html:
+def legend(keys: list[tuple[str, str, str]]) -> h.Element:
     """Each key is a class, a path in a box of 14 by 12, and a label."""
-    return tag(
-        "ul.legend",
-        [
-            tag("li", tag("svg", tag(f"path.{kind}", d=shape), viewBox="0 0 14 12", aria_hidden="true"), label)
-            for kind, shape, label in keys
-        ],
-    )
-
-
-SWATCH, STROKE = "M1 0H13V12H1z", "M0 6H14"
+    icon = h.svg(viewBox="0 0 14 12", aria_hidden="true")
+    return h.ul(".legend")[[h.li[icon[h.path(class_=kind, d=shape)], label] for kind, shape, label in keys]]

@@ -1,34 +1,53 @@
-"""One conversation: its context by layer over its requests, with breaks and pauses."""
+"""One conversation: its context by layer over its requests, with breaks and pauses, and whether its cuts paid back."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 
-from trimtab.ledger.entry import Entry
-from trimtab.ledger.reader import ConversationTotals
+import htpy as h
+
+from trimtab.ledger.conversations import ConversationTotals
+from trimtab.ledger.payback import paybacks_of
 from trimtab.ledger.totals import plural
+from trimtab.ledger.wording import cuts_of
+from trimtab.page.address import Address
+from trimtab.page.bills import bill_tiles, headline
 from trimtab.page.context_chart import Point, ceiling_of, context_chart, context_legend
-from trimtab.page.markup import Content, query, tag
-from trimtab.page.parts import View, bill_tiles, card, headline, named, note, pager, request_table, when
+from trimtab.page.parts import View, about, card, named, note, pager, switch, when
+from trimtab.page.request_table import thread_table
+from trimtab.telemetry.record import RequestRecord
 
 CHART_HEIGHT = 280
+BEYOND_PERIOD = "The figures are for the whole conversation: the ledger no longer holds the period's alone."
 
 
-def conversation_view(about: ConversationTotals, entries: Sequence[Entry], older: str | None) -> View:
-    """`entries` are the newest first."""
-    threads: dict[str, list[Entry]] = defaultdict(list)
-    for entry in reversed(entries):
-        threads[entry.thread].append(entry)
-    main, *others = sorted(threads.values(), key=lambda thread: -sum(one.tokens_received for one in thread)) or [[]]
-    who = [" of ", named(about.user)] if about.user else None
+def conversation_view(
+    totals: ConversationTotals,
+    shown: Sequence[RequestRecord],
+    known: Sequence[RequestRecord],
+    older: str | None,
+    why: h.Node,
+    address: Address,
+) -> View:
+    """Both lists are the newest first. `known` holds `shown`, and the later requests, by which a cut pays back."""
+    threads, histories = _threads(shown), _threads(known)
+    main = max(threads, key=lambda name: sum(one.tokens_received for one in threads[name]), default="")
+    others = [name for name in threads if name != main]
+    only = {"All requests": address.changed(only=None), "Only cuts": address.changed(only="cuts")}
+    choice = switch("Requests shown", only, "Only cuts" if address["only"] == "cuts" else "All requests")
+    labels = about(totals.team, totals.user, totals.agent, totals.project, ["from ", when(totals.first)])
     body = [
-        tag("p.eyebrow", "Conversation ", named(about.conversation), who, ", from ", when(about.first)),
-        headline(about.totals),
-        bill_tiles(about.totals),
-        card("What the model read, in tokens", _thread(main)) if main else note("Its requests are no longer kept."),
+        h.div(".eyebrow")["Conversation ", named(totals.conversation), labels],
+        headline(totals.totals),
+        bill_tiles(totals.totals),
+        note(BEYOND_PERIOD) if totals.beyond_period else None,
+        why,
+        card("What the model read, in tokens", _thread(threads[main], histories[main], address), beside=choice)
+        if threads
+        else note("The ledger holds none of its requests of this period."),
         card(
             "Sub-agents and side calls",
             note("These share the conversation's label, and have histories of their own."),
-            [_folded(thread) for thread in sorted(others, key=lambda thread: thread[0].time)],
+            [h.details[_summary(threads[name]), _thread(threads[name], histories[name], address)] for name in others],
         )
         if others
         else None,
@@ -37,25 +56,32 @@ def conversation_view(about: ConversationTotals, entries: Sequence[Entry], older
     return View("Conversation", body)
 
 
-def _folded(thread: Sequence[Entry]) -> Content:
-    summary = [plural(len(thread), "request"), " to ", named(thread[-1].model), ", from ", when(thread[0].time)]
-    return tag("details", tag("summary", summary), _thread(thread))
+def _threads(entries: Sequence[RequestRecord]) -> dict[str, list[RequestRecord]]:
+    threads: dict[str, list[RequestRecord]] = defaultdict(list)
+    for entry in reversed(entries):
+        threads[entry.thread].append(entry)
+    return threads
 
 
-def _thread(entries: Sequence[Entry]) -> Content:
-    points, first = [_point(entry) for entry in entries], entries[0].step + 1
-    shadow = any(entry.mode == "shadow" for entry in entries)
+def _summary(thread: Sequence[RequestRecord]) -> h.Element:
+    return h.summary[plural(len(thread), "request"), " to ", named(thread[-1].model), ", from ", when(thread[0].time)]
+
+
+def _thread(entries: Sequence[RequestRecord], history: Sequence[RequestRecord], address: Address) -> h.Node:
+    only_cuts = address["only"] == "cuts"
+    points = [_point(entry, None if only_cuts else address.request(entry)) for entry in entries]
+    listed = [entry for entry in reversed(entries) if cuts_of(entry) or not only_cuts]
     return [
         note("In shadow mode the model read all that was received. The layers show what trimtab would have sent.")
-        if shadow
+        if any(entry.mode == "shadow" for entry in entries)
         else None,
         context_legend(points),
-        context_chart(points, ceiling_of(points), CHART_HEIGHT, first),
-        request_table(entries[::-1], range(first, first + len(entries))[::-1]),
+        context_chart(points, ceiling_of(points), CHART_HEIGHT, entries[0].step + 1),
+        thread_table(listed, paybacks_of(history), address) if listed else note("None of these requests made a cut."),
     ]
 
 
-def _point(entry: Entry) -> Point:
+def _point(entry: RequestRecord, link: str | None) -> Point:
     return Point(
         entry.tokens_sent,
         entry.layers,
@@ -65,5 +91,5 @@ def _point(entry: Entry) -> Point:
         overflowed=entry.overflow == "refuse",
         received=entry.tokens_received,
         idle_seconds=entry.idle_seconds or 0,
-        link=query(request=entry.id),
+        link=link,
     )

@@ -4,13 +4,17 @@ import base64
 import hashlib
 from importlib.resources import files
 
+import htpy as h
+from markupsafe import Markup
+
+from trimtab.ledger.totals import plural
+from trimtab.page.address import Address
 from trimtab.page.axes import CHART_STYLE
-from trimtab.page.markup import Html, query, tag
 from trimtab.page.parts import View, card, note
 
 _STATIC = files(__package__) / "static"
-_STYLE = Html(CHART_STYLE + (_STATIC / "page.css").read_text(encoding="utf-8"))
-_SCRIPT = Html((_STATIC / "page.js").read_text(encoding="utf-8"))
+_STYLE = Markup(CHART_STYLE + (_STATIC / "page.css").read_text(encoding="utf-8"))
+_SCRIPT = Markup((_STATIC / "page.js").read_text(encoding="utf-8"))
 _LOGO = "M3 2h6l6 20H3zM12 2h3l7 20h-4z"
 
 
@@ -38,42 +42,68 @@ HEADERS = {
 }
 
 
-def document(view: View) -> str:
-    head = [
-        tag("meta", charset="utf-8"),
-        tag("meta", name="viewport", content="width=device-width, initial-scale=1"),
-        tag("title", f"{view.title} · trimtab"),
-        tag("link", rel="icon", href="data:,"),  # or the browser would ask the upstream for one
-        tag("style", _STYLE),
-        tag("script", _SCRIPT),
+def document(view: View, address: Address) -> str:
+    address = view.address or address
+    head = h.head[
+        h.meta(charset="utf-8"),
+        h.meta(name="viewport", content="width=device-width, initial-scale=1"),
+        h.title[f"{view.title} · trimtab"],
+        h.link(rel="icon", href="data:,"),  # or the browser would ask the upstream for one
+        h.style[_STYLE],
+        h.script[_SCRIPT],
     ]
-    logo = tag("svg", tag("path", d=_LOGO), viewBox="0 0 24 24", aria_hidden="true")
-    find = tag("input", type="search", name="find", placeholder="Request, conversation or user", aria_label="Find")
-    links = [
-        tag("a", "Requests", href=query(view="requests")),
-        tag("a", "Key", href=query(view="key")),
+    logo = h.svg(viewBox="0 0 24 24", aria_hidden="true")[h.path(d=_LOGO)]
+    bar = h.header[
+        h.a(".brand", href=address.to())[logo, "trimtab"],
+        h.nav[
+            h.a(href=address.to(view="requests", conversation=address.conversation_filter))["Requests"],
+            h.a(href=address.to(view="key"))["Key"],
+        ],
+        h.form(role="search")[
+            h.input(type="search", name="find", placeholder="Request, conversation or user", aria_label="Find"),
+            [h.input(type="hidden", name=name, value=value) for name, value in address.choices.items()],
+        ],
     ]
-    bar = tag("header", tag("a.brand", logo, "trimtab", href="?"), tag("nav", links), tag("form", find, role="search"))
-    body = [tag("a.skip", "Skip to the content", href="#content"), bar, tag("main", view.body, id="content")]
-    return "<!doctype html>" + tag("html", tag("head", head), tag("body", body), lang="en")
+    main = h.main("#content")[view.body]
+    body = h.body[h.a(".skip", href="#content")["Skip to the content"], bar, main]
+    return _visible("".join(h.html(lang="en")[head, body].iter_chunks()))
+
+
+def _visible(page: str) -> str:
+    """Control codes, direction overrides and lone surrogates become their escapes, which hold no markup."""
+    page = page.replace("\r\n", "\n")
+    hidden = {ord(char): ascii(char)[1:-1] for char in set(page) if not (char.isprintable() or char in "\n\t\xa0")}
+    return page.translate(hidden) if hidden else page
 
 
 def key_view(status: int = 200, code: str = "") -> View:
     """The field has no name, so without the script the key goes nowhere."""
-    heading = KEY_PROBLEMS.get(code, "Enter a team's API key to see its requests.")
-    field = tag("input", id="key", type="password", autocomplete="off", required=True, autofocus=True)
-    form = tag(
-        "form",
-        tag("label", "The key that its clients send", for_="key"),
-        tag("div.row", field, tag("button", "Open"), tag("button.quiet", "Forget the key", type="reset")),
-        id="key-form",
-    )
+    heading = KEY_PROBLEMS.get(code, "Enter a team's key to see its requests, or the admin key to see all.")
+    field = h.input("#key", type="password", autocomplete="off", required=True, autofocus=True)
+    form = h.form("#key-form")[
+        h.label(for_="key")["The key that its clients send, a viewer key, or the admin key"],
+        h.div(".row")[field, h.button["Open"], h.button(".quiet", type="reset")["Forget the key"]],
+    ]
     advice = note("It stays in this tab until you close it, and goes only to this proxy.")
-    scriptless = tag("noscript", note("Entering a key needs JavaScript."))
-    return View("Key", [tag("h1", heading), card("API key", form, advice, scriptless)], status)
+    scriptless = h.noscript[note("Entering a key needs JavaScript.")]
+    return View("Key", [h.h1[heading], card("Key", form, advice, scriptless)], status)
 
 
-def problem_view(status: int, heading: str, detail: str = "") -> View:
-    return View(
-        "Problem", [tag("h1", heading), tag("p.lead", detail), tag("p", tag("a", "Start again", href="?"))], status
-    )
+def refused_key(address: Address) -> h.Element:
+    """For a key that is none of ours, where the page opens without one."""
+    return h.p(".notice.bad", role="alert")[
+        f"{KEY_PROBLEMS['unknown_key']} It opens nothing but the recorded text of requests that it sent. ",
+        h.a(href=address.to(view="key"))["Enter another key, or forget it"],
+    ]
+
+
+def locked_teams(count: int, address: Address) -> h.Element:
+    """Their names are not for everyone."""
+    return h.p(".notice")[
+        f"{plural(count, 'locked team')} {'is' if count == 1 else 'are'} left out. ",
+        h.a(href=address.to(view="key"))["Enter a team's key, or the admin key for all"],
+    ]
+
+
+def problem_view(address: Address, status: int, heading: str, detail: str = "") -> View:
+    return View("Problem", [h.h1[heading], h.p(".lead")[detail], h.p[h.a(href=address.to())["Start again"]]], status)

@@ -1,108 +1,117 @@
-"""One request: each cut and its reason, and the text before and after if it was recorded."""
+"""One request: each decision and its reason, and the text before and after if it was recorded."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
-from trimtab.ledger.entry import Cut, Entry
-from trimtab.ledger.prompts import Change
-from trimtab.ledger.reader import Found
-from trimtab.ledger.wording import change_of, deed_of, facts_of, headline_of, subject_of
-from trimtab.page.markup import Content, Html, query, tag
-from trimtab.page.parts import View, badge, card, conversation_link, named, note, table, when
+import htpy as h
 
+from trimtab.conversation.decision import Decision
+from trimtab.ledger.changes import Change, by_decision, narrowed
+from trimtab.ledger.prompts import Prompts
+from trimtab.ledger.reader import Found
+from trimtab.ledger.wording import NO_TEXT, SHORTENED, change_of, deed_of, facts_of, headline_of, is_cut, subject_of
+from trimtab.page.address import Address
+from trimtab.page.parts import View, about, badge, card, named, note, prose, table, when
+from trimtab.telemetry.record import RequestRecord
+
+# Of one prompt, and of all changes together.
 MOST_CHARS = 200_000
 OPEN_CHANGES = 3
 
 
-def request_view(found: Found, earlier: Sequence[Entry]) -> View:
+def request_view(found: Found, earlier: Sequence[RequestRecord], address: Address) -> View:
     entry, prompts = found.entry, found.prompts
-    place = tag("a", "its conversation", href=conversation_link(entry.team, entry.user, entry.conversation))
-    eyebrow = ["Request ", tag("code", entry.id), ", ", when(entry.time, seconds=True)]
-    facts = [tag("div", tag("dt", name), tag("dd", named(value))) for name, value in facts_of(entry).items()]
+    place = h.a(href=address.conversation(entry.team, entry.user, entry.conversation))["its conversation"]
+    eyebrow = ["Request ", h.code[entry.id], ", ", when(entry.time, seconds=True)]
+    facts = [h.div[h.dt[name], h.dd[named(value)]] for name, value in facts_of(entry).items()]
+    heading = "What trimtab would have done here" if entry.mode == "shadow" else "What trimtab did here"
     body = [
-        tag("p.eyebrow", eyebrow, [". Go to ", place] if entry.conversation else None),
-        tag("h1", headline_of(entry)),
-        tag("section.card", tag("dl.facts", facts), aria_label="Figures"),
-        card("What trimtab would have done here" if entry.mode == "shadow" else "What trimtab did here", _cuts(found)),
-        _earlier(earlier),
+        h.p(".eyebrow")[eyebrow, [". Go to ", place] if entry.conversation else None],
+        h.h1[headline_of(entry)],
+        h.section(".card", aria_label="Figures")[h.dl(".facts")[facts]],
+        card(heading, _decisions(entry, prompts), _about_text(found)),
+        _earlier(earlier, address),
         card(
             "The whole prompts",
             note("Secrets are masked."),
             _prompt("As received", prompts.received),
             _prompt("As sent", prompts.sent),
         )
-        if prompts
+        if prompts and prompts.is_whole
         else None,
     ]
     return View("Request", body)
 
 
-def _cuts(found: Found) -> Content:
-    entry, prompts = found.entry, found.prompts
-    if not entry.decisions:
-        return note("Nothing new was cut at this request.")
-    changes, items = {change.subject: change for change in prompts.changes} if prompts else {}, []
-    for place, cut in enumerate(entry.decisions):
-        change = changes.pop(cut.subject, None)
-        head = tag("div.cut", tag("div", _deed(cut), tag("div.about", named(cut.reason))), _tokens(cut))
-        items.append(tag("li", head, _change(change, place < OPEN_CHANGES) if change else None))
-    unkept = ["No text was kept. The policy ", tag("code", "record: prompts"), " keeps it, with secrets masked."]
+def _about_text(found: Found) -> h.Node:
+    if found.prompts:
+        return None if found.prompts.is_whole else note(SHORTENED)
+    is_missed = bool(found.entry.decisions) or found.no_text == "withheld"
+    return note(prose(NO_TEXT[found.no_text])) if found.no_text and is_missed else None
+
+
+def _decisions(entry: RequestRecord, prompts: Prompts | None) -> h.Node:
+    """Cuts come first, the largest at the top, and then what was put back or added."""
+    changes = by_decision([one.subject for one in entry.decisions], prompts.changes if prompts else [])
+    size = MOST_CHARS // max(len(changes), 1)
+    ordered = sorted(enumerate(entry.decisions), key=lambda placed: (not is_cut(placed[1]), -abs(placed[1].tokens)))
+    items = [
+        h.li[
+            h.div(".cut")[h.div[_deed(one)], _tokens(one)],
+            _change(narrowed(changes[place], size), one, rank < OPEN_CHANGES) if place in changes else None,
+        ]
+        for rank, (place, one) in enumerate(ordered)
+    ]
     return [
-        tag("ol.cuts", items),
+        None if any(map(is_cut, entry.decisions)) else note("Nothing new was cut at this request."),
+        h.ol(".cuts")[items] if items else None,
         note(f"And {entry.decisions_left_out:,} smaller ones.") if entry.decisions_left_out else None,
-        None if prompts else note(unkept),
     ]
 
 
-def _deed(cut: Cut) -> Content:
-    return [tag("b", deed_of(cut.stage)), f": {subject_of(cut)}" if cut.subject else None]
+def _deed(cut: Decision) -> h.Node:
+    return [h.b[deed_of(cut)], f": {subject_of(cut)}" if cut.subject else None, about(cut.reason)]
 
 
-def _tokens(cut: Cut) -> Html | None:
+def _tokens(cut: Decision) -> h.Node:
     return badge(change_of(cut).replace("-", "−"), "accent" if cut.tokens > 0 else "") if cut.tokens else None
 
 
-def _change(change: Change, opened: bool) -> Html:
-    """The lines that only one side has are marked."""
-    sides = [
-        _side("Before", change.before, change.after, "del"),
-        _side("After", change.after, change.before, "ins"),
-    ]
-    summary = tag("summary", "Before and after: ", tag("code", named(change.source)))
-    return tag("details", summary, tag("div.pair", sides), open=opened)
+def _change(change: Change, decision: Decision, opened: bool) -> h.Element:
+    sides = [_side("Before", change.before, change.after, h.del_), _side("After", change.after, change.before, h.ins)]
+    source = None if change.source in ("", subject_of(decision)) else [": ", h.code[named(change.source)]]
+    summary = h.summary["Before and after", source]
+    return h.details(open=opened)[summary, h.div(".pair")[sides]]
 
 
-def _side(heading: str, text: str, other: str, mark: str) -> Html:
+def _side(heading: str, text: str, other: str, highlight: h.Element) -> h.Element:
+    """The lines that the other side lacks are highlighted."""
     shared = set(other.splitlines())
-    lines = text[:MOST_CHARS].splitlines(keepends=True)
-    shown = [line if line.rstrip("\r\n") in shared else tag(mark, line) for line in lines]
-    box = tag("pre", "\n", shown, tabindex=0, role="region", aria_label=heading)  # a browser drops the first newline
-    return tag("div", tag("h3", heading), box if text else note("Nothing."), _shortened(text))
+    lines = [line if line.rstrip("\r\n") in shared else highlight[line] for line in text.splitlines(keepends=True)]
+    box = h.pre(tabindex=0, role="region", aria_label=heading)["\n", lines]  # a browser drops the first newline
+    return h.div[h.h3[heading], box if text else note("Nothing.")]
 
 
-def _prompt(heading: str, body: Any) -> Html:
+def _prompt(heading: str, body: Any) -> h.Element:
     if body is None:
         return note("Nothing was sent.")
     text = json.dumps(body, indent=2, ensure_ascii=False)
-    box = tag("pre", text[:MOST_CHARS], tabindex=0, role="region", aria_label=heading)
-    return tag("details", tag("summary", heading), box, _shortened(text))
-
-
-def _shortened(text: str) -> Html | None:
     rest = len(text) - MOST_CHARS
-    return note(f"{rest:,} more characters are in ", tag("code", "trimtab show ID --json"), ".") if rest > 0 else None
-
-
-def _earlier(entries: Sequence[Entry]) -> Html | None:
-    rows = [
-        [
-            tag("a", when(entry.time, seconds=True), href=query(request=entry.id)),
-            [_deed(cut), tag("div.about", named(cut.reason))],
-            _tokens(cut),
-        ]
-        for entry in entries
-        for cut in entry.decisions
+    return h.details[
+        h.summary[heading],
+        h.pre(tabindex=0, role="region", aria_label=heading)[text[:MOST_CHARS]],
+        note(f"{rest:,} more characters are in ", h.code["trimtab show ID --json"], ".") if rest > 0 else None,
     ]
-    about = note("A cut stays in force on the requests that follow it.")
-    return card("Cut earlier", about, table("Cut earlier", ["Request", "Cut", "Change.number"], rows)) if rows else None
+
+
+def _earlier(entries: Sequence[RequestRecord], address: Address) -> h.Node:
+    rows = [
+        [h.a(href=address.request(entry))[when(entry.time, seconds=True)], _deed(cut), _tokens(cut)]
+        for entry in entries
+        for cut in filter(is_cut, entry.decisions)
+    ]
+    if not rows:
+        return None
+    summary = h.summary[f"{len(rows):,} in all. A cut stays in force on the requests that follow it."]
+    return card("Cut earlier", h.details[summary, table("Cut earlier", ["Request", "Cut", "Change.number"], rows)])

@@ -1,114 +1,172 @@
 """Chooses the view that a query string asks for, and reads what it needs from the ledger."""
 
-from collections.abc import Mapping
+import htpy as h
 
-from trimtab.ledger.entry import iso_time
-from trimtab.ledger.labels import label, user_label
-from trimtab.ledger.reader import THREAD_REQUESTS, LedgerReader, Viewer
+from trimtab.ledger.labels import user_label
+from trimtab.ledger.reader import MOST_RANKED, THREAD_REQUESTS, LedgerReader, Viewer
+from trimtab.ledger.summary import BY_USER, Grouping
 from trimtab.ledger.times import BadTime, parse_time
 from trimtab.ledger.totals import plural
+from trimtab.page.address import Address
 from trimtab.page.conversation_view import conversation_view
 from trimtab.page.frame import key_view, problem_view
-from trimtab.page.markup import Content, query, tag
-from trimtab.page.overview import empty, overview
-from trimtab.page.parts import View, named, note, pager, request_table
+from trimtab.page.overview import GROUPINGS, ORDERS, conversations_card, empty, overview
+from trimtab.page.parts import View, named, note, pager, switch, when
+from trimtab.page.request_table import request_table
 from trimtab.page.request_view import request_view
 from trimtab.store.ledger_rows import END_OF_TIME
+from trimtab.telemetry.record import iso_time
 
 CONVERSATIONS_A_PAGE = 25
 REQUESTS_A_PAGE = 100
-PERIODS = {"24h": "24 hours", "7d": "7 days", "30d": "30 days"}
+# How many of a conversation's requests are searched for its cuts at once.
+SEARCHED_REQUESTS = 5_000
+PERIODS = {"24 hours": "24h", "7 days": "7d", "30 days": "30d", "All": "0"}
 DEFAULT_PERIOD = "7d"
 
-_KEPT = ("view", "since", "until", "team", "user", "conversation")
 _GONE = "It may be another team's, or older than the ledger keeps. A new request takes a second to appear."
 
 
 class Visit:
-    def __init__(self, reader: LedgerReader, viewer: Viewer, asked: Mapping[str, str], recording: bool) -> None:
-        self._reader, self._allowed, self._asked, self._recording = reader, viewer, asked, recording
-        self._viewer = viewer.narrowed(asked.get("team", ""), asked.get("user", ""), asked.get("conversation", ""))
+    def __init__(self, reader: LedgerReader, viewer: Viewer, address: Address, recording: bool) -> None:
+        self._reader, self._allowed, self._address, self._recording = reader, viewer, address, recording
+        self._viewer = viewer.narrowed(address["team"], address["user"], address["conversation"])
 
     async def view(self) -> View:
-        asked = self._asked
+        address = self._address
         try:
-            if asked.get("view") == "key":
+            if address["view"] == "key":
                 return key_view()
-            if words := asked.get("find", "").strip():
+            if words := address["find"].strip():
                 return await self._found(words)
-            if "request" in asked:
-                return await self._request(asked["request"]) or problem_view(404, "No request has this id.", _GONE)
-            if asked.get("conversation"):
-                found = await self._conversation(self._viewer, user_label(asked.get("user", "")))
-                return found or problem_view(404, "No conversation has this name.", _GONE)
-            if asked.get("view") == "requests" or self._viewer.conversation:
+            if "request" in address:
+                found = await self._request(address["request"])
+                return found or problem_view(address, 404, "No request has this id.", _GONE)
+            if address["conversation"] and address["view"] != "requests":
+                return await self._conversation() or problem_view(address, 404, "No conversation has this name.", _GONE)
+            if address["view"] == "requests" or self._viewer.conversation:
                 return await self._requests()
             return await self._overview()
         except BadTime as error:
-            return problem_view(400, "That is not a time.", f"{error}.")
+            return problem_view(Address({}), 400, "That is not a time.", f"{error}.")
 
-    def _link(self, **changes: str | None) -> str:
-        return query(**{name: self._asked[name] for name in _KEPT if name in self._asked} | changes)
+    def _time(self, name: str, default: int) -> int:
+        return parse_time(self._address[name], name) if self._address[name] else default
 
-    def _until(self) -> int:
-        return parse_time(self._asked["until"], "until") if self._asked.get("until") else END_OF_TIME
+    async def _view_at(self, **place: str) -> View:
+        address = Address(self._address.choices | place)
+        return (await Visit(self._reader, self._allowed, address, self._recording).view())._replace(address=address)
 
     async def _overview(self) -> View:
-        period = self._asked.get("since") or DEFAULT_PERIOD
+        address = self._address
+        period = address["since"] or DEFAULT_PERIOD
         since = parse_time(period, "since")
-        summary = await self._reader.summary(self._viewer, since)
+        usual: Grouping = "team" if len(self._viewer.teams) > 1 else "model"
+        by = next((name for name in GROUPINGS if name == address["by"]), None) or usual
+        summary = await self._reader.summary(self._viewer, since, by_user=by in BY_USER)
         if summary.totals.counts:
-            found, older = await self._reader.conversations(self._viewer, CONVERSATIONS_A_PAGE, since, self._until())
-            view = overview(summary, found, older, since, self._link)
+            listed = await self._conversations(summary.since, address.at(since=period))
+            view = overview(summary, since, by, None, listed, address)
         elif (await self._reader.requests(self._allowed, 1))[0]:
-            view = empty(self._recording, query(view="requests"))
+            view = empty(self._recording, Address({}).to(view="requests"))
         else:
             return empty(self._recording, None)
         return view._replace(body=[self._toolbar(period), view.body])
 
-    def _toolbar(self, period: str) -> Content:
-        teams, user = self._viewer.teams, self._viewer.user
-        scope: list[Content] = ["Team ", named(teams[0])] if len(teams) == 1 else [plural(len(teams), "team")]
-        scope += [", user ", named(user)] if user else []
-        if self._viewer != self._allowed:
-            scope += [" ", tag("a", "Show all", href=query(since=period))]
-        periods = [
-            tag("a", name, href=self._link(since=age, until=None), aria_current="true" if age == period else None)
-            for age, name in PERIODS.items()
+    async def _conversations(self, since: int, address: Address) -> h.Element:
+        """`address` names the period, so that a conversation opens on the figures of its row."""
+        reader, viewer = self._reader, self._viewer
+        order = next((name for name in ORDERS if name == address["sort"]), None) or "time"
+        if order == "time":
+            before = self._time("before", END_OF_TIME)
+            found, older = await reader.conversations(viewer, CONVERSATIONS_A_PAGE, since, before)
+            more = address.changed(before=iso_time(older)) if older else None
+        else:
+            page = int(address["page"]) if address["page"].isdecimal() and len(address["page"]) < 9 else 0
+            end = min((page + 1) * CONVERSATIONS_A_PAGE, MOST_RANKED)
+            top = await reader.top_conversations(viewer, order, end + 1, since)
+            found = top[end - CONVERSATIONS_A_PAGE : end]
+            more = address.changed(page=str(page + 1)) if len(top) > end else None
+        evicted = await reader.evicted_until(viewer, "conversations")
+        return conversations_card(found, order, more, evicted if evicted >= since else 0, address)
+
+    def _toolbar(self, period: str) -> h.Element:
+        """The filters, each with a way to drop it, and the period."""
+        address, teams = self._address, self._viewer.teams
+        filters = {name: address[name] for name in ("team", "user")} | {"conversation": address.conversation_filter}
+        chips = [
+            h.a(".chip", href=address.changed(**{name: None}), title="Remove this filter")[name, " ", named(value)]
+            for name, value in filters.items()
+            if value
         ]
-        return tag("div.toolbar", tag("p.eyebrow", scope), tag("nav.periods", periods, aria_label="Period"))
+        scope = ["Team ", named(teams[0])] if len(teams) == 1 else plural(len(teams), "team")
+        links = {text: address.changed(since=age) for text, age in PERIODS.items()}
+        current = next((text for text, age in PERIODS.items() if age == period), "")
+        return h.div(".toolbar")[
+            h.p(".eyebrow")[None if address["team"] else scope, chips, None if current else [" since ", named(period)]],
+            switch("Period", links, current),
+        ]
 
     async def _request(self, request_id: str) -> View | None:
         found = await self._reader.request(self._allowed, request_id)
-        return request_view(found, await self._reader.earlier_cuts(found.entry)) if found else None
+        return request_view(found, await self._reader.earlier_cuts(found.entry), self._address) if found else None
 
-    async def _conversation(self, viewer: Viewer, user: str) -> View | None:
-        user = viewer.user or user
-        for team in viewer.teams:
-            if about := await self._reader.conversation(team, user, viewer.conversation):
-                entries, older = await self._reader.requests(
-                    viewer._replace(teams=[team]), THREAD_REQUESTS, until=self._until()
-                )
-                place = {"team": team, "user": user, "conversation": viewer.conversation}
-                link = query(**place, until=iso_time(older)) if older else None
-                return conversation_view(about, [entry for entry in entries if entry.user == user], link)
+    async def _conversation(self) -> View | None:
+        address, since = self._address, self._time("since", 0)
+        viewer = self._viewer.narrowed(address["of_team"], address["of_user"])
+        if "of_user" in address or viewer.user:
+            owners = [(team, viewer.user) for team in viewer.teams]
+        else:
+            owners = [(one.team, one.user) for one in (await self._reader.requests(viewer, 1))[0]]
+        for team, user in owners:
+            if not (totals := await self._reader.conversation(team, user, viewer.conversation, since)):
+                continue
+            own, before = viewer._replace(teams=[team], user=user), self._time("before", END_OF_TIME)
+            limit = SEARCHED_REQUESTS if address["only"] == "cuts" else THREAD_REQUESTS
+            found, older = await self._reader.requests(own, limit, since, before)
+            later = (await self._reader.requests(own, SEARCHED_REQUESTS, before))[0] if address["before"] else []
+            shown, later = ([one for one in some if one.user == user] for some in (found, later))
+            link = address.changed(before=iso_time(older)) if older else None
+            view = conversation_view(totals, shown, [*later, *shown], link, None, address)
+            return view._replace(body=[self._toolbar(address["since"] or "0"), view.body])
         return None
 
     async def _requests(self) -> View:
-        entries, older = await self._reader.requests(self._viewer, REQUESTS_A_PAGE, until=self._until())
-        field = tag("input", id="until", type="datetime-local", required=True)
-        jump = tag("form.row", tag("label", "Up to", for_="until"), field, tag("button", "Go"), id="time-form")
-        more = pager("Older requests", self._link(until=iso_time(older)) if older else None)
-        listing = tag("section.card", jump, request_table(entries) if entries else note("There are none."), more)
-        return View("Requests", [tag("h1", "Requests, newest first"), listing])
+        address, since, until = self._address, self._time("since", 0), self._time("until", END_OF_TIME)
+        since = since if since < until else 0  # the time that was chosen last lies before the period
+        before = min(until, self._time("before", END_OF_TIME))
+        entries, older = await self._reader.requests(self._viewer, REQUESTS_A_PAGE, since, before)
+        evicted = 0 if older else await self._reader.evicted_until(self._viewer, "requests")
+        # `until` is the end of the minute that the field shows. The script fills it in, in the reader's time zone.
+        chosen = f"{iso_time(max(until - 1, 0))[:23]}Z" if until < END_OF_TIME else None
+        jump = h.form("#time-form.row")[
+            h.label(for_="until")["Up to"],
+            h.input("#until", type="datetime-local", required=True, data_time=chosen),
+            h.button["Go"],
+            h.a(href=address.changed(until=None))["Newest"] if chosen else None,
+        ]
+        listing = h.section(".card")[
+            jump,
+            request_table(entries, address) if entries else note("There are none."),
+            note("Those up to ", when(evicted), " have given way, and are only in the totals.")
+            if evicted > since
+            else None,
+            pager("Older requests", address.changed(before=iso_time(older)) if older else None),
+        ]
+        toolbar = self._toolbar(address["since"] if since else "0")
+        return View("Requests", [toolbar, h.h1["Requests, newest first"], listing])
 
     async def _found(self, words: str) -> View:
+        """A search looks past the filters, and drops those that would hide what it found."""
         if view := await self._request(words):
             return view
-        viewer = self._allowed.narrowed(conversation=words)
-        latest, _ = await self._reader.requests(viewer, 1)
-        if latest and (view := await self._conversation(viewer, latest[0].user)):
-            return view
-        if (await self._reader.requests(self._allowed.narrowed(user=words), 1))[0]:
-            return await Visit(self._reader, self._allowed, {"user": label(words)}, self._recording).view()
-        return problem_view(404, "No request, conversation or user has this name.", _GONE)
+        for latest in (await self._reader.requests(self._allowed.narrowed(conversation=words), 1))[0]:
+            is_hidden = latest.team not in self._viewer.teams or self._viewer.user not in ("", latest.user)
+            place = {"conversation": latest.conversation, "of_team": latest.team, "of_user": latest.user}
+            place |= {"team": "", "user": ""} if is_hidden else {}
+            place |= {"since": ""} if latest.time < self._time("since", 0) else {}
+            return await self._view_at(**place)
+        for latest in (await self._reader.requests(self._allowed.narrowed(user=words), 1))[0]:
+            team = self._address["team"] if latest.team in self._viewer.teams else ""
+            return await self._view_at(user=user_label(words), team=team)
+        return problem_view(self._address, 404, "No request, conversation or user has this name.", _GONE)

@@ -155,6 +155,7 @@ class FoldState:
     memos: dict[type, Any] = field(default_factory=dict)
     removed: dict[str, int] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
+    replaced: tuple[Sequence[Slot | Offer], Sequence[Slot | Offer]] = ((), ())  # by the latest change, for `record`
     report: StepReport = field(default_factory=StepReport)
     failures: list[tuple[str, Exception]] = field(default_factory=list)
 
@@ -258,7 +259,7 @@ class FoldState:
         self.tokens += slot.tokens - self.slots[index].tokens
         self._count_fixed(self.slots[index], -1)
         self._count_fixed(slot, 1)
-        self.slots[index] = slot
+        self.replaced, self.slots[index] = ([self.slots[index]], [slot]), slot
 
     def set_slots(self, slots: list[Slot], cause: str) -> None:
         pairs = zip(self.slots, slots, strict=False)
@@ -270,6 +271,8 @@ class FoldState:
             self.report.dropped_thinking += sum(s.shows_thinking for s in self.slots) - sum(
                 s.shows_thinking for s in slots
             )
+        old, new = set(map(id, self.slots)), set(map(id, slots))
+        self.replaced = [s for s in self.slots if id(s) not in new], [s for s in slots if id(s) not in old]
         self.slots, self.layout = slots, self.layout + 1
         self.tokens = self.tool_tokens + sum(slot.tokens for slot in slots)
 
@@ -278,6 +281,7 @@ class FoldState:
             self._break_at(0, cause)
             tool_tokens = sum(offer.tool.tokens for offer in offers)
             self.tokens += tool_tokens - self.tool_tokens
+            self.replaced = self.offers, offers
             self.offers, self.tool_tokens = offers, tool_tokens
 
     def add_offers(self, offers: Sequence[Offer], cause: str) -> None:
@@ -286,11 +290,17 @@ class FoldState:
             self.set_offers((*self.offers, *offers), cause)
             return
         tokens = sum(offer.tool.tokens for offer in offers)
+        self.replaced = (), offers
         self.offers += tuple(offer._replace(after=len(self.slots) - 1) for offer in offers)
         self.tokens, self.tool_tokens = self.tokens + tokens, self.tool_tokens + tokens
 
     def record(self, stage: str, subject: str, reason: str, tokens: int) -> None:
-        self.decisions.append(Decision(self.step, stage, subject, reason, tokens))
+        before, after = (
+            "\n".join(part.tool.name if isinstance(part, Offer) else part.entry.message.text for part in side)
+            for side in self.replaced
+        )
+        self.replaced = (), ()
+        self.decisions.append(Decision(self.step, stage, subject, reason, tokens, before, after))
         if stage not in ("notes", "own_tools", "thinking"):
             self.removed[stage] = self.removed.get(stage, 0) + tokens
 

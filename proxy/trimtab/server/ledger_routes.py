@@ -8,10 +8,10 @@ from starlette.requests import Request
 from starlette.responses import HTMLResponse, Response
 
 from trimtab.dialects.base import ProxyError
-from trimtab.ledger.entry import iso_time
 from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.times import BadTime, parse_time
 from trimtab.page import frame
+from trimtab.page.address import Address
 from trimtab.page.parts import View
 from trimtab.page.views import Visit
 from trimtab.policy.teams import TeamError
@@ -19,6 +19,7 @@ from trimtab.server.access import Role, Visitor, identify, route_of
 from trimtab.server.runtime import Runtime
 from trimtab.store.base import StoreUnavailable
 from trimtab.store.ledger_rows import END_OF_TIME
+from trimtab.telemetry.record import iso_time
 
 PAGE = "/trimtab"
 DEFAULT_LIMIT, MAX_LIMIT = 100, 1000
@@ -52,23 +53,31 @@ class LedgerRoutes:
 
     async def page(self, request: Request) -> Response:
         """It finds the team itself, so that a missing key gets a form instead of an error."""
+        address = Address(request.query_params)
         try:
-            view = await self._view(request)
+            view = await self._view(request, address)
         except ProxyError as error:
             needs_key = error.code in frame.KEY_PROBLEMS
             view = frame.key_view(error.status, error.code) if needs_key else _problem(error.status, error.message)
         except StoreUnavailable as error:
             view = _problem(503, f"The ledger cannot be read now: {error}.")
-        return HTMLResponse(frame.document(view), view.status, frame.HEADERS)
+        return HTMLResponse(frame.document(view, address), view.status, frame.HEADERS)
 
-    async def _view(self, request: Request) -> View:
+    async def _view(self, request: Request, address: Address) -> View:
         teams, headers = self._runtime.policies.teams, dict(request.scope["headers"])
         visitor = identify(request.scope, route_of(request.scope), headers, teams, self._runtime.config)
         caller, viewer = visitor.caller, self._viewer(visitor)
-        if visitor.role in (Role.ADMIN, Role.GUEST) and not (caller.route.named_team or headers.get(b"x-trimtab-team")):
-            viewer = viewer._replace(teams=teams.names if visitor.role is Role.ADMIN else self._open_teams())
+        notices = [frame.refused_key(address)] if visitor.role is Role.GUEST and visitor.has_key else []
         await self._runtime.ledger.flush()
-        return await Visit(self._reader, viewer, request.query_params, caller.team.policy.record != "off").view()
+        if not (caller.route.named_team or headers.get(b"x-trimtab-team")):
+            if visitor.role is Role.ADMIN:  # also teams that `trimtab run` or an earlier policy folder had
+                viewer = viewer._replace(teams=sorted({*teams.names, *await self._reader.teams()}))
+            elif visitor.role is Role.GUEST:
+                viewer = viewer._replace(teams=self._open_teams())
+                if (locked := len(teams.names) - len(viewer.teams)) and address["view"] != "key":
+                    notices.append(frame.locked_teams(locked, address))
+        view = await Visit(self._reader, viewer, address, caller.team.policy.record != "off").view()
+        return view._replace(body=[notices, view.body])
 
     def _viewer(self, visitor: Visitor) -> Viewer:
         """What this visitor may read of its team's ledger. Raises a 401 if that is nothing."""
@@ -90,4 +99,4 @@ class LedgerRoutes:
 
 
 def _problem(status: int, detail: str) -> View:
-    return frame.problem_view(status, "This page cannot be shown.", detail)
+    return frame.problem_view(Address({}), status, "This page cannot be shown.", detail)

@@ -18,6 +18,10 @@ function localise() {
     time.title = time.textContent;
     time.textContent = new Date(time.dateTime).toLocaleString(undefined, parts);
   }
+  for (const field of document.querySelectorAll("[data-time]")) {
+    const time = new Date(field.dataset.time);
+    field.value = new Date(time - time.getTimezoneOffset() * 60_000).toISOString().slice(0, 16);
+  }
   for (const place of document.querySelectorAll("[data-base-url]")) {
     place.textContent = location.origin + location.pathname.replace(/\/trimtab\/?$/, "");
   }
@@ -32,6 +36,7 @@ async function showWith(key) {
     const page = new DOMParser().parseFromString(await response.text(), "text/html");
     if (response.status === 401 || response.status === 403) storage.removeItem(KEY);
     main.replaceWith(page.querySelector("main"));
+    document.querySelector("header").replaceWith(page.querySelector("header"));
     document.title = page.title;
     document.querySelector("[autofocus]")?.focus();
   } catch {
@@ -45,11 +50,14 @@ addEventListener("DOMContentLoaded", async () => {
   if (storage?.getItem(KEY)) await showWith(storage.getItem(KEY));
   localise();
   document.documentElement.className = "ready";
+  if (storage?.getItem(KEY) && location.hash) document.getElementById(location.hash.slice(1))?.scrollIntoView();
 });
 
 function leaveKeyForm() {
-  if (new URLSearchParams(location.search).get("view") === "key") location.search = "";
-  else location.reload();
+  const query = new URLSearchParams(location.search);
+  if (query.get("view") !== "key") return location.reload();
+  query.delete("view");
+  location.search = query;
 }
 
 addEventListener("submit", (event) => {
@@ -61,7 +69,10 @@ addEventListener("submit", (event) => {
   } else if (event.target.id === "time-form") {
     event.preventDefault();
     const endOfMinute = new Date(new Date(value).getTime() + 60_000);
-    location.search = new URLSearchParams({ view: "requests", until: endOfMinute.toISOString() });
+    const query = new URLSearchParams(location.search);
+    query.set("until", endOfMinute.toISOString());
+    query.delete("before");
+    location.search = query;
   }
 });
 
