@@ -19,7 +19,9 @@ from tests.support.histories import TOOLS, opening, prose, requests_of, step, to
 from tests.support.ledger import entry, file
 from trimtab.conversation.decision import Decision
 from trimtab.conversation.tokens import count_tokens
+from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.totals import dollars
+from trimtab.ledger.why_query import read_why
 
 PRICED = "prices: {input: 5, output: 25}\ncache: {read_price: 0.5, breaks: always}\nrecord: prompts\n"
 HOSTILE = "\"'></bdi></pre></title></svg><img src=x onerror=alert(1)><script>alert(1)</script>&lt;"
@@ -86,6 +88,7 @@ async def test_a_real_run_from_the_saving_to_the_text_of_a_cut(start, page):
     assert saved > 0 and (await page.inner_text("h1")).startswith(f"trimtab saved {dollars(saved)}, ")
     assert await page.locator("h2").all_inner_texts() == [
         "By day",
+        f"Where the {dollars(sum(one['sent_usd'] for one in entries))} went",
         "By model",
         "Conversations",
     ]
@@ -189,6 +192,19 @@ async def test_conversations_sort_and_keep_their_cost_in_sight_on_a_phone(start,
     await clicked(page, link(page, "trimtab"))
     await clicked(page, link(page, "Project"))
     assert known["project"] in await page.inner_text("#groups") and await fits_a_phone(page)
+
+
+async def test_the_page_gives_the_causes_and_the_advice_that_why_gives(start, page):
+    proxy = await start()
+    fields = {"causes": {"prefix_changed": 0.5, "output": 0.1}, "avoidable": 0.45, "not_cut": "no_break_pays"}
+    await file(proxy.app.runtime.store, [entry(changed=f"the tool {HOSTILE}", **fields)])
+    why = await read_why(LedgerReader(proxy.app.runtime.store.ledger), Viewer(["default"]), 0)
+    for view in ("", "?conversation=c"):
+        await opened(page, f"{proxy.url}/trimtab/{view}")
+        rows = await page.get_by_role("table", name="Causes").locator("tbody tr").all_text_contents()
+        assert all(cause.advice in row for cause, row in zip(why.causes, rows, strict=True))
+        assert HOSTILE in rows[0] and "$0.50" in rows[0] and await fits_a_phone(page)
+        assert "no cut would have paid" in await page.text_content("#why")
 
 
 async def test_what_was_paid_by_day_includes_shadow_traffic(start, page):

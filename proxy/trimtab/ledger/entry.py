@@ -7,12 +7,7 @@ from msgspec import structs
 
 from trimtab.conversation.decision import Decision
 from trimtab.ledger.labels import label
-from trimtab.telemetry.record import RequestRecord, iso_time
-
-__all__ = ["Cut", "Entry", "iso_time", "kept_decisions", "storable"]
-
-Entry = RequestRecord
-Cut = Decision
+from trimtab.telemetry.record import RequestRecord
 
 MAX_DECISIONS = 200
 

@@ -15,13 +15,13 @@ async def read_why(reader: LedgerReader, viewer: Viewer, since: int, totals: Tot
     newest, _ = await reader.requests(viewer, NEWEST_REQUESTS, since)
     if viewer.conversation:
         owners = sorted({(record.team, record.user) for record in newest})
-        found = [await reader.conversation(*owner, viewer.conversation) for owner in owners]
+        found = [await reader.conversation(*owner, viewer.conversation, since) for owner in owners]
         totals = Totals()
         for one in filter(None, found):
             add_counts(totals.counts, one.totals.counts)
         return explain(totals, newest, [(viewer.conversation, totals)])
     totals = totals or (await reader.summary(viewer, since)).totals
-    dearest, _ = await reader.conversations(viewer, CONVERSATIONS, since)
+    dearest = await reader.top_conversations(viewer, "cost", CONVERSATIONS, since)
     sample = {record.id: record for record in newest}
     for one in dearest[:SAMPLED_CONVERSATIONS]:
         own, _ = await reader.requests(Viewer([one.team], one.user, one.conversation), REQUESTS_EACH, since)

@@ -8,12 +8,14 @@ import htpy as h
 from trimtab.ledger.conversations import ConversationTotals
 from trimtab.ledger.payback import paybacks_of
 from trimtab.ledger.totals import plural
+from trimtab.ledger.why import explain
 from trimtab.ledger.wording import cuts_of
 from trimtab.page.address import Address
 from trimtab.page.bills import bill_tiles, headline
 from trimtab.page.context_chart import Point, ceiling_of, context_chart, context_legend
 from trimtab.page.parts import View, about, card, named, note, pager, switch, when
 from trimtab.page.request_table import thread_table
+from trimtab.page.why_card import why_card
 from trimtab.telemetry.record import RequestRecord
 
 CHART_HEIGHT = 280
@@ -25,7 +27,6 @@ def conversation_view(
     shown: Sequence[RequestRecord],
     known: Sequence[RequestRecord],
     older: str | None,
-    why: h.Node,
     address: Address,
 ) -> View:
     """Both lists are the newest first. `known` holds `shown`, and the later requests, by which a cut pays back."""
@@ -40,7 +41,7 @@ def conversation_view(
         headline(totals.totals),
         bill_tiles(totals.totals),
         note(BEYOND_PERIOD) if totals.beyond_period else None,
-        why,
+        why_card(explain(totals.totals, known, [("", totals.totals)]), address, is_one_conversation=True),
         card("What the model read, in tokens", _thread(threads[main], histories[main], address), beside=choice)
         if threads
         else note("The ledger holds none of its requests of this period."),

@@ -7,6 +7,7 @@ from trimtab.ledger.reader import MOST_RANKED, THREAD_REQUESTS, LedgerReader, Vi
 from trimtab.ledger.summary import BY_USER, Grouping
 from trimtab.ledger.times import BadTime, parse_time
 from trimtab.ledger.totals import plural
+from trimtab.ledger.why_query import read_why
 from trimtab.page.address import Address
 from trimtab.page.conversation_view import conversation_view
 from trimtab.page.frame import key_view, problem_view
@@ -14,6 +15,7 @@ from trimtab.page.overview import GROUPINGS, ORDERS, conversations_card, empty, 
 from trimtab.page.parts import View, named, note, pager, switch, when
 from trimtab.page.request_table import request_table
 from trimtab.page.request_view import request_view
+from trimtab.page.why_card import why_card
 from trimtab.store.ledger_rows import END_OF_TIME
 from trimtab.telemetry.record import iso_time
 
@@ -65,8 +67,9 @@ class Visit:
         by = next((name for name in GROUPINGS if name == address["by"]), None) or usual
         summary = await self._reader.summary(self._viewer, since, by_user=by in BY_USER)
         if summary.totals.counts:
-            listed = await self._conversations(summary.since, address.at(since=period))
-            view = overview(summary, since, by, None, listed, address)
+            dated = address.at(since=period)  # so that a conversation opens on the figures of its row
+            why = why_card(await read_why(self._reader, self._viewer, summary.since, summary.totals), dated)
+            view = overview(summary, since, by, why, await self._conversations(summary.since, dated), address)
         elif (await self._reader.requests(self._allowed, 1))[0]:
             view = empty(self._recording, Address({}).to(view="requests"))
         else:
@@ -74,7 +77,6 @@ class Visit:
         return view._replace(body=[self._toolbar(period), view.body])
 
     async def _conversations(self, since: int, address: Address) -> h.Element:
-        """`address` names the period, so that a conversation opens on the figures of its row."""
         reader, viewer = self._reader, self._viewer
         order = next((name for name in ORDERS if name == address["sort"]), None) or "time"
         if order == "time":
@@ -127,7 +129,7 @@ class Visit:
             later = (await self._reader.requests(own, SEARCHED_REQUESTS, before))[0] if address["before"] else []
             shown, later = ([one for one in some if one.user == user] for some in (found, later))
             link = address.changed(before=iso_time(older)) if older else None
-            view = conversation_view(totals, shown, [*later, *shown], link, None, address)
+            view = conversation_view(totals, shown, [*later, *shown], link, address)
             return view._replace(body=[self._toolbar(address["since"] or "0"), view.body])
         return None
 
