@@ -96,7 +96,7 @@ async def test_steps_that_were_replaced_show_what_stands_for_them(start):
     for messages in requests_of(run(5)):
         reply = await proxy.chat(messages, tools=TOOLS)
     change = next(change for change in (await shown(proxy, reply))["changes"] if "-" in change["subject"])
-    assert change["source"] == "messages 3 to 8" and prose(2, 50) in change["before"]
+    assert change["source"] == "messages 3 to 8" and "item_2_59" in change["before"]
     assert change["after"] and change["after"] in proxy.upstream.last.text
 
 

@@ -41,7 +41,7 @@ def _row(why: Why, cause: Cause) -> list[h.Node]:
 def _uncut(why: Why, address: Address) -> h.Node:
     if not (listed := why.uncut[:MOST_UNCUT]):
         return None
-    rows = [
+    rows: list[list[h.Node]] = [
         [
             [h.a(href=address.to(conversation=one.conversation))[named(one.conversation)], about(one.sentence)],
             amount(one.paid, why.unit),

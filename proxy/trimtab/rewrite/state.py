@@ -155,7 +155,7 @@ class FoldState:
     memos: dict[type, Any] = field(default_factory=dict)
     removed: dict[str, int] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
-    replaced: tuple[Sequence[Slot | Offer], Sequence[Slot | Offer]] = ((), ())  # by the latest change, for `record`
+    replaced: tuple[Sequence[Slot | Offer], Sequence[Slot | Offer]] = ((), ())  # since the last `record`
     report: StepReport = field(default_factory=StepReport)
     failures: list[tuple[str, Exception]] = field(default_factory=list)
 
@@ -185,6 +185,7 @@ class FoldState:
 
     def begin_request(self) -> None:
         """All that is here has been sent, so changing any of it now breaks the cache."""
+        self.replaced = (), ()
         if self.report.deferred:
             self.report = replace(self.report, deferred=False)
             return
@@ -259,7 +260,8 @@ class FoldState:
         self.tokens += slot.tokens - self.slots[index].tokens
         self._count_fixed(self.slots[index], -1)
         self._count_fixed(slot, 1)
-        self.replaced, self.slots[index] = ([self.slots[index]], [slot]), slot
+        self.replaced = [*self.replaced[0], self.slots[index]], [*self.replaced[1], slot]
+        self.slots[index] = slot
 
     def set_slots(self, slots: list[Slot], cause: str) -> None:
         pairs = zip(self.slots, slots, strict=False)
