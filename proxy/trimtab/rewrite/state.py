@@ -155,7 +155,7 @@ class FoldState:
     memos: dict[type, Any] = field(default_factory=dict)
     removed: dict[str, int] = field(default_factory=dict)
     decisions: list[Decision] = field(default_factory=list)
-    replaced: tuple[Sequence[Slot | Offer], Sequence[Slot | Offer]] = ((), ())  # since the last `record`
+    replaced: tuple[Sequence[Slot | Offer], Sequence[Slot | Offer]] = ((), ())  # by the latest change, for `record`
     report: StepReport = field(default_factory=StepReport)
     failures: list[tuple[str, Exception]] = field(default_factory=list)
 
@@ -260,7 +260,7 @@ class FoldState:
         self.tokens += slot.tokens - self.slots[index].tokens
         self._count_fixed(self.slots[index], -1)
         self._count_fixed(slot, 1)
-        self.replaced = [*self.replaced[0], self.slots[index]], [*self.replaced[1], slot]
+        self.replaced = [self.slots[index]], [slot]
         self.slots[index] = slot
 
     def set_slots(self, slots: list[Slot], cause: str) -> None:
