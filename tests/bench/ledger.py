@@ -16,14 +16,16 @@ from trimtab.conversation.decision import Decision
 from trimtab.ledger.layout import Bounds
 from trimtab.ledger.writer import BATCH_REQUESTS, FLUSH_SECONDS
 from trimtab.store.open import open_store
+from trimtab.telemetry.record import CAUSES
 
 SMALL, LARGE = 10_000, 1_000_000
 STEPS, USERS, MODELS, DAYS = 25, 20, ("claude-opus-5-5", "gpt-5.6", "gpt-4o"), 29
 ROOMY = Bounds(days=30, megabytes=4096)
+_MONTH = ("--since", "30d", "--json")
 
 
 async def reading(arena):
-    """stats and the page on a ledger of 1,000,000 requests, beside one of 10,000"""
+    """stats, why, status and the page on a ledger of 1,000,000 requests, beside one of 10,000"""
     figures = []
     for name in ("SQLite", "Redis"):
         urls = [_store_url(arena, name, size) for size in (LARGE, SMALL)]
@@ -31,8 +33,13 @@ async def reading(arena):
             await _fill(url, arena.scaled(size))
         servers = [await arena.trimtab("--store", url, policy=f"record_megabytes: {ROOMY.megabytes}") for url in urls]
         for by in ("team", "user", "conversation"):
-            times = await _medians([lambda url=url, by=by: _stats(url, by) for url in urls], 3)
+            times = await _medians(
+                [lambda url=url, by=by: _command(url, "stats", "--by", by, *_MONTH) for url in urls], 3
+            )
             figures.append(Figure(f"stats --by {by}, {name}", "ms", *times, "10,000", 3))
+        for words in (("why", *_MONTH), ("status",)):
+            times = await _medians([lambda url=url, words=words: _command(url, *words) for url in urls], 3)
+            figures.append(Figure(f"{words[0]}, {name}", "ms", *times, "10,000", 3))
         for target in ("/trimtab/", "/trimtab/?since=30d", "/api/context/requests"):
             times = await _medians([lambda server=server, target=target: server.get(target) for server in servers], 15)
             figures.append(Figure(f"GET {target}, {name}", "ms", *times, "10,000", 3))
@@ -54,18 +61,23 @@ async def _fill(url, requests):
         for number in range(start, min(start + BATCH_REQUESTS, requests)):
             run = number // STEPS
             labels = {"conversation": f"run-{run}", "user": f"user-{run % USERS}", "model": MODELS[run % len(MODELS)]}
-            figures = {"sent_usd": dice.random(), "decisions": cuts * (number % 5 == 0), "step": number % STEPS}
+            figures = {
+                "sent_usd": (usd := dice.random()),
+                "decisions": cuts * (number % 5 == 0),
+                "step": number % STEPS,
+            }
+            figures |= {"causes": dict.fromkeys(CAUSES[:5], usd / 5), "not_cut": "waiting"}
             side = {"mode": "shadow" if run % 2 else "enforce", "rollout": 0.5}
             batch.append(entry(DAYS * 86_400 * (1 - number / requests), **labels, **figures, **side))
         await file(store, batch, ROOMY)
     await store.close()
 
 
-async def _stats(url, by):
-    command = (sys.executable, "-m", "trimtab", "stats", "--store", url, "--by", by, "--since", "30d", "--json")
+async def _command(url, *words):
+    command = (sys.executable, "-m", "trimtab", *words, "--store", url)
     child = await asyncio.create_subprocess_exec(*command, cwd=ROOT, env=clean_environment(), stdout=-1)
     printed, _ = await child.communicate()
-    assert child.returncode == 0 and b"sent_usd" in printed
+    assert child.returncode == 0 and (b"_usd" in printed or b"spent" in printed)
 
 
 async def _medians(calls, repeats):

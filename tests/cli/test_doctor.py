@@ -102,7 +102,8 @@ async def test_a_hosted_api_is_said_to_be_unguarded(doctor):
 
 async def test_a_models_name_cannot_drive_the_terminal(doctor):
     async with ScriptedServer(ollama_routes() | {"/api/tags": {"models": [{"name": "m\x1b[2J\ud800"}]}}) as server:
-        assert "m\\x1b[2J\ufffd: window" in (await doctor(server.url))[1]
+        printed = (await doctor(server.url))[1]
+    assert r"m\x1b[2J" in printed and printed.replace("\n", "").isprintable()
 
 
 async def test_it_says_which_agents_a_window_is_too_small_for(doctor):

@@ -2,12 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any, Literal, NamedTuple
+from typing import Any, NamedTuple
 
 from trimtab.store.ledger_rows import Counts
+from trimtab.telemetry.record import Unit
 
-# Dollars; the prompt bill of a model with no known price, in plain input tokens; what a local server had to read.
-Unit = Literal["usd", "cost", "prefill"]
 UNITS: tuple[Unit, ...] = ("usd", "prefill", "cost")
 PRICE_HINT = "Set prices.input and prices.output in the policy to see dollars."
 

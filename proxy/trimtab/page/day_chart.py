@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import htpy as h
 
-from trimtab.ledger.totals import Totals, Unit, amount, short_count
+from trimtab.ledger.totals import Totals, amount, short_count
 from trimtab.page.axes import SWATCH, Axes, legend, round_top
+from trimtab.telemetry.record import Unit
 
 HEIGHT = 200
 MOST_CAPTIONS = 5
