@@ -4,6 +4,7 @@ import asyncio
 import random
 import time
 
+from tests.support.histories import opening
 from tests.support.redis_server import RedisServer
 from tests.support.stores import keys_in
 from trimtab.ledger.times import now
@@ -132,3 +133,12 @@ async def test_the_ledger_makes_room_in_a_crowded_redis(tmp_path, connect):
         await trimmed(store)
         assert await store.write({}, {"pin": b"kept"}) == {"pin": b"kept"}
         assert 20 < len(await keys(store)) < 130 and (await keys(store))[0] == "k199"
+
+
+async def test_a_proxy_of_run_leaves_the_ledger_as_long_as_serve_keeps_it(start):
+    for proxy in (await start("record_days: 365", serving=True), await start()):
+        await proxy.sent(opening())
+        await proxy.app.runtime.ledger.flush()
+    rows, later = proxy.app.runtime.store.ledger, NOW + 60 * 86_400 * SECOND
+    await trimmed(proxy.app.runtime.store, later)
+    assert len((await rows.scan([Scan("requests:default")], later))[0]) == 2

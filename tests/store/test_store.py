@@ -10,7 +10,7 @@ import pytest
 
 from tests.support.stores import REDISES, emptied, keys_in
 from trimtab.store import sqlite_store
-from trimtab.store.base import DAY_SECONDS, PIN_SECONDS, StoreError
+from trimtab.store.base import DAY_SECONDS, PIN_SECONDS, NoteRow, Quota, StoreError
 from trimtab.store.in_memory import InMemoryStore
 from trimtab.store.open import open_store
 
@@ -108,6 +108,14 @@ async def test_sqlite_expires_and_sweeps(tmp_path, connect, monkeypatch):
     assert await store.write({}, {"pin": b"new"}) == {"pin": b"new"}
     with closing(sqlite3.connect(tmp_path / "s.db")) as database:
         assert database.execute("SELECT key FROM pins").fetchall() == [("pin",)]
+
+
+async def test_a_deleted_note_leaves_no_text_in_the_file(tmp_path, connect):
+    store, quota = connect(f"sqlite://{tmp_path}/s.db"), Quota(10, 1 << 20)
+    await store.put_notes("team", [NoteRow("id", "", False, b"PELICAN" * 3000)], quota, quota)
+    await store.delete_note("team", "id")
+    await store.close()
+    assert b"PELICAN" not in (tmp_path / "s.db").read_bytes()
 
 
 async def test_the_store_in_memory_goes_by_its_own_clock():

@@ -146,6 +146,8 @@ class Lane:
             database.execute("PRAGMA synchronous = NORMAL")
             database.execute(f"PRAGMA wal_autocheckpoint = {LOG_BYTES // PAGE_BYTES}")
             database.execute(f"PRAGMA journal_size_limit = {2 * LOG_BYTES}")
+            # Or the text of deleted notes and of expired prompts would stay in the file's free pages.
+            database.execute("PRAGMA secure_delete = ON")
             if not version:
                 self._bring_up_to_date(database)
         except BaseException:
@@ -155,6 +157,8 @@ class Lane:
 
     def _migrate_file(self) -> None:
         with closing(sqlite3.connect(self._path, timeout=MIGRATING_LOCK_SECONDS, isolation_level=None)) as database:
+            # Blanking the dropped pins would copy all of them to the log, and a nearly full disk has no room for that.
+            database.execute("PRAGMA secure_delete = FAST")
             self._bring_up_to_date(database)
 
     def _migrated_copy(self, database: sqlite3.Connection) -> sqlite3.Connection:

@@ -90,8 +90,6 @@ def version_of(database: sqlite3.Connection, path: Path) -> int:
 
 def migrate(database: sqlite3.Connection, version: int, target: int = FORMAT_VERSION) -> None:
     """Within the caller's transaction, so an interrupted migration leaves the file as it was."""
-    # Blanking the dropped pins would copy all of them to the log, and a nearly full disk has no room for that.
-    database.execute("PRAGMA secure_delete = FAST")
     database.create_function("rank_of", 2, lambda packed, rank: rank_of(msgpack.decode(packed, type=Row).counts, rank))
     for number, statements in enumerate(_STEPS[version:target], version + 1):
         for statement in statements:

@@ -131,7 +131,6 @@ def _trim(database: Connection, now: int) -> bool:
     database.execute("DELETE FROM ledger_receipts WHERE expires < ?", (now // SECOND,))
     if not (due := database.execute(_OUT_OF_BOUNDS, (now,)).fetchone()):
         return False
-    database.execute("PRAGMA secure_delete = ON")  # or the text of expired prompts would stay in the file's free pages
     with transaction(database, synced=False):
         query = f"SELECT ? - seconds * {SECOND}, size - max_size FROM ledger_pools WHERE id = ?"
         oldest_kept, excess = database.execute(query, (now, *due)).fetchone()
