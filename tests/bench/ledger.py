@@ -21,6 +21,7 @@ from trimtab.telemetry.record import CAUSES
 SMALL, LARGE = 10_000, 1_000_000
 STEPS, USERS, MODELS, DAYS = 25, 20, ("claude-opus-5-5", "gpt-5.6", "gpt-4o"), 29
 ROOMY = Bounds(days=30, megabytes=4096)
+_VIEWS = ("/trimtab/", "/trimtab/?since=30d", "/trimtab/?since=30d&sort=cost&by=user", "/trimtab/?sort=saving")
 _MONTH = ("--since", "30d", "--json")
 
 
@@ -40,7 +41,7 @@ async def reading(arena):
         for words in (("why", *_MONTH), ("status",)):
             times = await _medians([lambda url=url, words=words: _command(url, *words) for url in urls], 3)
             figures.append(Figure(f"{words[0]}, {name}", "ms", *times, "10,000", 3))
-        for target in ("/trimtab/", "/trimtab/?since=30d", "/api/context/requests"):
+        for target in (*_VIEWS, "/api/context/requests"):
             times = await _medians([lambda server=server, target=target: server.get(target) for server in servers], 15)
             figures.append(Figure(f"GET {target}, {name}", "ms", *times, "10,000", 3))
     return figures

@@ -33,7 +33,8 @@ def conversation_view(
     threads, histories = _threads(shown), _threads(known)
     main = max(threads, key=lambda name: sum(one.tokens_received for one in threads[name]), default="")
     others = [name for name in threads if name != main]
-    only = {"All requests": address.changed(only=None), "Only cuts": address.changed(only="cuts")}
+    shows = {"All requests": None, "Only cuts": "cuts"}
+    only = {text: address.changed(only=value) + "#requests" for text, value in shows.items()}
     choice = switch("Requests shown", only, "Only cuts" if address["only"] == "cuts" else "All requests")
     labels = about(totals.team, totals.user, totals.agent, totals.project, ["from ", when(totals.first)])
     body = [
@@ -42,7 +43,12 @@ def conversation_view(
         bill_tiles(totals.totals),
         note(BEYOND_PERIOD) if totals.beyond_period else None,
         why_card(explain(totals.totals, known, [("", totals.totals)]), address, is_one_conversation=True),
-        card("What the model read, in tokens", _thread(threads[main], histories[main], address), beside=choice)
+        card(
+            "What the model read, in tokens",
+            _thread(threads[main], histories[main], address),
+            beside=choice,
+            anchor="requests",
+        )
         if threads
         else note("The ledger holds none of its requests of this period."),
         card(

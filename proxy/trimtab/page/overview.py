@@ -110,7 +110,8 @@ def _days(days: Mapping[str, Totals], totals: Totals, since: int) -> h.Node:
     if not (bills := totals.bills()):
         return None
     today = max(date.fromisoformat(day[:10]) for day in (iso_time(now()), *days))
-    count = min((today - date.fromisoformat(iso_time(since)[:10])).days + 1, MOST_DAYS)
+    first = date.fromisoformat(iso_time(since)[:10] if since else min(days))
+    count = min((today - first).days + 1, MOST_DAYS)
     shown = [today - timedelta(days=back) for back in reversed(range(count))]
     rows = [[day, f"{days[day].count('requests'):,}", *bill_cells(days[day])] for day in sorted(days, reverse=True)]
     figures = table("By day", ["Day, in UTC", "Requests.number.wide", *BILL_COLUMNS], rows)

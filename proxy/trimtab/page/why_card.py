@@ -3,7 +3,7 @@
 import htpy as h
 
 from trimtab.ledger.totals import amount, plural
-from trimtab.ledger.why import Cause, Why
+from trimtab.ledger.why import LEAST_SHARE, Cause, Why
 from trimtab.page.address import Address
 from trimtab.page.parts import about, card, named, note, prose, table
 
@@ -27,12 +27,13 @@ def why_card(why: Why, address: Address, is_one_conversation: bool = False) -> h
 
 def _row(why: Why, cause: Cause) -> list[h.Node]:
     title = cause.title[0].upper() + cause.title[1:]
-    is_worth_doing = cause is why.dearest_to_change
+    tone = None if cause is why.dearest_to_change else "muted"
+    advice = h.div(class_=["advice", tone])[h.bdi[prose(cause.advice)]]
     bar = h.svg(height=10, aria_hidden="true")[
         h.rect(".paid", width=f"{cause.amount / why.spent:.1%}", height=10, rx=2)
     ]
     return [
-        [h.b[title], h.div(class_=["advice", not is_worth_doing and "muted"])[h.bdi[prose(cause.advice)]]],
+        [h.b[title], advice if cause.amount >= LEAST_SHARE * why.spent else None],
         bar,
         [amount(cause.amount, why.unit), h.span(".share")[why.share_of(cause)]],
     ]
