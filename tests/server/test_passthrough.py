@@ -118,9 +118,8 @@ async def test_every_unguarded_prompt_route_is_counted_under_a_label_of_ours(sta
         "/v1/messages/count_tokens": "/count_tokens",
         "/v1/messages/batches": "/batches",
         "/v1beta/private/cachedContents": "/generateContent",
-        "/v1/projects/private/locations/l/publishers/anthropic/models/m:rawPredict": "/rawPredict",
-        "/model/private/converse-stream": "/converse",
-        "/model/private/invoke": "/invoke",
+        "/v1/projects/private/locations/l/publishers/mistralai/models/m:rawPredict": "/rawPredict",
+        "/model/amazon.private/invoke": "/invoke",
         "/v1/threads/private/runs": "/threads",
         "/infill": "/completion",
     }

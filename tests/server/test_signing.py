@@ -7,6 +7,7 @@ import anthropic
 import pytest
 
 from tests.support import aws
+from tests.support.cloud_clients import CLIENTS
 from tests.support.providers_clouds import PROFILE_ARN, AnthropicOnAws, Bedrock, Mantle
 from tests.support.proxy import FakeUpstream
 from trimtab.cli.main import main
@@ -18,8 +19,6 @@ pytestmark = pytest.mark.usefixtures("aws_env")
 
 HELLO = {"max_tokens": 100, "messages": [{"role": "user", "content": "Hello."}]}
 INVOKE, BODY = "/model/eu.anthropic.claude-opus-4-8/invoke", HELLO | {"anthropic_version": "bedrock-2023-05-31"}
-# The client's own credentials are none that the upstream knows.
-CLIENTS = {"aws_access_key": "AKIDCLIENT", "aws_secret_key": "other", "aws_session_token": "theirs", "max_retries": 0}
 KEYED = f"api_keys_sha256: [{hash_key('team-key')}]"
 
 

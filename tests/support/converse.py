@@ -26,16 +26,16 @@ def as_messages(body):
     require(config or not has_calls, "The toolConfig field must be defined when using toolUse and toolResult blocks.")
     result = {
         "max_tokens": body.get("inferenceConfig", {}).get("maxTokens", 4096),
-        "messages": [message | {"content": _blocks(message["content"])} for message in body["messages"]],
+        "messages": [message | {"content": blocks_of(message["content"])} for message in body["messages"]],
     }
-    result |= {"system": _blocks(body["system"])} if "system" in body else {}
-    result |= {"tools": _blocks(config["tools"])} if config else {}
+    result |= {"system": blocks_of(body["system"])} if "system" in body else {}
+    result |= {"tools": blocks_of(config["tools"])} if config else {}
     for kind, value in (config or {}).get("toolChoice", {}).items():
         result["tool_choice"] = {"type": kind, **value}
     return result | body.get("additionalModelRequestFields", {})
 
 
-def _blocks(given):
+def blocks_of(given):
     blocks = []
     for block in given:
         [(kind, value)] = block.items()
@@ -61,7 +61,7 @@ def _block(kind, value):
             return {
                 "type": "tool_result",
                 "tool_use_id": value["toolUseId"],
-                "content": _blocks(value["content"]),
+                "content": blocks_of(value["content"]),
             } | failed
         case "reasoningContent":
             thought = value["reasoningText"]
@@ -133,4 +133,37 @@ def content_in(events):
                 target[key] = target.get(key, "") + text
     for call in (block["toolUse"] for block in blocks if "toolUse" in block):
         call["input"] = json.loads(call.get("input") or "{}")
+    return blocks
+
+
+def request_of(body):
+    """The Converse request that says what this Messages request does."""
+    request = {
+        "messages": [message | {"content": _own_blocks(message["content"])} for message in body["messages"]],
+        "inferenceConfig": {"maxTokens": body["max_tokens"]},
+    }
+    request |= {"system": _own_blocks(body["system"])} if body.get("system") else {}
+    request |= {"toolConfig": {"tools": _own_blocks(body["tools"])}} if body.get("tools") else {}
+    return request | ({"additionalModelRequestFields": {"thinking": body["thinking"]}} if "thinking" in body else {})
+
+
+def _own_blocks(content):
+    blocks = []
+    for block in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        match block.get("type"):
+            case "text":
+                blocks.append({"text": block["text"]})
+            case "thinking":
+                thought = {"text": block["thinking"], "signature": block["signature"]}
+                blocks.append({"reasoningContent": {"reasoningText": thought}})
+            case "tool_use":
+                blocks.append({"toolUse": {"toolUseId": block["id"], "name": block["name"], "input": block["input"]}})
+            case "tool_result":
+                result = {"toolUseId": block["tool_use_id"], "content": _own_blocks(block["content"])}
+                blocks.append({"toolResult": result | ({"status": "error"} if block.get("is_error") else {})})
+            case _:
+                described = {key: block[key] for key in ("name", "description") if block.get(key)}
+                blocks.append({"toolSpec": described | {"inputSchema": {"json": block["input_schema"]}}})
+        if control := block.get("cache_control"):
+            blocks.append({"cachePoint": control | {"type": "default"}})
     return blocks

@@ -226,7 +226,6 @@ def test_qwen_codes_history_branches_at_a_rewind_or_a_compression(runs):
 FOREIGN = {
     "claude -p": {"type": "assistant", "session_id": "s", "parent_tool_use_id": None, "message": {}},
     "ATIF-v2": {"schema_version": "ATIF-v2.0", "steps": []},
-    "Converse": {"input": {"messages": [{"role": "user", "content": [{"toolResult": {}}]}]}},
     "AI SDK": {"messages": [{"role": "assistant", "content": [{"type": "tool-call"}]}]},
     "ShareGPT": {"conversations": [{"from": "human", "value": "Hi"}]},
     "OpenInference": {"context": {}, "attributes": {"llm.input_messages.0.message.role": "user"}},

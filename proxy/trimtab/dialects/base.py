@@ -144,6 +144,7 @@ class ChatRequest(ABC):
     endpoint_fields: Mapping[str, Any] = field(default_factory=dict)  # what any request to its endpoint must repeat
     transport: Transport = field(default_factory=Transport)
     lacks: frozenset[Feature] = frozenset()  # of its endpoint
+    is_for_claude: bool = False  # its endpoint serves no other model
     adds_tools: bool = False  # whether `Offer.after` has an effect
     bypass: str = ""  # why it must go on as it is: "server_history", "background" or "no_prompt"
     advice: str = ""  # what the client can do to be guarded, worded to follow "To guard it, "; empty if all is well
@@ -160,7 +161,7 @@ class ChatRequest(ABC):
     def route(self, local: bool, upstream: str) -> Route:
         """What this request shows of the way to its model, for `describe`."""
         signed = any(message.signature for message in self.conversation.messages)
-        return Route(local, upstream, self.adds_tools, signed, self.caching)
+        return Route(local, upstream, self.adds_tools, signed, self.caching, self.is_for_claude)
 
     def headers(self, prompt: Prompt, headers: Headers) -> Headers:
         """The client's headers, with whatever the body that `render` gives for this prompt needs beside them."""

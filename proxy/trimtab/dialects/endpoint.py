@@ -39,6 +39,8 @@ class Endpoint:
     stream_key: str = "stream"  # empty where a body must not have one
     request_key: str = ""  # the member that holds the format's own object, where the endpoint wraps it
     repeated_keys: tuple[str, ...] = ()  # the client's top-level fields that a side call needs too
+    required_key: str = ""  # where the path serves other formats too: the field that tells this one
+    serves_claude: bool = False  # and no other model, whatever a name may hide
     lacks: frozenset[Feature] = frozenset()
     key_headers: tuple[bytes, ...] = (b"authorization",)  # where its clients put their key
     required_headers: Headers = ()
@@ -56,6 +58,8 @@ class Endpoint:
         try:
             outer = Fields(codec.members(body))
             fields = counting.unwrap(outer) if counting else self._unwrapped(outer)
+            if self.required_key and self.required_key not in fields.encoded:
+                raise Unreadable(f"`{self.required_key}` is missing")
             fields.model = self._model(outer, named) or fields.text("model")
             request = self.format.read(body, fields)
             request.endpoint_fields = {key: outer.get(key) for key in self.repeated_keys if key in outer.encoded}
@@ -65,8 +69,8 @@ class Endpoint:
         except ValueError:
             raise Unreadable("the body is not JSON of the expected shape") from None
         if self.verbs:
-            request.stream = named.get("verb") == self.verbs[1]
-        request.transport, request.lacks = self.transport, self.lacks
+            request.stream = named.get("verb") == self.verbs[1] or (request.stream and bool(self.stream_key))
+        request.transport, request.lacks, request.is_for_claude = self.transport, self.lacks, self.serves_claude
         request.adds_tools &= Feature.LATE_TOOLS not in self.lacks
         return request
 

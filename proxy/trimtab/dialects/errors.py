@@ -1,6 +1,6 @@
 """Our own errors, in the shape that each family of clients recognises."""
 
-from trimtab.dialects.base import ProxyError
+from trimtab.dialects.base import Headers, ProxyError
 from trimtab.dialects.codec import Json
 
 OVERFLOW_CODE = "context_length_exceeded"
@@ -14,6 +14,12 @@ _GOOGLE_STATUSES = {
     502: "UNAVAILABLE",
     503: "UNAVAILABLE",
     504: "DEADLINE_EXCEEDED",
+}
+_AWS_TYPES = {
+    403: b"AccessDeniedException",
+    404: b"ResourceNotFoundException",
+    429: b"ThrottlingException",
+    503: b"ServiceUnavailableException",
 }
 
 
@@ -41,3 +47,15 @@ def google_error(error: ProxyError) -> Json:
     phrase = " (the input token count exceeds the maximum number of tokens allowed)" * (error.code == OVERFLOW_CODE)
     cause = {"@type": "type.googleapis.com/google.rpc.ErrorInfo", "reason": error.code.upper(), "domain": "trimtab"}
     return {"error": {"code": error.status, "message": error.message + phrase, "status": status, "details": [cause]}}
+
+
+def aws_error(error: ProxyError) -> Json:
+    # Agents start their own compaction on one phrase or the other.
+    phrase = " (Input is too long for requested model: prompt is too long)" * (error.code == OVERFLOW_CODE)
+    return {"message": error.message + phrase}
+
+
+def aws_error_headers(error: ProxyError) -> Headers:
+    """AWS's SDKs take the exception's class from this header."""
+    usual = b"InternalServerException" if error.status >= 500 else b"ValidationException"
+    return ((b"x-amzn-errortype", _AWS_TYPES.get(403 if error.status == 401 else error.status, usual)),)

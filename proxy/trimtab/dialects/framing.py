@@ -15,6 +15,7 @@ class Framer:
 
     content_type = b"application/x-ndjson"
     after_half_event = b"\n\n"  # what lets a client read an error that follows half an event
+    is_binary = False  # nothing can follow half a frame, so only whole ones may reach a client
 
     def __init__(self, max_event_bytes: int = MAX_EVENT_BYTES) -> None:
         self._max_event_bytes = max_event_bytes

@@ -9,6 +9,7 @@ reply, with the client's calls too, only a layout is stored: our calls, among pl
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
+from trimtab.dialects import codec
 from trimtab.dialects.codec import Json
 from trimtab.dialects.content import PartShape
 
@@ -60,3 +61,21 @@ def without_shown(shape: PartShape, parts: Sequence[Json], shown: Iterable[Json]
             rest = after(kept[at][key], part[key])
             kept[at : at + 1] = [kept[at] | {key: rest}] if rest.strip() else []
     return kept
+
+
+def turn_without_repeats(shape: PartShape, encoded: bytes, parts: list[Json], shown: Sequence[Json]) -> bytes:
+    """For a turn whose `content` is these parts, and which must not be empty. Empty if nothing is left of it."""
+    # If the last round said nothing, the text stays, to keep the turn between the user's.
+    kept = without_shown(shape, parts, shown) or without_shown(
+        shape, parts, (part for part in shown if not shape.is_text(part))
+    )
+    return encoded if kept == parts else codec.dumps(codec.loads(encoded) | {"content": kept}) if kept else b""
+
+
+def turn_without_thinking(shape: PartShape, encoded: bytes, parts: list[Json]) -> bytes:
+    kept = [part for part in parts if not shape.signature_of(part)]
+    if len(kept) == len(parts):
+        return encoded
+    return (
+        codec.dumps(codec.loads(encoded) | {"content": kept}) if any(part.get("text") != "" for part in kept) else b""
+    )

@@ -22,7 +22,7 @@ from trimtab.dialects.fields import Fields
 from trimtab.dialects.foreign import KnownFields, flagged
 from trimtab.dialects.format import Format
 from trimtab.dialects.grouped import Grouping
-from trimtab.dialects.hidden import without_shown
+from trimtab.dialects.hidden import turn_without_repeats, turn_without_thinking
 from trimtab.dialects.pieces import Piece
 from trimtab.dialects.reply import ReplyReader
 from trimtab.dialects.toollist import ToolList, read_tools
@@ -33,11 +33,9 @@ from trimtab.dialects.typed import (
     TypedRequest,
     TypedTools,
     foreign_in_text,
-    is_text,
     parts_of,
     read_system,
     read_tool_choice,
-    signature_of,
 )
 from trimtab.dialects.usage import UsageShape, messages_usage
 from trimtab.dialects.written import Written
@@ -149,21 +147,10 @@ class MessagesRequest(TypedRequest):
 
     def without_repeats(self, encoded: bytes, hidden_turns: Sequence[bytes]) -> bytes:
         shown = [block for turn in hidden_turns for block in self.parts_in(turn) if not _is_call(block)]
-        wire = codec.loads(encoded)
-        blocks = parts_of(wire.get("content"))
-        # If the last round said nothing, the text stays, to keep the turn between the user's.
-        kept = without_shown(PARTS, blocks, shown) or without_shown(
-            PARTS, blocks, (block for block in shown if not is_text(block))
-        )
-        return encoded if kept == blocks else codec.dumps(wire | {"content": kept}) if kept else b""
+        return turn_without_repeats(PARTS, encoded, parts_of(codec.loads(encoded).get("content")), shown)
 
     def without_thinking(self, encoded: bytes) -> bytes:
-        wire = codec.loads(encoded)
-        blocks = parts_of(wire.get("content"))
-        kept = [block for block in blocks if not signature_of(block)]
-        if len(kept) == len(blocks):
-            return encoded
-        return codec.dumps(wire | {"content": kept}) if any(block.get("text") != "" for block in kept) else b""
+        return turn_without_thinking(PARTS, encoded, self.parts_in(encoded))
 
     def arrange(self, fields: Fields, written: list[Written], offers: Sequence[Offer]) -> list[Written]:
         # A tool can join only after a user's turn, and the upstream refuses a list whose tools are all deferred.
@@ -176,29 +163,17 @@ class MessagesRequest(TypedRequest):
         self.write_tools(fields, opening, later)
         if later:
             fields.encoded[self.tools_key] = self.tools.render(opening, later)
-        if not later and not any(each.role is Role.SYSTEM and each.encoded for each in written):
-            return written
-        return _with_system_in_place(written, later, move=self._places_system_as_anthropic_does())
-
-    def _places_system_as_anthropic_does(self) -> bool:
-        """Other servers take a system message anywhere, and then it stays where the client put it."""
-        roles = [Role.ASSISTANT, *(piece.message.role for piece in self.pieces if piece.encoded), Role.ASSISTANT]
-        return not any(
-            pair in ((Role.ASSISTANT, Role.SYSTEM), (Role.SYSTEM, Role.USER), (Role.SYSTEM, Role.RESULT))
-            for pair in pairwise(roles)
-        )
+        return with_system_in_place(self.pieces, written, later)
 
     def assemble(self, written: Sequence[Written]) -> bytes:
         return codec.join_elements(_GROUPING.messages(self.pieces, written))
 
     def finalise(self, fields: Fields, overrides: Overrides) -> None:
-        limit = overrides.reply_allowance
-        thinking = as_object(fields.get("thinking"))
-        # The upstream demands a thinking budget below `max_tokens`, and has a least one.
-        if limit and (as_count(thinking.get("budget_tokens")) or 0) >= limit:
-            limit = max(limit, _LEAST_THINKING_BUDGET + 1)
-            fields.set("thinking", thinking | {"budget_tokens": min(limit - 1, thinking["budget_tokens"])})
-        fields.lower("max_tokens", limit)
+        if overrides.reply_allowance:
+            limit, thinking = beside_thinking(overrides.reply_allowance, as_object(fields.get("thinking")))
+            fields.lower("max_tokens", limit)
+            if thinking:
+                fields.set("thinking", thinking)
 
     def new_reader(self, turn: Turn, rendered: bool) -> ReplyReader:
         return MessagesReader(turn, self.transport)
@@ -208,11 +183,31 @@ def _is_passing(message: Json) -> bool:
     return message.get("clear_at") == "next_user_message"
 
 
-def _with_system_in_place(written: list[Written], later: Sequence[Offer], move: bool) -> list[Written]:
-    """Adds the system messages that show the `later` tools. With `move`, also moves the client's to a legal place.
+def beside_thinking(limit: int, thinking: Json) -> tuple[int, Json | None]:
+    """A reply's limit, and new settings for thinking if its budget must shrink to stay below that limit."""
+    if (as_count(thinking.get("budget_tokens")) or 0) < limit:
+        return limit, None
+    limit = max(limit, _LEAST_THINKING_BUDGET + 1)
+    return limit, thinking | {"budget_tokens": min(limit - 1, thinking["budget_tokens"])}
+
+
+def _places_system_as_anthropic_does(pieces: Sequence[Piece]) -> bool:
+    """Other servers take a system message anywhere, and then it stays where the client put it."""
+    roles = [Role.ASSISTANT, *(piece.message.role for piece in pieces if piece.encoded), Role.ASSISTANT]
+    return not any(
+        pair in ((Role.ASSISTANT, Role.SYSTEM), (Role.SYSTEM, Role.USER), (Role.SYSTEM, Role.RESULT))
+        for pair in pairwise(roles)
+    )
+
+
+def with_system_in_place(pieces: Sequence[Piece], written: list[Written], later: Sequence[Offer]) -> list[Written]:
+    """Adds the system messages that show the `later` tools, and keeps the client's in a legal place.
 
     Anthropic takes a system message only between a user's turn and the model's turn or the end.
     """
+    if not later and not any(each.role is Role.SYSTEM and each.encoded for each in written):
+        return written
+    move = _places_system_as_anthropic_does(pieces)
     arranged: list[Written] = []
     waiting: list[Written] = []
     unshown, seen, is_legal = list(later), -1, False

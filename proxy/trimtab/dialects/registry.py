@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from trimtab.dialects.base import Dialect
 from trimtab.dialects.codec import Json
-from trimtab.dialects.endpoints import BY_LOOK, ENDPOINTS, GEMINI, OLLAMA, OPENAI
+from trimtab.dialects.endpoints import BY_LOOK, CONVERSE, ENDPOINTS, GEMINI, OLLAMA, OPENAI
 
 DIALECTS: Mapping[str, Dialect] = {endpoint.path: endpoint for endpoint in ENDPOINTS}
 KEY_HEADERS = tuple(dict.fromkeys(name for endpoint in (*BY_LOOK, *ENDPOINTS) for name in endpoint.key_headers))
@@ -29,6 +29,8 @@ def counting_dialect(path: str) -> Dialect | None:
 
 def error_dialect(path: str) -> Dialect:
     """Whose error shape a client of this path expects. The path has no team prefix."""
+    if path.startswith(("/model/", "/inference-profiles")):
+        return CONVERSE
     nested = (dialect for route, dialect in DIALECTS.items() if path.startswith(route + "/"))
     usual = OLLAMA if path.startswith("/api/") else GEMINI if path.startswith(_GOOGLE_VERSIONS) else OPENAI
     return dialect_for(path.rstrip("/")) or counting_dialect(path.rstrip("/")) or next(nested, usual)

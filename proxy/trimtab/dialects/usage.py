@@ -99,6 +99,22 @@ def gemini_usage(response: Json) -> Usage:
     )
 
 
+def converse_usage(reply: Json) -> Usage:
+    """`inputTokens` leaves out what the cache read or wrote. A reply names no model, unless a router chose one."""
+    usage, keys = as_object(reply.get("usage")), ("inputTokens", "cacheReadInputTokens", "cacheWriteInputTokens")
+    fresh, read, written = (as_count(usage.get(key)) for key in keys)
+    by_ttl = {as_text(each.get("ttl")): each.get("inputTokens") for each in as_objects(usage.get("cacheDetails"))}
+    return Usage(
+        None if fresh is None else fresh + (read or 0) + (written or 0),
+        as_count(usage.get("outputTokens")),
+        read,
+        written,
+        as_count(by_ttl.get("1h")),
+        model=as_text(as_object(as_object(reply.get("trace")).get("promptRouter")).get("invokedModelId")),
+        tier=as_text(as_object(reply.get("serviceTier")).get("type")),
+    )
+
+
 def _messages_counts(usage: Json, model: Any) -> Usage:
     keys = ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
     fresh, read, written = (as_count(usage.get(key)) for key in keys)

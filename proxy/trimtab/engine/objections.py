@@ -32,7 +32,7 @@ class Objection(StrEnum):
 
 _NAMED_BY = {
     Objection.USAGE: (b"stream_options", b"include_usage"),
-    Objection.BREAKPOINTS: (b"cache_control", b"prompt_cache_breakpoint"),
+    Objection.BREAKPOINTS: (b"cache_control", b"cachePoint", b"prompt_cache_breakpoint"),
     Objection.LATE_TOOLS: (b"tool_addition", b"defer_loading", b"additional_tools", b"mid-conversation-tool"),
 }
 

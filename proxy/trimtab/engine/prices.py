@@ -17,9 +17,15 @@ if TYPE_CHECKING:
 MAX_NAME_CHARS = 200
 _KEYS = ("input_mtok", "output_mtok", "cache_read_mtok", "cache_write_mtok", "cache_write_1h_mtok")
 # What gateways and clouds put around a model's own name: `openai/`, `us.anthropic.`, `[1m]`, `-v1:0`, `@20260101`.
-_WRAPPING = re.compile(r"^.*/|^(?:[a-z]+\.){1,2}(?=claude)|\[\w+\]$|-v\d(?::\d)?$|@\w+$")
+_WRAPPING = re.compile(r"^.*/|^(?:[a-z-]+\.){1,2}(?=claude)|\[\w+\]$|-v\d(?::\d)?$|@\w+$")
 # Anthropic's surcharge for `inference_geo`, which the list lacks.
 _REGION_FACTORS = {"us": 1.1}
+# Vertex asks as much more for Claude on any host but its global one, from the models 4.5 on.
+_REGIONAL_VERTEX = re.compile(r"https://(?:[\w-]+-aiplatform|aiplatform\.\w+\.rep)\.googleapis\.com(?:[:/]|$)")
+_REGIONAL_VERTEX_FACTOR = 1.1
+_CLAUDE_FROM_4_5 = re.compile(r"claude-[a-z]+-(?:4-[5-9]|[5-9])(?!\d)")
+# Only Bedrock spells a model so. The prefix, `global.` or a region's, chooses the price.
+_BEDROCK_ID = re.compile(r"(?:^|/)((?:[a-z-]+\.)?anthropic\.claude[^/]*)$")
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,10 +79,15 @@ class Tariff:
 
     def in_force(self, prompt_tokens: float) -> PriceList | None:
         """None unless both the input's and the output's price are known."""
-        listed, policy, factor = self.listed(prompt_tokens), self.policy, _REGION_FACTORS.get(self.region, 1)
+        listed, policy, factor = self.listed(prompt_tokens), self.policy, self._region_factor()
         of_input = policy.input if policy.input != "auto" else listed.input * factor if listed else None
         of_output = policy.output if policy.output != "auto" else listed.output * factor if listed else None
         return None if of_input is None or of_output is None else PriceList(of_input, of_output)
+
+    def _region_factor(self) -> float:
+        if self.model and _REGIONAL_VERTEX.match(self.upstream or "") and _CLAUDE_FROM_4_5.match(self.model.id):
+            return _REGIONAL_VERTEX_FACTOR
+        return _REGION_FACTORS.get(self.region, 1)
 
     def searches_usd(self, searches: int) -> float:
         return searches * (_at_size(self._prices.get("web_searches_kcount"), 0) or 0) / 1000
@@ -109,8 +120,11 @@ def _model(name: str, upstream: str) -> "ModelInfo | None":
     """A known host sets its own prices. For a model that its list lacks, and on any other host, the maker does."""
     providers, bare = _providers(), _WRAPPING.sub("", name)
     makers = [provider for provider in providers if provider.model_match and provider.model_match.is_match(bare)]
-    spellings = (name, bare, bare.replace(".", "-") if "claude" in bare else bare)
-    lists = [*_hosts(upstream), *makers[:1]]
+    spellings = [name, bare, bare.replace(".", "-") if "claude" in bare else bare]
+    hosts = _hosts(upstream)
+    if on_bedrock := _BEDROCK_ID.search(name):
+        hosts, spellings = [each for each in providers if each.id == "aws"], [on_bedrock[1], *spellings]
+    lists = [*hosts, *makers[:1]]
     found = (each.find_model(spelling, all_providers=providers) for each in lists for spelling in spellings)
     return next(filter(None, found), None)
 

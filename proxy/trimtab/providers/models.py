@@ -51,6 +51,7 @@ class Route(NamedTuple):
     adds_tools: bool = False  # the wire format can add a tool in mid-conversation
     signed: bool = False  # the history holds signed thinking
     caching: Caching = Caching()
+    is_for_claude: bool = False  # the endpoint serves no other model
 
 
 def describe(model: str, route: Route, prices: PriceList | None, policy: CachePolicy) -> Provider:
@@ -80,7 +81,7 @@ def repriced(provider: Provider, prices: PriceList | None, policy: CachePolicy) 
 
 def _guessed(route: Route, policy: CachePolicy) -> Provider:
     """Where the name says nothing, a request with `cache_control` or signed thinking is likeliest meant for Claude."""
-    if route.caching.breakpoint_seconds or policy.rule == "marks":
+    if route.is_for_claude or route.caching.breakpoint_seconds or policy.rule == "marks":
         return unknown_claude()
     return Provider(binds_thinking=route.signed)
 

@@ -98,9 +98,12 @@ class Relay:
 
     async def _read(self, plan: Plan, response: UpstreamResponse) -> Round | Rejection:
         client, chunks, held, is_later_round = self._client, response.decoded(), 0, bool(self._reply)
+        framing = self._request.transport.framing
+        if framing.is_binary and is_stream(response.headers, framing.content_type) and not self._record.shadow:
+            chunks = _whole_frames(chunks, framing())
         try:
             if plan.figures.tokens_sent >= LEAST_WINDOW_TOKENS and not self._record.shadow:
-                error, chunks = await _opening_error(chunks, self._request.transport.framing)
+                error, chunks = await _opening_error(chunks, framing)
                 if error and read_overflow(response.status, error, plan.body):
                     return await _rejection(response, chunks, error)
             reply = self._reply = self._reply or self._new_reply(plan)
@@ -164,6 +167,15 @@ async def _rejection(response: UpstreamResponse, chunks: AsyncIterator[bytes], e
     finally:
         await response.close()
     return Rejection(response.status, for_client(response.headers, response.decodable), bytes(body), error)
+
+
+async def _whole_frames(chunks: AsyncIterator[bytes], framer: Framer) -> AsyncIterator[bytes]:
+    """Passes on only sound frames, so that the client can still read the error that a damaged one raises."""
+    async for chunk in chunks:
+        frames = framer.feed(chunk)
+        while frames:
+            yield b"".join(frames)
+            frames = framer.feed(b"")
 
 
 async def _opening_error(chunks: AsyncIterator[bytes], framing: type[Framer]) -> tuple[bytes, AsyncIterator[bytes]]:

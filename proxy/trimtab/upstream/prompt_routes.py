@@ -17,7 +17,6 @@ _ROUTES = [
         ("/batches|:batchGenerateContent", "/batches", "batch"),
         (":generateContent|:streamGenerateContent|/cachedContents|/interactions", "/generateContent", "native"),
         (":rawPredict|:streamRawPredict", "/rawPredict", "native"),
-        ("/converse|/converse-stream", "/converse", "native"),
         ("/invoke|/invoke-with-response-stream|/invocations", "/invoke", "native"),
         ("/api/v1/chat|/v[12]/chat", "/chat", "native"),
         ("/threads/runs|/threads/[^/]+/runs", "/threads", "threads"),

@@ -15,7 +15,6 @@ def foreign_form(entry: Json) -> str:
         "the output of `codex exec --json` (its log is under ~/.codex/sessions)": kind == "thread.started",
         f"a trajectory in {version[:20]}": version.startswith("ATIF") and not version.startswith("ATIF-v1"),
         "a request to Gemini's own API": any("parts" in each for each in as_objects(entry.get("contents"))),
-        "a request to Bedrock's Converse": any(block.keys() & {"toolUse", "toolResult"} for block in blocks),
         "a list of the AI SDK's messages": any(block.get("type") in ("tool-call", "tool-result") for block in blocks)
         or any("parts" in message and "content" not in message and "role" in message for message in messages),
         "a list of LangChain's messages": any("lc" in each or each.get("type") in ("human", "ai") for each in messages),
