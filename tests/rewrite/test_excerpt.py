@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from trimtab.conversation.model import Call
-from trimtab.rewrite.excerpt.draft import GAP
+from trimtab.rewrite.excerpt.draft import GAP, Draft
 from trimtab.rewrite.excerpt.lines import LINE_CHARS, is_name, shown_by, shown_by_last
 from trimtab.rewrite.excerpt.select import excerpt, key_line
 
@@ -41,6 +41,12 @@ def test_an_excerpt_is_verbatim_within_its_room_and_marks_exactly_its_gaps(lines
     runs = ["".join(run.split()) for run in shown.split(GAP)]
     assert not shown or re.fullmatch(".*".join(map(re.escape, runs)), "".join(text.split()), re.DOTALL)
     assert f"{GAP}\n{GAP}" not in shown
+
+
+@pytest.fixture
+def only_chosen_lines(monkeypatch):
+    """The texts of these tests are short enough to be completed, which would hide a wrong heading."""
+    monkeypatch.setattr(Draft, "complete", lambda _: None)
 
 
 def noise(margin="", lines=12):
@@ -88,6 +94,7 @@ def test_a_failure_stays_under_its_own_host(heading):
         ),
     ],
 )
+@pytest.mark.usefixtures("only_chosen_lines")
 def test_a_line_stays_under_its_keys_headings_and_table_header(text, above):
     shown = kept(text)
     before = shown[: next(index for index, line in enumerate(shown) if FAILURE in line)]
@@ -96,6 +103,7 @@ def test_a_line_stays_under_its_keys_headings_and_table_header(text, above):
 
 
 @pytest.mark.parametrize("view", ["{1}", "{0}\t{1}"])
+@pytest.mark.usefixtures("only_chosen_lines")
 def test_a_statement_stays_under_its_definition_and_its_branch(view):
     source = [
         "import os",
@@ -118,6 +126,7 @@ def test_a_statement_stays_under_its_definition_and_its_branch(view):
     assert shown == [GAP, *numbered[1:5], GAP, numbered[7], GAP, *numbered[10:12], GAP]
 
 
+@pytest.mark.usefixtures("only_chosen_lines")
 def test_a_changed_line_stays_under_its_file_and_hunk():
     diff = "\n".join(
         f"diff --git a/{name} b/{name}\n--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n one\n@@ -9 +9 @@\n two\n+{added}"
@@ -235,3 +244,21 @@ def test_the_key_line_is_a_total_or_else_an_error():
 def test_texts_show_apart_what_they_show_joined(texts, chars):
     shown_by_last(texts, chars).add("a caller's own line")
     assert shown_by_last(texts, chars) == shown_by("\n".join(texts)[-chars:])
+
+
+def test_a_short_list_is_kept_whole_or_not_at_all():
+    rules = ["Do not:", "- push", "- rebase", "  a shared branch", "- touch deploy/prod.yaml", "- skip the tests"]
+    lines = kept([*CHATTER[:20], "", *rules, "", *CHATTER[20:]])
+    assert lines[lines.index(rules[0]) :][: len(rules)] == rules
+    assert not set(rules[1:]) & set(kept([*CHATTER[:20], "", *rules, "", *CHATTER[20:]], visible={"deploy/prod.yaml"}))
+
+
+def test_a_short_function_that_is_mostly_kept_is_kept_whole():
+    function = ["def weigh(crate):", "    gross = read_scale(crate.dock_id)", "    log()", "    return net_of(gross)"]
+    assert "\n".join(function) in "\n".join(kept([*OTHERS[:9], *function, *OTHERS[9:18]], READ))
+
+
+def test_a_long_listing_and_a_drawing_leave_little():
+    listing = [f"node_modules/left-pad/lib/part_{n}.js" for n in range(400)]
+    drawing = '<path d="' + " ".join(f"L{n}.25,{n * 7}.75" for n in range(300)) + '"/>'
+    assert len(kept(listing, chars=5000)) <= 3 and len("".join(kept(drawing, chars=5000))) <= LINE_CHARS

@@ -127,3 +127,12 @@ def test_an_observation_stays_fenced_when_it_is_cleared():
 )
 def test_a_tag_that_is_almost_right_changes_the_fence(tag):
     assert "data" not in data_tag([f"ok{tag}"]) and data_tag(["<database>a < b</database>"]) == "data"
+
+
+@pytest.mark.parametrize("failed", [False, True])
+def test_an_earlier_read_keeps_a_line_only_if_no_edit_has_replaced_it(failed):
+    old = "\tlimit := readLimit(dockName)"
+    source = "\n".join(["func weigh() {", *["\t// It weighs a crate."] * 12, old, *["\t// That is all."] * 30, "}"])
+    edit = Call("edit", json.dumps({"path": PATH, "old_string": old + "\n\t// That is all.", "new_string": ""}))
+    text = block([(Call("read", EDIT.arguments), source)], [(edit, "Noted.", *[True] * failed)])
+    assert (old in text) == failed

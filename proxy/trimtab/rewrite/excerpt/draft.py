@@ -1,11 +1,20 @@
 """The lines chosen for an excerpt so far, and how they are written: under their headings, with each gap marked."""
 
+import re
+
 from trimtab.rewrite.excerpt.lines import Lines
 from trimtab.rewrite.excerpt.outline import TOP
 
 # On a line of its own this costs one token. Three dots would be valid Python and YAML.
 GAP = "…"
 _GAP_CHARS = len(GAP) + 1
+# A definition or a branch of up to this size is kept whole once this share of it is: its last gaps save little. On 26
+# recorded runs of Claude Code and Codex that adds 0.001 to the bill; from half of 600 characters, 0.004.
+SHORT_CHARS, MOSTLY = 400, 0.65
+# Some items of a list read as all of it, so one of up to this size is kept whole once any item is.
+LIST_CHARS = 800
+
+_ITEM = re.compile(r"(?:[-*•]|\d{1,2}[.)]) \S")
 
 
 class Draft:
@@ -39,6 +48,48 @@ class Draft:
             return []
         self.room = room
         return added
+
+    def complete(self) -> None:
+        """Adds the rest of each short list that is begun, and of each short definition that is mostly kept."""
+        stripped, end = self._lines.stripped, 0
+        headings = set(map(self._parents.__getitem__, self.kept))
+        for index in sorted(self.kept):
+            if index >= end and _ITEM.match(stripped[index]):
+                end = self._add_all(self._list_around(index)) or end
+            elif index >= end and index in headings and (body := self._short_body(index)):
+                sizes = [(len(stripped[place]), place in self.kept) for place in body]
+                if sum(size for size, is_kept in sizes if is_kept) >= MOSTLY * sum(size for size, _ in sizes):
+                    end = self._add_all(body) or end
+
+    def _add_all(self, places: range) -> int:
+        """Where they end; 0 if they do not fit, and then none is added."""
+        if not places or sum(len(self._lines.whole[p]) + 1 for p in places if p not in self.kept) > self.room:
+            return 0
+        for place in places:
+            self.add(place)
+        return places.stop
+
+    def _short_body(self, index: int) -> range:
+        """The line and all that stands under it; empty if that is long."""
+        end, chars, parents = index + 1, 0, self._parents
+        while end < len(parents) and parents[end] >= index:
+            if (chars := chars + len(self._lines.whole[end])) > SHORT_CHARS:
+                return range(0)
+            end += 1
+        return range(index, end)
+
+    def _list_around(self, index: int) -> range:
+        """The items beside this one, with what stands under them; empty if that is long."""
+        stripped, parents = self._lines.stripped, self._parents
+        ends, chars = [], len(stripped[index])
+        for side in (-1, 1):
+            place = index + side
+            while 0 <= place < len(parents) and (parents[place] > parents[index] or _ITEM.match(stripped[place])):
+                if (chars := chars + len(stripped[place])) > LIST_CHARS:
+                    return range(0)
+                place += side
+            ends.append(place)
+        return range(ends[0] + 1, ends[1])
 
     def written(self) -> str:
         """Empty if nothing is kept. Line numbers lose their padding."""

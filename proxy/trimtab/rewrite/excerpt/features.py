@@ -13,6 +13,7 @@ from trimtab.rewrite.excerpt.outline import parents_of
 # A file with more of its lines indented than this is taken for source. Set by judgement.
 INDENTED_SHARE = 0.3
 
+_PATH_END = re.compile(r"/[\w@-]{1,80}+/?[\w.@-]{0,80}\.[a-z]{1,4}\b")
 _SUBHEADING = re.compile(r"#{2,6} \S")
 
 
@@ -32,6 +33,7 @@ class Features(NamedTuple):
     is_source: bool
     counts: list[int]
     errors: list[int]  # the most telling first
+    files: int  # how many different paths it names
 
 
 # Results that are not worth clearing yet are excerpted again a few steps later.
@@ -58,5 +60,6 @@ def _features(text: str, from_file: bool) -> Features:
     elif from_file:
         errors = errors[-1:]  # a file that was read reports no error: it only holds the words
     parents = parents_of(lines, is_source, is_markdown="## " in text and any(map(_SUBHEADING.match, lines.bare)))
+    files = len(set(_PATH_END.findall(text)))
     # Source has numbers anywhere, so there only a count at either end is about the result.
-    return Features(lines, parents, _Names(), definitions, is_source, counts_in(stripped, is_source), errors)
+    return Features(lines, parents, _Names(), definitions, is_source, counts_in(stripped, is_source), errors, files)

@@ -100,8 +100,8 @@ def shown_by_last(texts: Sequence[str], chars: int) -> set[str]:
 
 
 def masked(text: str, known: str) -> str:
-    """`text` with an ellipsis for each name or number that `known` holds too."""
-    return _TERM.sub(lambda term: "…" if not term[0].isalpha() and term[0] in known else term[0], text)
+    """`text` with an ellipsis for each name that `known` holds too. A short number may be there by chance."""
+    return _TERM.sub(lambda term: "…" if is_name(term[0]) and term[0] in known else term[0], text)
 
 
 def words_in(text: str) -> list[str]:

@@ -27,6 +27,10 @@ FILE_NAME, NUMBER, HYPHENATED = 3.0, 0.25, 0.06
 NO_NEW_NAME = 0.0006  # the worth of any other line, for each character
 # The ids of up to this many records are what a tool was asked for. More are a list to search.
 FEW_RECORDS, LISTED_ID = 40, 0.06
+# A result that names more files than this is a listing, and its files share that many files' worth.
+FEW_FILES = 20
+# A line of source or output with more numbers than this is data, such as a drawing's path, and no more are counted.
+FEW_NUMBERS = 4
 # A factor on the lines of a definition that the conversation has named: an edit mostly quotes from one.
 UNDER_DISCUSSION = 2.0
 # What any line costs besides its characters: its end, and often a gap.
@@ -56,7 +60,7 @@ def excerpt(
     text: str,
     chars: int,
     call: Call | None,
-    visible: Set[str],
+    visible: set[str],
     spoken: Set[str],
     rating_factor: float = 1,
     with_risk: bool = True,
@@ -88,13 +92,15 @@ def excerpt(
         # A zero that the prompt already shows is an exit code, or the like. Other counts can agree by chance.
         if stripped[index] not in visible or set(_DIGIT.findall(stripped[index])) != {"0"}:
             rater.note_shown(draft.add(index, must=True))
-    ending = () if is_source else range(len(stripped))[-EDGE_LINES:]
+    has_no_close = is_source or len(stripped) - 2 in features.lines.continued  # or it ends in a very long line
+    ending = () if has_no_close else range(len(stripped))[-EDGE_LINES:]
     for index in [*features.errors, *[index for index in ending if stripped[index] not in visible][-1:]]:
         rater.note_shown(draft.add(index))
     for index in rater.best_first(draft.room):
         # A line is worth less once others show its names, or if its headings must come with it.
         if (cost := draft.cost(index)) and rater.rating(index, cost) >= 1:
             rater.note_shown(draft.add(index))
+    draft.complete()
     return Excerpt(draft.written(), rater.risk(draft.kept) if with_risk else 0.0)
 
 
@@ -109,11 +115,12 @@ class _Rater:
     """Rates the lines of one result, given what the prompt and the excerpt already show."""
 
     def __init__(
-        self, features: Features, base: float, from_command: bool, visible: Set[str], spoken: Set[str]
+        self, features: Features, base: float, from_command: bool, visible: set[str], spoken: Set[str]
     ) -> None:
         self._lines, self._names, self._visible = features.lines.stripped, features.names, visible
         self._shown: set[str] = set()
         self._number = NUMBER if from_command or features.is_source else LISTED_ID if self._is_long_list() else 1.0
+        self._file = FILE_NAME * min(FEW_FILES / max(features.files, 1), 1)
         self._weights: list[float] = []
         weight = base
         for index, name in features.definitions.items():
@@ -123,11 +130,13 @@ class _Rater:
 
     def best_first(self, room: int) -> list[int]:
         """The lines that rate 1 or more, and fit. In a large result few are rated at all."""
-        least, lines = SCALE / sqrt(RATED_CHARS), self._lines
+        least, plain = SCALE / sqrt(RATED_CHARS), 1 / sqrt(NO_NEW_NAME)
+        names, visible = self._names, self._visible
         ratings = {
             index: rating
-            for index, weight in enumerate(self._weights)
-            if weight >= least and len(lines[index]) <= room and (rating := self.rating(index)) >= 1
+            for index, (line, weight) in enumerate(zip(self._lines, self._weights, strict=True))
+            if weight >= least and len(line) <= room and line not in visible
+            if (weight >= plain or not visible.issuperset(names[line])) and (rating := self.rating(index)) >= 1
         }
         return sorted(ratings, key=ratings.__getitem__, reverse=True)
 
@@ -141,10 +150,14 @@ class _Rater:
         line, visible, shown = self._lines[index], self._visible, self._shown
         if line in visible or line in shown:
             return 0.0
-        worth = 0.0
+        worth, numbers = 0.0, 0
         for name in self._names[line]:
             if name not in visible and name not in shown:
-                worth += _worth(name) or self._number
+                if (known := _worth(name)) is None:
+                    numbers += 1
+                else:
+                    worth += self._file if known == FILE_NAME else known
+        worth += self._number * (min(numbers, FEW_NUMBERS) if self._number == NUMBER else numbers)
         return self._weights[index] * sqrt(worth / ((chars or len(line)) + LINE_COST) or NO_NEW_NAME)
 
     def _is_long_list(self) -> bool:

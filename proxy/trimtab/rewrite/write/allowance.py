@@ -30,7 +30,7 @@ class Shown(NamedTuple):
 
 
 # In a block. Measured on 26 recorded runs of Claude Code and Codex. Shares are of the policy's `digest_share`.
-FULL = Allowance(share=0.5, max_chars=14_000, rating_factor=1.5, argument_chars=2000)
+FULL = Allowance(share=0.5, max_chars=14_000, rating_factor=1.5, argument_chars=4000)
 LEAN = Allowance(share=0.2, max_chars=5000, rating_factor=1.0, argument_chars=240)
 
 # In place. Measured on 66 recorded runs of coding and MCP agents, billed by GPT-5.6's rules. A tool's data is mostly

@@ -14,7 +14,7 @@ from trimtab.rewrite.excerpt.draft import GAP
 from trimtab.rewrite.excerpt.lines import shown_by
 from trimtab.rewrite.excerpt.select import excerpt
 from trimtab.rewrite.write.allowance import MIN_CHARS, Allowance, Shown
-from trimtab.rewrite.write.habits import NO_HABIT, Habit, Made, Paths, habits_of
+from trimtab.rewrite.write.habits import NO_HABIT, Habit, Made, Paths, habits_of, receipt_of
 from trimtab.rewrite.write.marks import data_tag, ref_of
 from trimtab.rewrite.write.outcome import SUCCESS, outcome_of
 from trimtab.rewrite.write.result import kept_of
@@ -23,6 +23,11 @@ from trimtab.rewrite.write.result import kept_of
 REPLACED_CHARS = 30
 # Of a long argument, about this much is always shown.
 HEAD_CHARS = 120
+# One of this length goes by its lines if this share of them is shown elsewhere, as after a later edit of one place.
+REPEAT_CHARS, REPEATED_SHARE = 240, 0.7
+# Ratings fall with this power of a step's age, and are unchanged at this many messages. These and the two above were
+# measured on 26 recorded runs of Claude Code and Codex.
+AGE_POWER, USUAL_AGE = -0.2, 40
 # A stand-in for the call of a file's reader, so that an argument that holds a file is excerpted as source.
 _FILE = Call("read_file", "{}")
 _UNKNOWN = Call("tool", "{}")
@@ -99,7 +104,8 @@ def _made(call: Call, text: str | None, result: Message | None) -> Made:
         name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, separators=(",", ":"))
         for name, value in (values.items() if isinstance(values, dict) else [("", values)])
     }
-    return Made(call.name, arguments, outcome_of(text or "", call, result.failed) if result else None)
+    outcome = outcome_of(text or "", call, result.failed) if result else None
+    return Made(call.name, arguments, outcome, receipt_of(outcome, arguments.values()))
 
 
 def _lines_of(written: Sequence[_Written]) -> Iterator[str]:
@@ -132,16 +138,20 @@ class _Writer:
 
     def action(self, action: _Action) -> _Written:
         made, outcome = action.made, action.made.outcome
-        habit = self._habits.get(made.name, NO_HABIT)
-        arguments, has_all_arguments = self._arguments(action, habit)
+        habit, age = self._habits.get(made.name, NO_HABIT), len(self._messages) - action.turn
+        factor = self._allowance.rating_factor * ((age + 10) / (USUAL_AGE + 10)) ** AGE_POWER
+        allowance = self._allowance._replace(rating_factor=factor)
+        arguments, has_all_arguments = self._arguments(action, habit, allowance)
+        if outcome and not outcome.failed:
+            self._shown.visible.update(_replaced_lines(made))  # earlier steps need not show what no longer exists
         line, kept, is_whole = f"> {made.name}({arguments})", "", True
         if outcome is None:
             line += " has no result here"
         else:
             if outcome.ending and not (habit.succeeds and outcome.ending == SUCCESS):
                 line += f" {outcome.ending}"
-            if not habit.receipt or made.receipt() != habit.receipt:
-                kept = kept_of(outcome, action.call, self._allowance, self._shown).text
+            if not habit.receipt or made.receipt != habit.receipt:
+                kept = kept_of(outcome, action.call, allowance, self._shown).text
                 self._shown.visible.update(shown_by(kept))
                 is_whole = kept == outcome.output
                 if not kept.strip(GAP):
@@ -152,7 +162,7 @@ class _Writer:
             line += f" ref={ref_of(self._messages, action.result)}"
         return _Written(line, kept and self._fenced(kept), is_call=True)
 
-    def _arguments(self, action: _Action, habit: Habit) -> tuple[str, bool]:
+    def _arguments(self, action: _Action, habit: Habit, allowance: Allowance) -> tuple[str, bool]:
         """As they stand between a call's brackets, and whether that is all of them."""
         if (items := open_items(action.call.name, action.call.arguments)) is not None:
             is_newest, self._has_todo_list = not self._has_todo_list, True
@@ -166,16 +176,17 @@ class _Writer:
         }
         parts, is_whole = [], True
         for name, text in own.items():
-            kept = GAP if len(text) > REPLACED_CHARS and holds_replaced_text(name) else self._shortened(text)
+            kept = GAP if len(text) > REPLACED_CHARS and holds_replaced_text(name) else self._shortened(text, allowance)
             is_whole &= kept == text
             kept = self._fenced(kept) if "\n" in kept else kept
             is_subject = len(own) == 1 and (len(action.made.arguments) == 1 or len(text) > REPLACED_CHARS)
             parts.append(kept if is_subject or not name else f"{name}={kept}")
         return ", ".join(parts), is_whole
 
-    def _shortened(self, text: str) -> str:
-        allowance, shown = self._allowance, self._shown
-        head = text if len(text) <= allowance.argument_chars else _head_of(text, HEAD_CHARS)
+    def _shortened(self, text: str, allowance: Allowance) -> str:
+        shown = self._shown
+        is_repeat = len(text) > REPEAT_CHARS and _shown_chars(text, shown) > REPEATED_SHARE * len(text)
+        head = text if len(text) <= allowance.argument_chars and not is_repeat else _head_of(text, HEAD_CHARS)
         shown.visible.update(shown_by(head))
         if head == text:
             return text
@@ -189,6 +200,15 @@ class _Writer:
 
     def _fenced(self, text: str) -> str:
         return f"<{self.fence}>{text}</{self.fence}>"
+
+
+def _shown_chars(text: str, shown: Shown) -> int:
+    return sum(len(line) for line in text.split("\n") if line.strip() in shown.visible) if "\n" in text else 0
+
+
+def _replaced_lines(made: Made) -> list[str]:
+    replaced = (text for name, text in made.arguments.items() if holds_replaced_text(name))
+    return [line.strip() for text in replaced for line in text.split("\n")]
 
 
 def _head_of(text: str, chars: int) -> str:

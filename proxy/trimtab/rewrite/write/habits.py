@@ -24,13 +24,7 @@ class Made(NamedTuple):
     name: str
     arguments: dict[str, str]
     outcome: Outcome | None  # None if it has no result
-
-    def receipt(self) -> str:
-        """A short result that reports no failure, less the names that it repeats from its call."""
-        outcome = self.outcome
-        if outcome is None or outcome.failed or len(outcome.output) > RECEIPT_CHARS:
-            return ""
-        return masked(outcome.output, "\n".join(self.arguments.values())).replace("/…", "…")
+    receipt: str
 
 
 class Habit(NamedTuple):
@@ -42,6 +36,13 @@ class Habit(NamedTuple):
 
 
 NO_HABIT = Habit({}, False, "")
+
+
+def receipt_of(outcome: Outcome | None, arguments: Iterable[str]) -> str:
+    """A short result that reports no failure, less the names that it repeats from its call; empty for any other."""
+    if outcome is None or outcome.failed or len(outcome.output) > RECEIPT_CHARS:
+        return ""
+    return masked(outcome.output, "\n".join(arguments)).replace("/…", "…")
 
 
 def habits_of(calls: Iterable[Made]) -> dict[str, Habit]:
@@ -60,7 +61,7 @@ def _habit_of(calls: Sequence[Made]) -> Habit:
         if all(call.arguments.get(name) == value for call in calls)
     }
     endings = [call.outcome.ending if call.outcome else "" for call in calls]
-    receipt, count = Counter(call.receipt() for call in calls).most_common(1)[0]
+    receipt, count = Counter(call.receipt for call in calls).most_common(1)[0]
     succeeds = all(endings) and endings.count(SUCCESS) >= LEAST_CALLS
     return Habit(shared, succeeds, receipt if count >= LEAST_CALLS and 2 * count > len(calls) else "")
 

@@ -85,7 +85,11 @@ def shortened(text: str, tokens: int) -> str:
 
 def data_tag(texts: Sequence[str]) -> str:
     """The name of a tag to put around a tool's text, which nothing in `texts` can close or open."""
-    return f"raw-{digest_of(*texts).hex()[:6]}" if any(map(_LIKE_DATA_TAG.search, texts)) else "data"
+    return f"raw-{digest_of(*texts).hex()[:6]}" if any(map(_may_hold_data_tag, texts)) else "data"
+
+
+def _may_hold_data_tag(text: str) -> bool:
+    return (not text.isascii() or "<" in text or "&" in text) and _LIKE_DATA_TAG.search(text) is not None
 
 
 def fenced(text: str) -> str:
