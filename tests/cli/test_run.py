@@ -14,8 +14,10 @@ from pathlib import Path
 import pytest
 from aiohttp import web
 
+from tests.support import aws
 from tests.support.histories import TOOLS, opening
 from tests.support.histories import step as turn
+from tests.support.providers_clouds import Bedrock
 from tests.support.providers_openai import OpenAI
 from tests.support.proxy import FakeUpstream
 
@@ -231,3 +233,27 @@ def test_at_a_terminal_ctrl_c_comes_once_and_a_suspended_agent_returns_to_the_sh
             os.close(keyboard)
             os.close(terminal)
     assert shown.index(b"the shell has it") < shown.index(b"keys 1 200")
+
+
+CONVERSES = """
+import boto3
+messages = [{"role": "user", "content": [{"text": "Hello."}]}]
+print(boto3.client("bedrock-runtime").converse(modelId="eu.anthropic.claude-opus-4-8", messages=messages)["stopReason"])
+"""
+
+
+async def test_what_the_command_signed_is_signed_again_with_its_credentials(trimtab):
+    async with Bedrock().running() as bedrock:
+        variables = aws.ENV | {"AWS_DEFAULT_REGION": aws.REGION, "AWS_ENDPOINT_URL_BEDROCK_RUNTIME": bedrock.url}
+        run = await finished(trimtab(CONVERSES, **variables))
+    assert (run.stdout, bedrock.turned_away) == ("end_turn\n", []), run.stderr
+    assert run.stderr.startswith("trimtab: 1 request, $")
+
+
+async def test_a_way_round_the_proxy_is_named_before_the_command_starts(trimtab, tmp_path):
+    (tmp_path / "claude").write_text("#!/bin/sh\necho started >&2")
+    (tmp_path / "claude").chmod(0o700)
+    options = trimtab("", CLAUDE_CODE_USE_FOUNDRY="1")
+    options["args"][-3:] = ["./claude"]
+    first, second, *_ = (await finished(options)).stderr.splitlines()
+    assert "go round the proxy" in first and "ANTHROPIC_FOUNDRY_BASE_URL" in first and second == "started"

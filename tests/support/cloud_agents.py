@@ -86,7 +86,7 @@ async def gemini_on(folder, login):
         if login == "saved key":
             write(folder / "project/.env", f"GOOGLE_GEMINI_BASE_URL={provider.url}")
         else:
-            flags += ["--upstream", provider.url]
+            variables["GOOGLE_GEMINI_BASE_URL"] = provider.url
         arguments = ["-p", "Read the parts.", "--model", MODEL, "--skip-trust"]
         outcome.runs.append(await launch(folder, "gemini", arguments, variables, flags))
     outcome.refused, outcome.unplayed = provider.refusals, len(provider.script)

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from enum import Enum, auto
 from typing import Any, Protocol
 
 from trimtab.conversation.model import Call, Conversation, Prompt
@@ -24,13 +23,6 @@ class ProxyError(Exception):
     def __init__(self, status: int, code: str, message: str) -> None:
         super().__init__(message)
         self.status, self.code, self.message = status, code, message
-
-
-class Feature(Enum):
-    """What a format has, and a service that speaks it may lack."""
-
-    LATE_TOOLS = auto()  # a tool can join in mid-conversation
-    TOP_BREAKPOINT = auto()  # a breakpoint at the top of the body
 
 
 @dataclass(frozen=True, slots=True)
@@ -143,7 +135,6 @@ class ChatRequest(ABC):
     runner_fields: Mapping[str, Any] = field(default_factory=dict)
     endpoint_fields: Mapping[str, Any] = field(default_factory=dict)  # what any request to its endpoint must repeat
     transport: Transport = field(default_factory=Transport)
-    lacks: frozenset[Feature] = frozenset()  # of its endpoint
     is_for_claude: bool = False  # its endpoint serves no other model
     adds_tools: bool = False  # whether `Offer.after` has an effect
     bypass: str = ""  # why it must go on as it is: "server_history", "background" or "no_prompt"

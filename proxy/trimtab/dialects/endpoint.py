@@ -7,7 +7,7 @@ from typing import Any
 from urllib.parse import quote
 
 from trimtab.dialects import codec, ollama
-from trimtab.dialects.base import ChatRequest, Feature, Headers, ProxyError, Round, SideCall, Transport, Unreadable
+from trimtab.dialects.base import ChatRequest, Headers, ProxyError, Round, SideCall, Transport, Unreadable
 from trimtab.dialects.codec import Json
 from trimtab.dialects.fields import Fields
 from trimtab.dialects.format import Format
@@ -41,7 +41,7 @@ class Endpoint:
     repeated_keys: tuple[str, ...] = ()  # the client's top-level fields that a side call needs too
     required_key: str = ""  # where the path serves other formats too: the field that tells this one
     serves_claude: bool = False  # and no other model, whatever a name may hide
-    lacks: frozenset[Feature] = frozenset()
+    adds_tools: bool = True  # False where the format lets a tool join in mid-conversation, and the service does not
     key_headers: tuple[bytes, ...] = (b"authorization",)  # where its clients put their key
     required_headers: Headers = ()
     headers_for_error: Callable[[ProxyError], Headers] | None = None
@@ -70,8 +70,8 @@ class Endpoint:
             raise Unreadable("the body is not JSON of the expected shape") from None
         if self.verbs:
             request.stream = named.get("verb") == self.verbs[1] or (request.stream and bool(self.stream_key))
-        request.transport, request.lacks, request.is_for_claude = self.transport, self.lacks, self.serves_claude
-        request.adds_tools &= Feature.LATE_TOOLS not in self.lacks
+        request.transport, request.is_for_claude = self.transport, self.serves_claude
+        request.adds_tools &= self.adds_tools
         return request
 
     def parse_roughly(self, body: bytes, path: str = "") -> ChatRequest:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from functools import partial
 
 from trimtab.dialects import codec, converse, gemini, messages, ollama, openai, responses
-from trimtab.dialects.base import Feature, Transport
+from trimtab.dialects.base import Transport
 from trimtab.dialects.endpoint import Counting, Endpoint
 from trimtab.dialects.errors import (
     anthropic_error,
@@ -129,7 +129,7 @@ INVOKE = Endpoint(
     repeated_keys=("anthropic_version",),
     required_key="anthropic_version",
     serves_claude=True,
-    lacks=frozenset({Feature.LATE_TOOLS, Feature.TOP_BREAKPOINT}),
+    adds_tools=False,
     headers_for_error=aws_error_headers,
     counting=Counting(re.compile(rf"{_BEDROCK_MODEL}/count-tokens"), _invoke_to_count),
 )

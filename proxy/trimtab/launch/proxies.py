@@ -1,6 +1,7 @@
 """A proxy for each upstream that the agent may use, all on one port, served by a thread of this process."""
 
 import re
+import secrets
 import socket
 from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import AsyncExitStack, asynccontextmanager, contextmanager
@@ -25,7 +26,8 @@ class Proxies:
     """`config.upstream` stands in for every upstream, unless it is empty.
 
     A proxy's path starts with its upstream's host, because agents look for that in the base URL: Qwen Code marks the
-    cache only if it sees Alibaba's.
+    cache only if it sees Alibaba's. The rest of that segment is random, so that another user of this machine who
+    finds the port cannot have requests signed.
     """
 
     def __init__(self, config: Config, listener: socket.socket) -> None:
@@ -60,7 +62,7 @@ class Proxies:
                 version = ""
         names = {known: name for name, known in self._upstreams.items()}
         host = re.sub(r"[^\w.-]", "-", urlsplit(address.origin).hostname or "")
-        name = names.get(upstream, f"{len(names) + 1}-{host}")
+        name = names.get(upstream, f"{secrets.token_hex(8)}-{host}")
         self._upstreams[name] = upstream
         return name, version
 

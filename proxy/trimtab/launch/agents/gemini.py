@@ -40,7 +40,8 @@ def point(command: Command) -> None:
         if name in once_trusted and name not in env and not command.upstream_given:
             raise UserError(f"a .env file sets {name}, and Gemini CLI does not trust this folder yet. Give --upstream")
         command.env[name] = command.redirect(env.get(name) or default, adds_version=True)
-    if not section(settings, "security", "auth").get("selectedType") and not env.get(_OF_API_KEY):
+    wants_gateway = _OF_API_KEY in once_trusted or (env.get(_OF_API_KEY) and not env.get("GEMINI_API_KEY"))
+    if not section(settings, "security", "auth").get("selectedType") and not wants_gateway:
         _redirect_without_variable(command)
 
 
