@@ -1,7 +1,7 @@
 import os
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.support import aws
 from tests.support.proxy import Proxies
@@ -10,7 +10,10 @@ from tests.support.stores import shared_redis
 __all__ = ["shared_redis"]  # Here, so that every folder of tests shares the same servers.
 
 SLOW_IS_FINE = {"deadline": None, "suppress_health_check": list(HealthCheck), "database": None}
-settings.register_profile("quick", max_examples=60, derandomize=True, **SLOW_IS_FINE)
+# Shrinking a failure can take many minutes, so only `make fuzz` does it.
+settings.register_profile(
+    "quick", max_examples=60, derandomize=True, phases=[Phase.explicit, Phase.generate], **SLOW_IS_FINE
+)
 settings.register_profile("long", max_examples=3000, **SLOW_IS_FINE)
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

@@ -223,7 +223,7 @@ def test_a_folder_stands_for_the_logs_below_it(home, capsys):
 
 
 def test_a_stage_that_fails_is_reported(simulate, monkeypatch):
-    monkeypatch.setattr("trimtab.rewrite.stages.compact.Compact.apply", lambda *_: 1 / 0)
+    monkeypatch.setattr("trimtab.rewrite.propose.compaction.compact_result", lambda *_: 1 / 0)
     assert "balanced: the compact stage failed on 4 requests" in simulate([calls_run()])["warnings"]
 
 

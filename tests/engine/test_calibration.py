@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from trimtab.engine.calibration import Calibration
+from trimtab.engine.guard.calibration import Calibration
 
 
 def after(*reports, trusted=True):

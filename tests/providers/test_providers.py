@@ -4,9 +4,8 @@ import pytest
 
 from tests.support.folding import policy_of
 from trimtab.engine.prices import tariff_of
-from trimtab.engine.receipts import DOUBT_AFTER_BREAK, DOUBT_REQUESTS, Receipt, receipt_in
 from trimtab.policy.schema import PricesPolicy
-from trimtab.providers.bill import Bill, Forecast, Report, bill_of, shadow_bill_of, uncached
+from trimtab.providers.bill import Forecast, Report, bill_of, shadow_bill_of, uncached
 from trimtab.providers.models import Caching, PriceList, Route, describe
 from trimtab.providers.provider import Provider
 from trimtab.providers.rules import RULES
@@ -181,16 +180,3 @@ def test_a_read_from_a_cache_that_should_not_exist_is_a_surprise():
 def test_in_shadow_mode_the_report_is_of_the_direct_side():
     bill = shadow_bill_of(MARKS, STEADY, Report(30_000, 29_000, 1000))
     assert (bill.direct, bill.sent) == pytest.approx((STEADY_DIRECT, 900 + 1250))
-
-
-@pytest.mark.parametrize(("broke", "requests"), [(False, DOUBT_REQUESTS), (True, DOUBT_AFTER_BREAK)])
-def test_doubt_lasts_until_enough_requests_have_gone_as_forecast(broke, requests):
-    receipt, doubts = Receipt().after(Bill(1, 1, 1, 1, surprising=True), broke), []
-    for _ in range(requests + 1):
-        doubts.append(receipt.doubt > 0)
-        receipt = receipt_in(receipt.after(Bill(1, 1, 1, 1), broke=False).encoded())
-    assert doubts == [True] * requests + [False]
-
-
-def test_our_own_tools_few_tokens_do_not_put_a_conversation_behind():
-    assert [Receipt(direct=1000, sent=sent).is_behind for sent in (900, 1010, 1030)] == [False, False, True]

@@ -5,8 +5,8 @@ import pytest
 
 from tests.support.folding import fold, parsed
 from tests.support.histories import TOOLS, many_tools, opening, step, user
-from trimtab.rewrite.agent_stats import LEARNED_TOOLS, agent_of, lessons_of, stats_from
-from trimtab.rewrite.choices import AgentStats
+from trimtab.engine.learning import lessons_from
+from trimtab.rewrite.agent_stats import LEARNED_TOOLS, AgentStats, agent_of, stats_from
 
 
 def conversation_of(messages, tools=TOOLS):
@@ -15,7 +15,7 @@ def conversation_of(messages, tools=TOOLS):
 
 def lessons(messages, called, tools=TOOLS, policy=""):
     conversation = conversation_of(messages, tools)
-    return lessons_of(fold(conversation, policy), conversation, called)
+    return lessons_from(fold(conversation, policy), conversation, called)
 
 
 def agent(system, tools=TOOLS):

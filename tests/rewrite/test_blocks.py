@@ -5,9 +5,8 @@ from functools import cache
 
 import pytest
 
-from tests.support.folding import fold, folded, parsed, texts
+from tests.support.folding import Session, fold, folded, parsed, texts
 from tests.support.histories import TOOLS, assistant, opening, prose, requests_of, step, user
-from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Role
 from trimtab.rewrite.context_tools.recall import recall
 
@@ -42,8 +41,8 @@ def blocks_in(state):
 @cache
 def states():
     """After each request, as one proxy folds them."""
-    checkpoints = BoundedCache(1 << 30)
-    return [fold(conversation_of(messages), checkpoints=checkpoints) for messages in requests_of(session())]
+    live = Session()
+    return [fold(conversation_of(messages), session=live) for messages in requests_of(session())]
 
 
 def test_a_later_break_leaves_the_earlier_blocks_and_all_before_them_alone():
@@ -51,9 +50,9 @@ def test_a_later_break_leaves_the_earlier_blocks_and_all_before_them_alone():
     for before, after in zip(states(), states()[1:], strict=False):
         end = max((index + 1 for index, slot in enumerate(before.slots) if slot.members), default=0)
         assert texts(after)[:end] == texts(before)[:end]
-        if end and after.report.breaks:
+        if end and after.broke:
             breaks += 1
-            assert after.reach(after.intact) >= end and len(blocks_in(after)) > len(blocks_in(before))
+            assert after.intact >= end and len(blocks_in(after)) > len(blocks_in(before))
     assert breaks >= 2 and states()[-1].tokens < states()[-1].received / 2
 
 
@@ -113,10 +112,3 @@ def test_a_block_is_recalled_by_step_and_by_search():
 )
 def test_there_are_no_blocks_against_the_policy_without_a_way_back_or_where_kept_tokens_are_free(options):
     assert not blocks_in(folded(session()[: 2 * (2 * STEPS + 3)], tools=TOOLS, **options))
-
-
-def test_a_second_cut_in_one_step_takes_the_anchor_back():
-    state = states()[-1].copy()
-    state.intact, state.anchor = 1, len(state.slots)
-    state.set_slots([*state.slots[:2], state.slots[-1]], "window")
-    assert state.anchor == 2

@@ -6,14 +6,13 @@ from itertools import pairwise
 import pytest
 
 from tests.support.chats import LANGUAGES, chat, small_talk
-from tests.support.folding import fold, folded, parsed, texts
+from tests.support.folding import Session, fold, folded, parsed, texts
 from tests.support.histories import TOOLS, assistant, opening, prose, step, user
 from trimtab.conversation import passage_index
-from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Role
 from trimtab.conversation.steps import Kind
-from trimtab.rewrite.stages import bring_back
+from trimtab.rewrite.propose import bring_back
 from trimtab.rewrite.write.marks import BROUGHT_BACK
 
 CLAUSE = "Bicycles may be stored only in the blue shed, whose padlock opens with 4471."
@@ -39,9 +38,9 @@ def shown(messages, limit=1800, **options):
 
 
 def turn_by_turn(messages, limit=1800):
-    checkpoints = BoundedCache(1 << 30)
+    live = Session()
     ends = [index + 1 for index, message in enumerate(messages) if message["role"] == "user"]
-    return [shown(messages[:end], limit, checkpoints=checkpoints) for end in ends]
+    return [shown(messages[:end], limit, session=live) for end in ends]
 
 
 def prompt_of(state):
@@ -64,8 +63,8 @@ def test_a_long_chat_keeps_its_newest_turns_its_rule_and_the_facts_that_are_aske
         if turn in talk.asked and talk.asked[turn].in_shared_words:
             assert talk.asked[turn].key in prompt
     for before, after in pairwise(states):
-        assert after.report.breaks or texts(after)[: len(before.slots)] == texts(before)
-    assert 0 < sum(bool(state.report.breaks) for state in states) <= len(states) // 4
+        assert after.broke or texts(after)[: len(before.slots)] == texts(before)
+    assert 0 < sum(bool(state.broke) for state in states) <= len(states) // 4
     assert texts(shown(talk.at(59))) == texts(states[-1]), "a restart changes the prompt"
 
 
@@ -112,7 +111,7 @@ def test_each_passage_of_a_long_chat_is_indexed_once(monkeypatch):
     monkeypatch.setattr(passage_index, "_indexed", lambda batch: indexed.extend(batch) or index(batch))
     state = shown([*small_talk(80), user("Thanks.")])
     assert len(indexed) == len(set(indexed)) > 150
-    assert len(state.memo(bring_back._Memo).others.segments) < 10
+    assert len(state.memo(bring_back._Indexes).others.segments) < 10
 
 
 @pytest.mark.parametrize("layout", ["{paste}\n\n{question}", "{question}\n\n{paste}"])
@@ -187,12 +186,12 @@ def test_an_agent_whose_observations_have_no_label_keeps_its_task():
 
 @pytest.mark.parametrize("work", [acting(0, "one") + acting(1, "two"), step(0, "one") + step(1, "two")])
 def test_a_chat_that_becomes_a_run_gets_its_task_back_at_one_break(work):
-    task, checkpoints = f"Mend the export.\n{prose(900, 50)}", BoundedCache(1 << 30)
+    task, live = f"Mend the export.\n{prose(900, 50)}", Session()
     messages = [user(task), assistant("Yes."), user("Never touch billing."), assistant("No."), *small_talk(30)]
     messages.append(user("Go ahead."))
-    states = [shown(messages + work[:end], 2400, checkpoints=checkpoints) for end in (0, 2, 4)]
+    states = [shown(messages + work[:end], 2400, session=live) for end in (0, 2, 4)]
     assert task not in prompt_of(states[0]) and texts(states[-1])[0].startswith(task)
-    assert sum(len(state.report.breaks) for state in states[1:]) == 1
+    assert sum(bool(state.broke) for state in states[1:]) == 1
     assert "Never touch billing." in prompt_of(states[-1])
     assert all(a.entry.message.role is not b.entry.message.role for a, b in pairwise(states[-1].slots))
 
@@ -226,4 +225,4 @@ def test_a_chat_of_any_shape_fits_and_changes_its_past_only_at_a_reported_break(
         assert alternates(state) and state.tokens == state.prompt().tokens
         assert state.opening_tokens == sum(s.own_tokens for s in state.slots if s.kind in (Kind.SYSTEM, Kind.TASK))
     for before, after in pairwise(states):
-        assert after.report.breaks or texts(after)[: len(before.slots)] == texts(before)
+        assert after.broke or texts(after)[: len(before.slots)] == texts(before)

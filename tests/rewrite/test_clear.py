@@ -7,13 +7,12 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.folding import folded, parsed, texts
+from tests.support.folding import Session, folded, parsed, texts
 from tests.support.histories import TOOLS, opening, prose, requests_of, run, step, user
-from trimtab.conversation.cache import BoundedCache
 from trimtab.rewrite.context_tools.recall import text_behind
+from trimtab.rewrite.draft import results
 from trimtab.rewrite.excerpt.select import Excerpt
-from trimtab.rewrite.stages import clear
-from trimtab.rewrite.state import Form
+from trimtab.rewrite.view import Form
 
 KEEP_ONE = "cache: {breaks: always}\nresults: {keep_last: 1}\n"
 
@@ -33,12 +32,15 @@ def command(number, line, output):
 
 
 def replayed(messages, policy="", **options):
-    checkpoints = BoundedCache(1 << 30)
-    return [folded(sent, policy, tools=TOOLS, checkpoints=checkpoints, **options) for sent in requests_of(messages)]
+    live = Session()
+    return [folded(sent, policy, tools=TOOLS, session=live, **options) for sent in requests_of(messages)]
 
 
-def cost_ratio(states):
-    return (states[-1].sent_bill - states[0].sent_bill) / (states[-1].direct_bill - states[0].direct_bill)
+def cost_ratios(messages):
+    """After each step but the first."""
+    folded(messages, tools=TOOLS, session=(live := Session()))
+    first = live.balances[1]
+    return [(each.sent - first.sent) / (each.direct - first.direct) for each in live.balances[2:]]
 
 
 def cleared(state):
@@ -48,14 +50,13 @@ def cleared(state):
 def test_a_long_run_breaks_rarely_and_costs_far_less():
     states = replayed(opening() + commands(60))
     changed = [texts(after)[: len(before.slots)] != texts(before) for before, after in pairwise(states)]
-    assert changed == [bool(state.report.breaks) for state in states[1:]]
+    assert changed == [bool(state.broke) for state in states[1:]]
     assert 3 <= sum(changed) <= 12
-    assert cost_ratio(states) < 0.6
+    assert cost_ratios(opening() + commands(60))[-1] < 0.6
 
 
 def test_a_run_that_ends_soon_after_its_first_break_loses_little():
-    states = replayed(opening() + commands(22))
-    ratios = [cost_ratio(states[:end]) for end in range(2, len(states) + 1)]
+    ratios = cost_ratios(opening() + commands(22))
     assert max(ratios) < 1.1 and ratios[-1] < 1
 
 
@@ -103,7 +104,7 @@ def test_what_is_fetched_again_stays_but_a_rerun_with_new_output_does_not(line, 
     history = opening() + command(90, line, log(90)) + commands(2) + command(91, line, again) + commands(2, start=2)
     states = replayed(history, KEEP_ONE)
     assert (again in texts(states[-1])) is stays
-    assert sum(state.report.repeats for state in states) == stays
+    assert sum(state.repeats for state in states) == stays
 
 
 @pytest.mark.parametrize("policy", ["", "cache: {breaks: always}", "extends: aggressive"])
@@ -152,11 +153,11 @@ def test_a_result_whose_digest_would_not_pay_is_digested_once(monkeypatch):
 
 
 def test_what_is_remembered_of_an_endless_run_is_bounded(monkeypatch):
-    monkeypatch.setattr(clear, "MAX_REMEMBERED", 200)
+    monkeypatch.setattr(results, "MAX_REMEMBERED", 200)
     talk = [m for n in range(60) for m in step(n, log(n), text=prose(n, 10))]
     state = folded(opening() + talk, KEEP_ONE)
-    memo = state.memo(clear._Memo)
-    assert len(cleared(state)) == 59 and len(memo.names) + len(memo.spoken) < 300
+    memo = state.memo(results._LastingText)
+    assert len(cleared(state)) == 59 and len(memo.visible) + len(memo.spoken) < 300
 
 
 def test_a_resumed_fold_and_another_process_give_the_same_bytes():

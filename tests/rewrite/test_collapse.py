@@ -198,10 +198,4 @@ def test_a_large_protected_result_stays_whole_while_other_steps_can_go():
 def test_no_mark_shows_a_reference_that_no_tool_can_follow(policy, tools, limit):
     state = folded([*opening(), *rounds(12), *step(12, prose(12, 400))], policy, limit, tools)
     shown = "\n".join(texts(state))
-    assert not state.own and "folded" in shown and "cut here" in shown and "ref=" not in shown
-
-
-def test_a_prefill_does_not_make_the_newest_result_an_old_one():
-    history = [*opening(), *step(0, prose(1, 600)), assistant("Let me think about what this tells us. " * 6)]
-    shown = texts(folded(history, limit=3000, tools=TOOLS))
-    assert "cut here" in shown[-2] and shown[-1] == history[-1]["content"]
+    assert not state.own_tools and "folded" in shown and "cut here" in shown and "ref=" not in shown

@@ -35,5 +35,5 @@ def test_the_step_that_loaded_a_tool_stays(dialect):
     body = wire.convert(dialect, {"model": "m", "messages": run(40), "tools": TOOLS})
     body["input" if dialect == "responses" else "messages"][3:3] = SEARCHES[dialect]
     state = fold(DIALECTS[wire.PATHS[dialect]].parse(json.dumps(body).encode()).conversation, limit=3000)
-    assert state.recap.steps > 2
+    assert state.collapsed_steps > 2
     assert [name for slot in state.slots for name in slot.original.tool_names] == ["late"]

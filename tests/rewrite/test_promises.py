@@ -6,17 +6,17 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.folding import fold, parsed
+from tests.support.folding import Session, fold, parsed
 from tests.support.generated import runs
 from tests.support.histories import requests_of
 from tests.support.wire import CHAT_DIALECTS, PATHS
-from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Role
 from trimtab.dialects.base import Overrides
 from trimtab.dialects.registry import DIALECTS
+from trimtab.rewrite.apply import apply
 from trimtab.rewrite.context_tools.recall import arguments_of, recall
-from trimtab.rewrite.state import Form
+from trimtab.rewrite.view import Form, View
 
 policies = st.sampled_from(
     [
@@ -96,25 +96,29 @@ def test_all_that_is_cut_leaves_a_mark_and_can_be_fetched_back(dialect, request_
         elif index not in slots:
             parts = [message.text, *(v for call in message.calls for v in arguments_of(call.arguments).values())]
             assert any(all(part in text for part in parts if isinstance(part, str)) for text in recalled)
-    if state.has_cut and sent.toolset.tools:
+    if state.removed.keys() & {"clear", "cut", "window"} and sent.toolset.tools:
         assert "context_recall" in [tool.name for tool in seen.toolset.tools]
     whole = {slot.ref for slot in state.slots if slot.form is Form.WHOLE}
     assert all(whole.issuperset(slot.points_at) for slot in state.slots)
 
 
 @given(runs(), policies, limits)
-def test_each_step_extends_the_last_unless_it_reports_a_break_and_a_restart_changes_nothing(
+def test_each_step_extends_the_last_unless_it_reports_a_break_and_its_edits_give_it_again(
     dialect, request_, policy, limit
 ):
-    checkpoints, before = BoundedCache(1 << 30), None
+    live, before, history = Session(), None, []
     for messages in requests_of(request_["messages"]):
         request = {**request_, "messages": messages}
-        _, seen, state = rewritten(request, dialect, policy, limit, checkpoints=checkpoints)
-        # The Messages dialect gathers a late system message at the top, so there the client breaks its own cache.
-        if before and of_role(seen, Role.SYSTEM) == of_role(before, Role.SYSTEM):
-            assert state.report.breaks or (seen.toolset == before.toolset and is_prefix(before.messages, seen.messages))
+        # The Messages dialect gathers a late system message at the top, which makes it another conversation.
+        if not is_prefix(history, history := parsed(request, dialect).conversation.messages):
+            live, before = Session(), None
+        if history[-1].role is Role.ASSISTANT or not any(message.role is Role.USER for message in history):
+            continue
+        sent, seen, state = rewritten(request, dialect, policy, limit, session=live)
+        if before:
+            assert state.broke or (seen.toolset == before.toolset and is_prefix(before.messages, seen.messages))
         before = seen
-    assert rewritten(request_, dialect, policy, limit)[1] == seen
+        assert apply(live.changes, View(), sent).prompt() == state.prompt()
 
 
 def is_prefix(start, whole):

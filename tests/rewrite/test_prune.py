@@ -2,21 +2,22 @@ import json
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
 
 import pytest
 
-from tests.support.folding import parsed, settings_of
+from tests.support.folding import Session, facts_of, parsed
 from tests.support.histories import assistant, prose, step, tool, user
 from trimtab.conversation.checks import check_promises
 from trimtab.conversation.model import Conversation
 from trimtab.conversation.steps import step_ends
-from trimtab.rewrite.agent_stats import lessons_of
-from trimtab.rewrite.choices import AgentStats, Choice, HiddenTurn, OwnCall
-from trimtab.rewrite.fold import advance
-from trimtab.rewrite.state import FoldState
-from trimtab.rewrite.tools.memo import Pruning
+from trimtab.engine.learning import lessons_from
+from trimtab.rewrite.agent_stats import AgentStats
+from trimtab.rewrite.apply import apply
+from trimtab.rewrite.decide import decide_after
+from trimtab.rewrite.edits import Change, Hide, OwnCall, Send
 
 BOILERPLATE = "Needs a workspace slug, a project handle, a paging cursor and an access scope. " * 10
 NO_SEARCH = "own_tools: [recall]\n"
@@ -50,14 +51,16 @@ def roaming(runs=40, **options):
 def walk(messages, tools, policy="", *, known=None, limit=None, local=False, searches=(), **fields):
     """The state after each step. The `searches` and any `tool_choice` belong to the last."""
     whole = parsed({"messages": messages, "tools": tools, **fields}).conversation
-    state, settings, states = FoldState(), settings_of(policy, local), []
-    calls = [OwnCall("context_find_tools", json.dumps({"query": query})) for query in searches]
-    last = Choice(limit, tuple(whole.chosen_tools), known, hidden=tuple(HiddenTurn((call,), b"{}") for call in calls))
-    for end in step_ends(whole.messages):
-        advance(state, whole, settings, end, last if end == len(whole.messages) else Choice(limit, stats=known))
-        assert not state.failures
-        states.append(state.copy())
-    check_promises(whole, state.prompt())
+    live, facts = Session(known), facts_of(whole, policy, limit, local)
+    for end in step_ends(whole.messages)[:-1]:
+        live.step(end, replace(facts, conversation=replace(whole, chosen_tools=frozenset())))
+    states, sent = [*live.views, live.advance(facts)], live.sent
+    for query in searches:
+        call = OwnCall("context_find_tools", json.dumps({"query": query}), "own")
+        decided = decide_after(Hide(b"{}", "", (call,)), sent, facts)
+        assert not decided.failures
+        states[-1], sent = decided.view, apply([Change((Send(),))], decided.view, whole)
+    check_promises(whole, states[-1].prompt())
     return states
 
 
@@ -139,7 +142,7 @@ class TestWhatAnAgentIsOffered:
         other = walk([system(), user(f"Fix {BOILERPLATE}")], tools, known=stats(30, borrow_book=29, renew_loan=21))
         assert first[0].offers == other[0].offers
         assert theirs(first[0]) == ["borrow_book", "renew_loan", "pay_fine", "shelf_of"]
-        assert not first[0].memo(Pruning).varies
+        assert not first[0].pruning.varies
 
     def test_a_settled_agent_keeps_a_tool_that_it_seldom_calls(self):
         assert "sync_item9" in offered([user("Hi")], LIBRARY + catalogue(), known=stats(renew_loan=20, sync_item9=1))
@@ -148,7 +151,7 @@ class TestWhatAnAgentIsOffered:
         (state,) = walk([user("Look at subject7, subject8.")], catalogue(), known=roaming())
         assert {"sync_item7", "sync_item8"} <= set(theirs(state))
         assert len(theirs(state)) < 15
-        assert state.memo(Pruning).varies
+        assert state.pruning.varies
 
     def test_an_agent_that_calls_nothing_settles_too(self):
         messages = chat("Hello!", "subject7, subject8 and subject9", "Run sync_item4.")
@@ -227,7 +230,7 @@ class TestLaterSteps:
         assert only_grew(states)
         assert {"sync_item60", "sync_item5", "sync_item33", "sync_item70"} <= set(theirs(states[-1]))
         for before, after in pairwise(states):
-            assert after.report.breaks == ([] if after.offers == before.offers else ["tools"])
+            assert after.broke == ("" if after.offers == before.offers else "tools")
 
     def test_a_settled_agent_grows_only_for_a_clear_request(self):
         tools = [*LIBRARY, *catalogue(), tool("get_weather", "The forecast for a city.")]
@@ -288,7 +291,9 @@ class TestLimits:
     def test_ours_do_not_join_a_list_that_is_full(self):
         known = AgentStats(runs=5, runs_cut=5)
         for count, own in ((127, ("recall",)), (128, ())):
-            assert walk([user("Hi")], catalogue(count), "tools: {max: off}", known=known)[0].own == own
+            assert walk([user("Hi")], catalogue(count), "tools: {max: off}", known=known)[0].own_tools == [
+                f"context_{job}" for job in own
+            ]
 
 
 class TestSearch:
@@ -317,7 +322,7 @@ class TestSearch:
 
     def test_a_found_tool_that_is_called_counts_as_a_miss(self):
         conversation = Conversation([], parsed({"messages": [user("x")], "tools": catalogue()}).conversation.toolset)
-        assert lessons_of(self.search("subject41")[0], conversation, ["sync_item41"])["missed"] == 1
+        assert lessons_from(self.search("subject41")[0], conversation, ["sync_item41"])["missed"] == 1
 
 
 class TestSmallWindow:

@@ -10,7 +10,7 @@ from tests.support.edge import PATIENCE, body_of, connection_to, error_in, event
 from tests.support.histories import TOOLS, opening, prose, run, step, user
 from tests.support.wire import PATHS
 from trimtab.conversation.pacing import give_way
-from trimtab.rewrite.history import History
+from trimtab.engine import past
 
 CHAT = PATHS["openai"]
 TIGHT = {"max_inflight_mib": 4, "queue_seconds": 0.05}
@@ -50,22 +50,22 @@ async def in_chunks(body):
 
 @pytest.fixture
 def endless(monkeypatch):
-    """Folding a long history goes on until `end` is set, or until it is abandoned."""
+    """Deciding a long history goes on until `end` is set, or until it is abandoned."""
 
     class Endless:
         began, stopped, end = threading.Semaphore(0), threading.Event(), threading.Event()
 
-    def settle(history, *arguments, real=History.settle):
-        if history.newest >= 40:
+    def decide_each(decided, ends, *arguments, real=past.decide_each):
+        if len(ends) >= 40:
             Endless.began.release()
             try:
                 while not Endless.end.wait(0.002):
                     give_way()
             finally:
                 Endless.stopped.set()
-        return real(history, *arguments)
+        return real(decided, ends, *arguments)
 
-    monkeypatch.setattr(History, "settle", settle)
+    monkeypatch.setattr(past, "decide_each", decide_each)
     yield Endless
     Endless.end.set()
 

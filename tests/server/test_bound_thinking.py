@@ -81,11 +81,12 @@ async def test_no_search_is_offered_where_a_found_tool_would_make_thinking_stale
 
 
 @every_bound_route
-async def test_stale_thinking_is_dropped_in_one_retry_and_for_good(start, log, route):
+async def test_stale_thinking_is_dropped_in_one_retry_and_for_good(start, log, route, tmp_path):
     provider, _, agent = await through_proxy(start, route, CLEARING)
     await work(provider, agent, 3, 2)
-    # A new policy folds the history otherwise than the thinking was written for.
-    replicas = [(await through_proxy(start, route, "extends: lossless", provider))[1] for _ in range(2)]
+    # The store has lost the journal, so the prompt is no longer the one that the thinking was written for.
+    store = f"sqlite:///{tmp_path / 'new.db'}"
+    replicas = [await start("extends: lossless", upstream=provider, store=store) for _ in range(2)]
     agent.history.append(user("And then?"))
     provider.script.extend(reads(3, first=20))
     first = len(provider.answered)

@@ -107,9 +107,9 @@ async def test_a_steady_ratio_is_written_once_and_a_dead_store_loses_nothing(sta
     proxy, written = await start(), []
     store, write = proxy.app.runtime.store, proxy.app.runtime.store.write
 
-    async def watched(drafts, pins):
+    async def watched(drafts, *rest, **options):
         written.extend(key for key in drafts if key.startswith("ratio:"))
-        return await write(drafts, pins)
+        return await write(drafts, *rest, **options)
 
     async def dead(keys):
         raise StoreUnavailable

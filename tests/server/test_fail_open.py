@@ -7,27 +7,20 @@ from tests.support import wire
 from tests.support.edge import CLEARING, body_of, error_in, feed_for, outcomes, streamed
 from tests.support.histories import TOOLS, opening, prose, run
 from tests.support.wire import CHAT_DIALECTS, PATHS, read_reply
-from trimtab.rewrite import fold
+from trimtab.rewrite import decide
 
 WINDOW = 4096
 SECRET = "PELICAN-7"  # in every task, and in every injected exception
 # The stage as it is counted, and whether a history over the window can still be made to fit.
 FAULTS = {
     "dialects.endpoint.Endpoint.parse": ("parse", False),
-    "rewrite.fold.arrive": ("rewrite", False),
-    **{
-        f"rewrite.fold.{type(stage).__name__}.apply": (
-            stage.name,
-            stage.name != "fit",
-        )
-        for stage in fold.STAGES
-    },
-    "rewrite.stages.fit.clear_to_fit": ("clear", True),
-    "engine.rewriter.check_promises": ("rewrite", False),
+    "rewrite.apply._Editor.make": ("rewrite", False),
+    "engine.planner.past_of": ("rewrite", True),
+    "rewrite.propose.fit_run.cleared_at_any_cost": ("clear", True),
+    "engine.writing.check_promises": ("rewrite", False),
     "dialects.request.WireRequest.render": ("rewrite", False),
     "notes.notebook.Notebook.select": ("notes", True),
-    "engine.pinning.read_choices": ("pins", True),
-    "engine.pinning.write_choices": ("pins", True),
+    "engine.journal.shelf.Shelf.find": ("journal", True),
     "engine.learning.stats_from": ("habits", True),
     "upstream.models.Models.count": ("count", True),
     "conversation.model.count_tokens": ("rewrite", False),
@@ -102,6 +95,16 @@ async def test_images_do_not_count_as_text_when_the_parser_fails(start, monkeypa
         assert (await proxy.chat([{"role": "user", "content": [image]}], dialect)).status_code == 200
 
 
+@pytest.mark.parametrize("table", ["ON_ARRIVAL", "TO_SAVE", "AFTER_A_CUT"])
+async def test_proposers_that_fail_are_skipped_and_the_prompt_is_still_fitted(start, monkeypatch, log, table):
+    labels, proxy = {label for label, *_ in getattr(decide, table)}, await start(window=WINDOW)
+    monkeypatch.setattr(decide, table, tuple((label, explode) for label in labels))
+    sent = await proxy.sent(run(12), tools=TOOLS)
+    assert sent.conversation.tokens < WINDOW and "tokens cleared" in sent.text
+    assert (await proxy.metrics()).by("stage", "fail_opens_total") == dict.fromkeys(labels, 1)
+    assert SECRET not in "".join(line.getMessage() for line in log.records)
+
+
 @pytest.mark.parametrize("method", ["__init__", "feed", "end_round"])
 async def test_reading_a_reply_on_the_side_never_breaks_it(start, monkeypatch, method):
     proxy = await start()
@@ -129,7 +132,7 @@ async def test_a_fault_between_hidden_rounds_is_an_error_in_the_clients_shape(st
 
 async def test_a_hidden_turn_that_cannot_be_added_still_ends_in_a_reply(start, monkeypatch):
     proxy = await start(CLEARING)
-    monkeypatch.setattr("trimtab.rewrite.fold.add_hidden_turn", explode)
+    monkeypatch.setattr("trimtab.rewrite.propose.answers.answered", explode)
     for dialect in CHAT_DIALECTS:
         proxy.upstream.script.append({"calls": [("context_recall", {"ref": "r1"})]})
         assert read_reply(dialect, (await proxy.chat(run(3), dialect, tools=TOOLS)).content)[:3] == ("ok", [], 1)
@@ -141,7 +144,7 @@ async def test_a_fault_in_fitting_tighter_gives_the_upstreams_own_error(start, m
         return web.Response(status=400, text='{"error": "prompt is too long"}')
 
     proxy = await start()
-    monkeypatch.setattr("trimtab.engine.window.Window.learn_from_overflow", explode)
+    monkeypatch.setattr("trimtab.engine.guard.window.Window.learn_from_overflow", explode)
     proxy.upstream.script.append(overflow)
     assert (await proxy.chat(run(3))).json() == {"error": "prompt is too long"}
     assert (await proxy.metrics()).by("stage", "fail_opens_total") == {"rewrite": 1}

@@ -345,3 +345,9 @@ async def test_the_window_that_a_refusal_names_serves_the_request(start, message
 )
 async def test_a_refusal_names_the_setting_that_binds(start, policy, server, remedy):
     assert remedy in message_of(await (await start(policy, **server)).chat([user(prose(1, 300))]))
+
+
+async def test_a_prefill_does_not_make_the_newest_result_an_old_one(start):
+    history = [*opening(), *step(0, prose(1, 600)), assistant("Let me think about what this tells us. " * 6)]
+    sent = await (await start(window=4096)).sent(history, tools=TOOLS)
+    assert "cut here" in sent.texts[-2] and sent.texts[-1] == history[-1]["content"]

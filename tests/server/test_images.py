@@ -6,7 +6,7 @@ import pytest
 
 from tests.support import wire
 from tests.support.edge import every_chat_dialect
-from tests.support.histories import TASK, TOOLS, opening, requests_of, step, user
+from tests.support.histories import TASK, TOOLS, assistant, opening, requests_of, step, user
 from tests.support.providers_runs import ROUTES, breaks_in, through_proxy
 
 MARK = "[1 old image removed. Don't guess what was shown]"
@@ -42,8 +42,20 @@ def keeping(count):
 async def test_only_the_newest_images_stay_and_each_that_goes_leaves_a_mark(start, dialect, captions):
     sent = await (await start(keeping(2))).sent(browsing(5, captions), dialect, tools=TOOLS)
     assert shots_in(sent) == [99, 3, 4]
-    assert sent.results[:3] == [f"Page {number}.\n{MARK}" if captions else MARK for number in range(3)]
-    assert MARK not in "".join(sent.results[3:])
+    unreferenced = [re.sub(r", ref=\w+", "", result) for result in sent.results[:3]]
+    assert unreferenced == [f"Page {number}.\n{MARK}" if captions else MARK for number in range(3)]
+    assert "removed" not in "".join(sent.results[3:])
+
+
+@every_chat_dialect
+@pytest.mark.parametrize("captions", [True, False])
+async def test_an_old_image_comes_back_by_its_ref_and_stays_for_the_next_step(start, dialect, captions):
+    proxy, history = await start(keeping(3)), browsing(5, captions)
+    proxy.upstream.script.append(
+        lambda seen: {"calls": [("context_recall", {"ref": re.search(r"ref=(\w+)", seen.results[0])[1]})]}
+    )
+    assert shots_in(await proxy.sent(history, dialect, tools=TOOLS)) == [99, 2, 3, 4, 0]
+    assert 0 in shots_in(await proxy.sent([*history, assistant("ok"), user("And?")], dialect, tools=TOOLS))
 
 
 @pytest.mark.parametrize(

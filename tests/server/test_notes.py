@@ -276,13 +276,13 @@ async def test_a_note_is_given_again_when_its_message_folds_away(start):
         assert (await proxy.sent(history)).text.count(DEPLOYS) == 1
 
 
-async def test_losing_a_draft_to_an_older_pin_counts_as_a_break(start):
+async def test_a_run_that_reads_like_an_older_one_keeps_the_notes_that_it_was_given(start):
     proxy, histories = await start(), requests_of(ASKING + step(0, "a"))
     for messages in histories:
         await proxy.sent(messages, tools=TOOLS)
     await add(proxy, DEPLOYS)
-    assert [DEPLOYS in (await proxy.sent(messages, tools=TOOLS)).text for messages in histories] == [True, False]
-    assert (await proxy.metrics()).by("reason", "cache_breaks_total") == {"notes": 1}
+    assert [DEPLOYS in (await proxy.sent(messages, tools=TOOLS)).text for messages in histories] == [True, True]
+    assert (await proxy.metrics()).total("cache_breaks_total") == 0
 
 
 async def test_inspect_leaves_nothing_behind_that_a_later_request_uses(start):

@@ -44,8 +44,9 @@ async def test_an_objection_costs_one_retry_for_each_key_and_model(
     for system, who, model in zip(WORDS, "aaba", [route.model] * 3 + [other_model], strict=False):
         agent = route._replace(model=model).agent(proxy.client, headers=key(who), system=system, **options)
         refusals.append(await refusals_in_a_run(provider, agent))
-    assert refusals == [1, 0, 1, 1]
-    assert (await proxy.metrics()).by("cause", "upstream_retries_total") == {cause: 3}
+    # An error that names nothing of ours says nothing of other conversations.
+    assert refusals == [1, cause == "rewrite", 1, 1]
+    assert (await proxy.metrics()).by("cause", "upstream_retries_total") == {cause: sum(refusals)}
     assert ("ref=" in provider.last.text) == (cause != "rewrite")
 
 

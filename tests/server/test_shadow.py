@@ -18,12 +18,14 @@ EAGER = CLEARING + "usage: received\nown_tools: [recall, remember]\nhistory: {ke
 
 def stored(folder):
     with closing(sqlite3.connect(folder / "store.db")) as database:
-        return [line for line in database.iterdump() if not re.match(r"(CREATE \w+|INSERT INTO) .?ledger", line)]
+        return [line for line in database.iterdump() if not re.match(r"(CREATE \w+|INSERT INTO) .?ledger|.*'j:", line)]
 
 
 @every_dialect
 @pytest.mark.parametrize(("policy", "headers"), [("mode: shadow\n", {}), ("", SHADOW)], ids=["policy", "header"])
-async def test_the_original_goes_on_unguarded_and_only_the_ledger_grows(start, tmp_path, dialect, policy, headers):
+async def test_the_original_goes_on_unguarded_and_only_the_ledger_and_the_journal_grow(
+    start, tmp_path, dialect, policy, headers
+):
     proxy = await start(policy + EAGER + "guard: {on_overflow: grow}", window=2048, maximum=4096)
     await proxy.client.post("/api/context/notes", json={"text": "The nightly export writes to the ledger."})
     before = stored(tmp_path)

@@ -216,12 +216,12 @@ async def test_no_caller_harms_another_and_every_break_is_counted(world, log):
 
 
 @pytest.mark.parametrize("seed", [0])
-async def test_a_replica_that_folded_without_the_store_agrees_with_it_as_soon_as_it_is_back(world, log):
+async def test_what_a_replica_sent_without_the_store_stays_sent_once_it_is_back(world, log):
     caller = world.callers[0]
     for place, calls_left in [(0, math.inf), (0, math.inf), (1, 0), (1, 0), (1, math.inf), (0, math.inf)]:
         await world.step(caller, place, calls_left)
-    assert [caller.name in prompt.text for prompt in world.provider.prompts] == [True, True, False, False, True, True]
-    assert [record.breaks for record in records_in(log)] == [[], [], ["drift"], [], ["drift"], []]
+    assert [caller.name in prompt.text for prompt in world.provider.prompts] == [True, True, False, False, False, False]
+    assert [record.breaks for record in records_in(log)] == [[], [], ["drift"], [], [], []]
 
 
 async def twins(start):

@@ -70,12 +70,42 @@ async def test_recalled_text_is_never_held_twice_and_is_cleared_again(start, nam
 
 @every_chat_dialect
 @pytest.mark.parametrize("sign", ["instruction", "header"])
-async def test_an_agents_own_compaction_sees_every_result_whole(start, dialect, sign):
-    proxy, history = await start(CLEARING), [*run(5), assistant("Done.")]
-    before = await proxy.sent([*history, user("Go on.")], dialect, tools=TOOLS)
+async def test_an_agents_own_compaction_extends_the_prompt_with_recall_on_offer(start, dialect, sign):
+    proxy = await start(CLEARING)
+    before = await proxy.sent(run(5), dialect, tools=TOOLS)
     headers = {"x-codex-turn-metadata": json.dumps({"request_kind": "compaction"})} if sign == "header" else {}
-    sent = await proxy.sent([*history, user("Sum up." if headers else COMPACT)], dialect, tools=TOOLS, headers=headers)
-    assert "ref=" in before.text and sent.results == [prose(number, 60) for number in range(5)]
+    history = [*run(6), user("Sum up." if headers else COMPACT)]
+    sent = await proxy.sent(history, dialect, tools=TOOLS, headers=headers)
+    assert "ref=" in before.text and sent.results[:5] == before.results and b"context_recall" in sent.body
+
+
+@pytest.mark.parametrize("speaker", [user, assistant])
+async def test_a_ref_that_survives_into_a_summary_is_disowned_and_fetches_nothing(start, speaker):
+    proxy, work = await start(CLEARING), others(4)
+    opened = [*opening(), *([assistant("Looking.")] if speaker is user else [])]
+    # By chance, the old reference is also the name of a message of the new history.
+    ref = REF.findall((await proxy.sent([*opened, speaker("Summary."), user("Go on."), *work], tools=TOOLS)).text)[0]
+    proxy.upstream.script.append({"calls": [recall_of(ref)]})
+    sent = await proxy.sent([*opened, speaker(f"The log is at ref={ref}."), user("Go on."), *work], tools=TOOLS)
+    assert "Go on.\n\n[Any ref=ID above is from before a summary" in sent.text
+    assert sent.results[-1].startswith("Error: that ref is from before")
+
+
+async def test_a_model_that_reads_again_after_a_pointer_gets_the_text(start):
+    history = [*opening(), *(message for number in range(3) for message in read(number, FILE))]
+    results = (await (await start()).sent(history, tools=TOOLS)).results
+    assert [result == FILE for result in results] == [True, False, True]
+
+
+async def test_the_same_failing_call_twice_ends_the_hidden_rounds(start):
+    proxy = await start(CLEARING)
+    proxy.upstream.script += [{"calls": [recall_of("ID")]}] * 2
+    await proxy.sent(run(5), tools=TOOLS)
+    assert [b'"name":"context_recall","description"' in seen.body for seen in proxy.upstream.prompts] == [
+        True,
+        True,
+        False,
+    ]
 
 
 async def test_a_compaction_is_cut_to_the_window_and_not_to_the_budget(start):
@@ -92,4 +122,4 @@ async def test_a_compaction_is_not_refused_for_thinking_that_was_bound_to_our_cu
         await agent.ask(TASK)
     assert "ref=" in provider.last.text
     await agent.ask(COMPACT)
-    assert provider.refused == [] and all(prose(f"src/part_{n}.py", 60) in provider.last.text for n in range(6))
+    assert provider.refused == [] and provider.last.extends(provider.prompts[-2])

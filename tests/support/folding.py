@@ -1,18 +1,25 @@
-"""Runs the fold with no server."""
+"""Decides prompts with no server."""
 
 import json
 import tempfile
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
 from tests.support import wire
-from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.steps import step_ends
 from trimtab.dialects.registry import DIALECTS
 from trimtab.policy.folder import PolicyFolder
 from trimtab.providers.models import Route, describe
-from trimtab.rewrite.choices import Choice
-from trimtab.rewrite.history import History
-from trimtab.rewrite.settings import Settings
+from trimtab.rewrite.agent_stats import AgentStats
+from trimtab.rewrite.anchor import send
+from trimtab.rewrite.apply import apply
+from trimtab.rewrite.decide import decide
+from trimtab.rewrite.edits import Change, Open
+from trimtab.rewrite.facts import Balance, Facts
+from trimtab.rewrite.limits import Limits
+from trimtab.rewrite.strategy import when_it_pays
+from trimtab.rewrite.view import View
 
 
 @cache
@@ -22,25 +29,44 @@ def policy_of(text):
         return PolicyFolder(Path(folder)).teams.get("default").policy
 
 
-def settings_of(policy="", local=False, model="m", **route):
-    policy = policy_of(policy)
-    return Settings(policy, describe(model, Route(local, **route), None, policy.cache))
-
-
 def parsed(request, dialect="openai"):
     return DIALECTS[wire.PATHS[dialect]].parse(json.dumps(wire.convert(dialect, {"model": "m", **request})).encode())
 
 
-def fold(conversation, policy="", limit=None, *, local=False, checkpoints=None):
-    """The state after the newest step. Give the same `checkpoints` again to resume as a running proxy does."""
-    checkpoints = checkpoints or BoundedCache(1 << 30)
-    history = History(conversation, settings_of(policy, local), "seed", checkpoints)
-    history.settle(history.checkpoint_before(history.newest)[1], dict.fromkeys(range(history.newest), Choice(limit)))
-    state = history.decide(Choice(limit))
-    history.keep(Choice(limit), state)
-    for _, error in history.failures:
-        raise error
-    return state
+def facts_of(conversation, policy="", limit=None, local=False):
+    policy = policy_of(policy)
+    provider = describe("m", Route(local), None, policy.cache)
+    return Facts(conversation, policy, provider, when_it_pays, Limits(limit, limit, policy.budget.max_tokens))
+
+
+class Session:
+    """One conversation, a step at a time, as a running proxy decides it."""
+
+    def __init__(self, stats=None):
+        self.changes = [Change((Open(stats or AgentStats()),))]
+        self.sent, self.views, self.balances = View(stats=stats or AgentStats()), [], [Balance()]
+
+    def advance(self, facts):
+        """Takes the steps that it has not seen. Gives the newest view, as it is before it is sent."""
+        for end in step_ends(facts.conversation.messages)[len(self.views) :]:
+            self.step(end, facts)
+        return self.views[-1]
+
+    def step(self, end, facts):
+        decided = decide(self.sent, end, replace(facts, balance=self.balances[-1]))
+        for _, error in decided.failures:
+            raise error
+        view, bill, (direct, sent) = decided.view, facts.provider.bill, self.balances[-1]
+        direct += bill(view.received, view.sent.received)
+        self.balances.append(Balance(direct, sent + bill(view.tokens, view.cached_tokens(facts.provider))))
+        self.changes += [*decided.changes, Change((send(view, facts),))]
+        self.sent = apply(self.changes[-1:], view, facts.conversation)
+        self.views.append(view)
+
+
+def fold(conversation, policy="", limit=None, *, local=False, session=None):
+    """The view at the newest step. Give the same `session` again to go on from there."""
+    return (session or Session()).advance(facts_of(conversation, policy, limit, local))
 
 
 def folded(messages, policy="", limit=None, tools=(), **options):

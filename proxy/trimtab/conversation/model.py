@@ -93,9 +93,18 @@ class Message:
             unaltered = self.definition_tokens
             if unaltered is None:
                 unaltered = count_tokens(self.reasoning) if self.reasoning else 0
-            media = self.media and (self.media_tokens or self.media * MEDIA_TOKENS)
-            self._tokens = MESSAGE_FRAME_TOKENS + count_tokens(self.text) + calls + unaltered + media
+            self._tokens = MESSAGE_FRAME_TOKENS + count_tokens(self.text) + calls + unaltered + self.tokens_of_media
         return self._tokens
+
+    @property
+    def tokens_of_media(self) -> int:
+        return self.media and (self.media_tokens or self.media * MEDIA_TOKENS)
+
+    def counted_as(self, tokens: int) -> int:
+        """Its tokens, without counting them if an earlier count is given. The size of media goes by the model."""
+        if not self._tokens and not self.media and self.definition_tokens is None:
+            self._tokens = tokens
+        return self.tokens
 
     def with_text(self, text: str) -> "Message":
         return replace(self, text=text)

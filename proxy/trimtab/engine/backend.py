@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from trimtab.conversation.cache import BoundedCache, ReadOnlyCache
 from trimtab.dialects.base import ChatRequest
-from trimtab.engine.calibration import Finding
+from trimtab.engine.guard.calibration import Finding
 from trimtab.engine.objections import Objections
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.models import OTHER, Models

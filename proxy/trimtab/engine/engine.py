@@ -4,16 +4,15 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
-from trimtab.conversation.cache import BoundedCache, ReadOnlyCache
 from trimtab.conversation.memos import Caches
 from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
+from trimtab.engine.journal.shelf import Journals
 from trimtab.notes.notebook import Notebook
-from trimtab.rewrite.history import Checkpoints
+from trimtab.rewrite.facts import Strategy
+from trimtab.rewrite.strategy import when_it_pays
 from trimtab.store.base import Store
 from trimtab.store.read_only import read_only
-
-CHECKPOINT_BYTES = 96 << 20
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,15 +21,15 @@ class Engine:
     notebook: Notebook
     backend: Callable[[str | None], Backend]  # by a policy's `upstream`
     chores: Chores = field(default_factory=Chores)
-    checkpoints: Checkpoints = field(default_factory=lambda: BoundedCache(CHECKPOINT_BYTES))
+    journals: Journals = field(default_factory=Journals)
     caches: Caches = field(default_factory=Caches)
+    strategy: Strategy = when_it_pays
     clock: Callable[[], float] = time.time
 
-    def dry(self, keep_checkpoints: bool = False) -> "Engine":
-        """The same engine for a dry run: it stores nothing, and asks no model."""
-        return replace(
-            self,
-            store=read_only(self.store),
-            backend=lambda url: self.backend(url).dry(),
-            checkpoints=self.checkpoints if keep_checkpoints else ReadOnlyCache(self.checkpoints),
-        )
+    def in_shadow(self) -> "Engine":
+        """The same engine for a request that goes on as it came. It asks no model, and stores only the journal."""
+        return replace(self, store=read_only(self.store), backend=lambda url: self.backend(url).dry())
+
+    def dry(self) -> "Engine":
+        """The same engine for a request that does not go on at all. It stores nothing."""
+        return replace(self.in_shadow(), journals=replace(self.journals, writes=False))

@@ -30,7 +30,7 @@ async def inspect_request(engine: Engine, caller: Caller, body: bytes, dialect_n
     return {
         "request": msgspec.Raw(plan.body.removeprefix(b"\xef\xbb\xbf")),
         "layers": plan.figures.layers,
-        "decisions": [to_builtins(decision.without_text()) for decision in plan.state.decisions] if plan.state else [],
+        "decisions": [to_builtins(decision.without_text()) for decision in plan.view.decisions] if plan.view else [],
         "layers_received": await computed(lambda: layers_received(request.conversation)),
         "tokens_received": plan.figures.tokens_received,
         "tokens_sent": plan.figures.tokens_sent,

@@ -7,7 +7,7 @@ import msgspec
 
 from trimtab.conversation.model import digest_of
 from trimtab.engine.caller import Caller
-from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.view import View
 from trimtab.store.base import Store
 
 
@@ -22,11 +22,11 @@ class Latest(msgspec.Struct, frozen=True):
 
 
 def latest_draft(
-    caller: Caller, has_tools: bool, most: int | None, state: FoldState, tokens: int, layers: Mapping[str, int]
+    caller: Caller, has_tools: bool, most: int | None, view: View, tokens: int, layers: Mapping[str, int]
 ) -> dict[str, bytes]:
     layers = dict(layers)
-    if tokens != state.tokens:
-        layers = {layer: size * tokens // state.tokens for layer, size in layers.items()}
+    if tokens != view.tokens:
+        layers = {layer: size * tokens // view.tokens for layer, size in layers.items()}
         layers[max(layers, key=layers.__getitem__)] += tokens - sum(layers.values())
     latest = Latest(
         time.time(),
@@ -34,8 +34,8 @@ def latest_draft(
         most,
         tokens,
         layers,
-        [note.id for note in state.notes],
-        state.recap.steps,
+        [note.id for note in view.notes],
+        view.collapsed_steps,
     )
     return {_key(caller.team.name, has_tools): msgspec.json.encode(latest)}
 

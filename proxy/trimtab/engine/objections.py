@@ -1,4 +1,4 @@
-"""What an upstream has refused of our changes, remembered for one key and one model."""
+"""What an upstream has refused of our changes, and what to do without it."""
 
 import re
 from collections.abc import Set
@@ -9,12 +9,12 @@ from msgspec import structs
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.model import Prompt
 from trimtab.dialects.base import Rejection
+from trimtab.engine.caller import Caller
 from trimtab.policy.schema import BudgetPolicy, Policy
 from trimtab.providers.provider import Provider
-from trimtab.rewrite.stages.images import KEEP_IMAGES
 
 REMEMBERED_SECONDS = 24 * 3600
-# Going on unchanged gives up every saving, and the cause may have been one conversation's.
+# Going on unchanged gives up every saving, and the cause may pass.
 REWRITE_SECONDS = 3600
 _STATUSES = (400, 422)
 _STALE_THINKING = re.compile(
@@ -27,7 +27,7 @@ class Objection(StrEnum):
     BREAKPOINTS = "breakpoints"
     LATE_TOOLS = "late_tools"
     THINKING = "thinking"  # it binds thinking, whatever its model's name says
-    REWRITE = "rewrite"
+    REWRITE = "rewrite"  # the error named nothing of ours, so it teaches about its own conversation alone
 
 
 _NAMED_BY = {
@@ -71,41 +71,37 @@ def heeding(provider: Provider, objections: Set[Objection]) -> Provider:
     )
 
 
-def uncut(policy: Policy) -> Policy:
-    """The policy that cuts text only to fit the window. Old images still go, or the request could be too large."""
-    images = policy.results.keep_images
-    if images == "auto" and policy.results.keep_last != "off":
-        images = KEEP_IMAGES
-    return structs.replace(
-        policy,
-        budget=policy.budget if policy.guard.on_overflow == "refuse" else BudgetPolicy(),
-        results=structs.replace(policy.results, keep_last="off", keep_images=images),
-        history=structs.replace(policy.history, keep_last="auto"),
-    )
-
-
 def unchanging(policy: Policy) -> Policy:
     """The policy that changes only what the window forces, and the tools that must never be offered."""
-    policy = uncut(policy)
     return structs.replace(
         policy,
         own_tools=(),
+        budget=policy.budget if policy.guard.on_overflow == "refuse" else BudgetPolicy(),
         tools=structs.replace(policy.tools, max="off", slim=False),
-        results=structs.replace(policy.results, compact="off", keep_images="off"),
+        results=structs.replace(policy.results, keep_last="off", compact="off", keep_images="off"),
+        history=structs.replace(policy.history, keep_last="auto"),
         notes=structs.replace(policy.notes, enabled=False),
     )
 
 
+def held_until(objection: Objection, now: float) -> float:
+    return now + (REWRITE_SECONDS if objection is Objection.REWRITE else REMEMBERED_SECONDS)
+
+
 class Objections:
-    """Kept in memory: a replica learns each one for the price of one request, which is not billed."""
+    """Those that named a change of ours, and so hold for a key's other conversations on that model.
+
+    They are kept in memory: a replica learns each for the price of one request, which is not billed.
+    """
 
     def __init__(self) -> None:
-        self._known: BoundedCache[tuple[str, str], dict[Objection, float]] = BoundedCache(2 << 20)
+        self._known: BoundedCache[tuple[str, str, str], dict[Objection, float]] = BoundedCache(2 << 20)
 
-    def of(self, caller: str, model: str, now: float) -> set[Objection]:
-        return {kind for kind, until in (self._known.get((caller, model)) or {}).items() if now < until}
+    def of(self, caller: Caller, model: str, now: float) -> set[Objection]:
+        known = self._known.get((caller.team.name, caller.key_digest, model)) or {}
+        return {kind for kind, until in known.items() if now < until}
 
-    def remember(self, caller: str, model: str, objection: Objection, now: float) -> None:
-        until = now + (REWRITE_SECONDS if objection is Objection.REWRITE else REMEMBERED_SECONDS)
-        known = self._known.get((caller, model)) or {}
-        self._known.put((caller, model), known | {objection: until}, len(caller) + len(model))
+    def remember(self, caller: Caller, model: str, objection: Objection, now: float) -> None:
+        if objection is not Objection.REWRITE:
+            key = (caller.team.name, caller.key_digest, model)
+            self._known.put(key, (self._known.get(key) or {}) | {objection: held_until(objection, now)}, len(model))

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass
 
+from trimtab.conversation.model import Prompt
 from trimtab.dialects.base import Headers, ProxyError
+from trimtab.engine.journal.journal import Journal
 from trimtab.engine.objections import Objection
 from trimtab.providers.bill import Forecast
-from trimtab.rewrite.state import FoldState
+from trimtab.rewrite.view import View
 from trimtab.telemetry.record import Figures
 
 
@@ -14,8 +16,10 @@ class Plan:
     body: bytes
     headers: Headers
     rendered: bool  # False: these are the client's own bytes
+    prompt: Prompt
     estimated: int  # tokens, by our count
-    state: FoldState | None  # None where the original goes on
+    view: View | None  # these two are None where the original goes on
+    journal: Journal | None  # once the body has been sent
     figures: Figures
     forecast: Forecast
     refusal: ProxyError | None  # if it does not fit

@@ -1,49 +1,52 @@
-"""Decides each body that goes upstream for one request: the first, a retry, or the next round after our own tools."""
+"""Plans each body that goes upstream for one request: the first, a retry, or the next round after our own tools."""
 
 from dataclasses import replace
 
 from msgspec import structs
 
-from trimtab.conversation.compaction import announces_compaction
+from trimtab.conversation.model import digest_of
 from trimtab.dialects.base import ChatRequest, Dialect, Overrides, Rejection, Round, Usage
 from trimtab.dialects.overflow import Overflow, read_overflow
 from trimtab.engine.billing import Meter
 from trimtab.engine.caller import Caller
-from trimtab.engine.context_calls import ContextCalls
+from trimtab.engine.commit import Commits
+from trimtab.engine.context_calls import hidden_turn
 from trimtab.engine.engine import Engine
-from trimtab.engine.figures import figures_of
-from trimtab.engine.last_request import latest_draft
-from trimtab.engine.learning import Learning
-from trimtab.engine.notes import Notes
-from trimtab.engine.objections import Objection, changes_in, heeding, objection_in, unchanging, uncut
+from trimtab.engine.facts import Setting, load
+from trimtab.engine.figures import Moment, figures_of
+from trimtab.engine.journal.account import Account
+from trimtab.engine.journal.journal import Journal
+from trimtab.engine.objections import Objection, changes_in, held_until, objection_in
 from trimtab.engine.offload import computed
-from trimtab.engine.pinning import Pinning
+from trimtab.engine.past import Past, past_as_it_came, past_of
 from trimtab.engine.plan import Plan
-from trimtab.engine.prices import Tariff, tariff_of
-from trimtab.engine.receipts import Receipt
-from trimtab.engine.rewriter import Written, original, rewritten
-from trimtab.engine.seed import seeds_of
-from trimtab.engine.side_calls import SideCalls
-from trimtab.engine.visits import Visits
-from trimtab.engine.window import Window
-from trimtab.notes.notes import Scope
+from trimtab.engine.recap import decide_with_recap
+from trimtab.engine.writing import Written, write_decided, write_original
 from trimtab.policy.schema import Policy
 from trimtab.providers.bill import Forecast
-from trimtab.providers.models import describe
 from trimtab.providers.provider import Provider
-from trimtab.rewrite.agent_stats import resends_history
-from trimtab.rewrite.breakpoints import long_end
+from trimtab.rewrite.anchor import send
 from trimtab.rewrite.context_tools.definitions import own_names
-from trimtab.rewrite.history import History
-from trimtab.rewrite.settings import Settings
-from trimtab.rewrite.visits import unknown_visit
+from trimtab.rewrite.decide import Decided, decide_after, decide_again
+from trimtab.rewrite.edits import Change, Hide
+from trimtab.rewrite.facts import Balance, Facts
 from trimtab.telemetry.record import Charge, RequestRecord
 
-# A forecast that was off by less than this share of its conversation's bill is not worth another write to the store.
-MATERIAL_SHARE = 0.002
+MAX_ROUNDS = 8
+# Workers that cannot share the journal each drop other thinking after a refusal, and so refuse each other's. After this
+# many refusals, a worker drops it all whenever another has served a step.
+THINKING_REFUSALS = 2
 
 
 class Planner:
+    """`plan` loads the facts and decides. Each reply then goes to `retry`, or to `answered` and on to `with_answers`
+    or `finish`.
+    """
+
+    _setting: Setting
+    _commits: Commits
+    _facts: Facts
+
     def __init__(
         self,
         engine: Engine,
@@ -53,263 +56,249 @@ class Planner:
         policy: Policy,
         record: RequestRecord,
     ) -> None:
-        self._engine, self._backend, self._now = engine, engine.backend(policy.upstream), engine.clock()
-        self._caller, self._dialect, self._request, self._record = caller, dialect, request, record
-        self._owner = Scope(caller.team.name, caller.user or request.user, caller.conversation, sender=caller.sender)
-        self._objector = f"{caller.team.name}:{caller.key_digest}"
-        self._objections = self._backend.objections.of(self._objector, request.model, self._now)
-        self._team_policy, self._provider, self._tariff = policy, Provider(), Tariff(None, policy.prices)
-        self._pinning: Pinning | None = None  # None where the original goes on
-        self._visits: Visits | None = None
-        self._visit = unknown_visit(request.conversation)
+        self._engine, self._caller, self._request, self._record = engine, caller, request, record
+        self._dialect, self._team_policy = dialect, policy
+        self._past: Past | None = None  # None where the original goes on
+        self._sent = Journal()  # before the round that is being planned
+        self._turns: list[Hide] = []  # the model's hidden turns so far
+        self._account, self._ran_lately = Account(), False
         self._retried: set[str] = set()
-        self._last_round, self._compacting = False, request.compacting or announces_compaction(caller.headers)
-        self._receipt, self._stored_receipt = Receipt(), Receipt()
+        self.is_last_round = False  # the model may call our tools no more
+
+    @property
+    def provider(self) -> Provider:
+        return self._setting.provider
 
     async def plan(self) -> Plan:
-        """The first body to send. If the rewrite fails, that is the original."""
+        """The first body to send. If deciding fails, that is the client's history, fitted or else as it is."""
         engine, caller, request, record = self._engine, self._caller, self._request, self._record
-        policy = self._policy = self._policy_in_force()
-        self._window = await Window(engine, caller, self._dialect, request, policy, record).open()
-        self._notes = Notes(engine.notebook, self._owner, policy, record)
-        self._learning = Learning(engine, caller.team.name, self._notes, policy.notes, record)
-        self._side_calls = SideCalls(engine, caller, self._dialect, request, policy, record)
-        self._provider, self._pinning = await self._describe_provider(), None
-        if request.editable and self._provider.takes_breakpoints and not self._visits:
-            with record.failing_open("visits"):
-                team, model = caller.team.name, request.model
-                self._visits = await computed(lambda: Visits(engine.store, team, model, request.conversation))
-                self._visit = await self._visits.read(self._now)
+        setting = self._setting = await load(engine, caller, self._dialect, request, self._team_policy, record)
+        self._commits = Commits(setting, caller, engine)
         if request.editable:
             with record.failing_open("rewrite"):
-                return await self._settled(await self._open_history())
-        self._pinning = None
-        return await self._again()
+                return await self._from_journal()
+            with record.failing_open("rewrite"):
+                setting.objections.add(Objection.REWRITE)
+                plan = await self._from_scratch()
+                assert self._past
+                await self._commits.before_sending(plan, self._past, self._forecast(plan))
+                return plan
+        self._past = None
+        return await self._planned()
 
     async def retry(self, plan: Plan, rejection: Rejection) -> Plan | None:
         """A body that the upstream may take after it rejected `plan`; None if its error should go to the client."""
+        setting = self._setting
+        if setting.shadow:
+            return None
         if overflow := read_overflow(rejection.status, rejection.error or rejection.body, plan.body):
-            return None if self._policy.guard.window == "off" else await self._tighter(plan, overflow)
+            return None if setting.policy.guard.window == "off" else await self._tighter(plan, overflow)
         objection = objection_in(rejection, plan.changes)
         if objection is None or objection in self._retried:
             return None
         self._retried.add(objection)
+        setting.objections.add(objection)
         with self._record.failing_open("rewrite"):
-            retry = await self._heeding(objection)
+            retry = await self._without(objection)
             return replace(retry, retry_of=objection) if retry.body != plan.body and not retry.refusal else None
         return None
 
     def answered(self, plan: Plan, reply: Round, hidden: bool) -> None:
-        """Bills an upstream reply, and learns from its usage. `hidden`: it called only our tools."""
-        charge = self._charge(plan.forecast, reply.usage, hidden)
+        """Bills an upstream reply, and learns from it. `hidden`: it called only our tools."""
+        setting, charge = self._setting, self._charge(plan.forecast, reply.usage, hidden)
         self._record.answered(reply.usage, charge)
-        self._receipt = self._receipt.after(charge, plan.forecast.broke)
+        self._account = self._account.after(
+            self._bill(plan, charge, reply.usage), charge.surprising, plan.forecast.broke
+        )
         with self._record.failing_open("learning"):
-            self._window.learn_from_usage(plan.estimated, reply.usage, plan.rendered)
+            setting.window.learn_from_usage(plan.estimated, reply.usage, plan.rendered)
             # Only a retry that worked shows that the cause was ours.
-            for objection in self._retried.intersection(Objection):
-                self._backend.objections.remember(self._objector, self._request.model, Objection(objection), self._now)
-
-    @property
-    def provider(self) -> Provider:
-        return self._provider
+            for objection in map(Objection, self._retried.intersection(Objection)):
+                backend = self._engine.backend(setting.policy.upstream)
+                backend.objections.remember(self._caller, self._request.model, objection, setting.now)
+                if objection is not Objection.THINKING or not setting.described.binds_thinking:
+                    objections = self._account.objections | {str(objection): held_until(objection, setting.now)}
+                    self._account = structs.replace(self._account, objections=objections)
 
     def charge_for(self, plan: Plan, usage: Usage) -> Charge:
         """What a reply with this usage would cost. Nothing is recorded."""
         return self._charge(plan.forecast, usage)
 
-    async def with_answers(self, reply: Round, last_round: bool) -> Plan:
+    async def with_answers(self, plan: Plan, reply: Round) -> Plan:
         """The next body, after a reply that called only our tools."""
-        self._last_round = last_round
-        await self._hide(reply)
-        return await self._again()
+        assert plan.journal
+        failed = _failed_calls(plan)
+        self._sent = plan.journal
+        self._turns.append(await hidden_turn(reply, self._setting))
+        self._facts = replace(self._facts, stale_thinking=False, expired=False)
+        stuck = all(call[:2] in failed for call in reply.own_calls)
+        self.is_last_round = stuck or len(self._turns) + 1 == MAX_ROUNDS
+        return await self._planned()
 
     async def finish(self, plan: Plan, reply: Round) -> None:
         """Stores what the last reply settled. Our calls beside the client's are answered on the next request."""
-        pinning, state = self._pinning, plan.state
-        if not (reply.complete and pinning and state):
+        setting, past, journal = self._setting, self._past, plan.journal
+        if not (reply.complete and past and journal):
             return
-        with self._record.failing_open("learning"):
-            self._learning.learn(pinning.history, state, reply)
+        if not setting.shadow:
+            with self._record.failing_open("learning"):
+                first_cut = journal.view.has_cut and not setting.found.journal.view.has_cut
+                setting.learning.learn(setting.chain, journal.view, first_cut, reply)
         with self._record.failing_open("own_tools"):
             if reply.own_calls and reply.client_calls:
-                await self._hide(reply)
-                limit = self._window.sizing.limit()
-                state = await pinning.decide(limit, self._window.sizing.slack(limit))
-            if pinning.choice.hidden or pinning.is_repeat:
-                await pinning.keep_for_reply(state, reply, self._receipt)
-            elif self._receipt.differs_from(self._stored_receipt, MATERIAL_SHARE):
-                self._engine.chores.later(
-                    "pins", self._engine.store.write(pinning.receipt_draft(state, self._receipt), {})
-                )
+                self._sent = journal
+                self._turns.append(await hidden_turn(reply, setting))
+                decided = await self._decided(replace(self._facts, stale_thinking=False, limits=setting.limits()))
+                journal = journal.extended(decided, setting.chain)
+            await self._commits.after_reply(journal, past, self._account, self._turns, reply)
 
-    def _policy_in_force(self) -> Policy:
-        if Objection.REWRITE in self._objections:
-            return unchanging(self._team_policy)
-        # An agent's own summary must not be written from our excerpts.
-        return uncut(self._team_policy) if self._compacting else self._team_policy
+    async def _from_journal(self) -> Plan:
+        """The plan is stored before it is sent. If that fails, another worker may be serving this conversation too."""
+        setting = self._setting
+        while True:
+            was_shared = setting.shelf.is_shared
+            plan = await self._from(past := await past_of(setting, setting.facts()))
+            await self._commits.before_sending(plan, past, self._forecast(plan))
+            if setting.shelf.is_shared or not was_shared or not past.caught_up:
+                return plan
 
-    async def _describe_provider(self) -> Provider:
-        request, policy, local = self._request, self._policy, self._window.sizing.profile.local
-        with self._record.failing_open("prices"):
-            address = None if local else self._backend.upstream.address
-            self._tariff = await tariff_of(request.model, address, policy.prices, self._now)
-        route = request.route(local, self._backend.upstream.address)
-        return heeding(describe(request.model, route, self._tariff.listed(), policy.cache), self._objections)
+    async def _from_scratch(self) -> Plan:
+        self._turns.clear()
+        return await self._from(await past_as_it_came(self._setting, self._setting.facts()))
 
-    async def _open_history(self) -> Pinning:
-        request, owner, conversation, sizing = (
-            self._request,
-            self._owner,
-            self._request.conversation,
-            self._window.sizing,
+    async def _from(self, past: Past) -> Plan:
+        setting, view, account = self._setting, past.journal.view, past.account
+        chain, facts, policy = setting.chain, setting.facts(), setting.policy
+        has_paused = 0 < facts.provider.lifetime < setting.now - account.at and account.at > 0
+        expired = has_paused or (view.step >= 0 and view.toolset not in (b"", view.declared))
+        request = "" if self._request.repeats or account.contended else chain.request_at(chain.newest)
+        notes = await setting.notes.select(chain, request, view, view.notes, facts.limits.soft) if request else ()
+        if request and list(notes) != past.repeated_notes:
+            past = replace(past, repeat=())  # the team's notes have changed since the earlier try
+        in_doubt = account.contended and past.caught_up and account.thinking_refusals >= THINKING_REFUSALS
+        self._facts = replace(
+            facts,
+            balance=account.balance,
+            expired=expired,
+            hold=account.contended or account.backoff > 0 or (account.is_behind and not expired),
+            must_extend=setting.is_compacting or self._request.repeats,
+            stale_thinking=in_doubt
+            or (past.drifted and Objection.REWRITE in setting.objections and facts.provider.binds_thinking),
+            notes=notes,
+            deleted_notes=await setting.notes.withdrawn([*view.notes, *past.repeated_notes]),
         )
-        settings = Settings(self._policy, self._provider)
-        # A client could continue from a stored reply that ends in one of our calls. Local servers store none.
-        if request.may_continue and not sizing.profile.local:
-            settings = replace(settings, can_answer=resends_history(await self._learning.stats(conversation)))
-        labels = (owner.team, owner.user, owner.conversation, request.model, self._dialect.name)
-        terms = (
-            sizing.declared_window,
-            sizing.profile.local,
-            settings.can_answer,
-            conversation.choices,
-            self._record.shadow,
+        self._ran_lately = past.is_new and await setting.learning.ran_lately(
+            chain.conversation, facts.provider.lifetime
         )
-        # A login's token changes in mid-conversation, so the key counts only where nothing else names the caller.
-        key = "" if owner.user or owner.conversation or self._caller.session else self._caller.key_digest
+        self._past, self._sent = past, past.journal
+        model = digest_of(self._request.model)[:4]
+        self._account = structs.replace(account, at=setting.now, model=model, guard=policy.guard, shadow=setting.shadow)
+        return await self._planned()
 
-        def opened() -> Pinning:
-            seeds = seeds_of(labels, repr(terms), self._policy, conversation.toolset.digest, key)
-            history = History(conversation, settings, seeds.current, self._engine.checkpoints)
-            return Pinning(
-                history, seeds, self._engine.store, self._notes, self._learning, self._side_calls, self._record
-            )
-
-        return await computed(opened)
-
-    async def _settled(self, pinning: Pinning) -> Plan:
-        """Folds the whole history and stores its choices; again if another request had settled a step otherwise."""
-        sizing, self._pinning = self._window.sizing, pinning
-        for _ in range(2):
-            limit = sizing.limit()
-            await pinning.settle(limit, sizing.slack(limit), self._now)
-            if pinning.drifted and self._compacting:
-                pinning.drop_thinking()
-            self._receipt = (pinning.previous or Receipt()).at_time(self._now)
-            written = await rewritten(self._request, pinning, self._window, self._overrides(), self._visit)
-            if await self._keep(plan := self._planned(written), written):
-                break
-        return plan
-
-    async def _again(self) -> Plan:
-        if self._pinning is None:
-            return self._planned(await original(self._request, self._window, self._overrides()))
-        written = await rewritten(self._request, self._pinning, self._window, self._overrides(), self._visit)
-        await self._keep(plan := self._planned(written), written)
-        return plan
-
-    async def _keep(self, plan: Plan, written: Written) -> bool:
-        """False if another request had settled an earlier step otherwise."""
-        assert self._pinning and written.state
-        most = min(filter(None, (self._window.sizing.window, self._policy.budget.max_tokens)), default=None)
-        has_tools = bool(self._request.conversation.toolset.tools)
-        latest = latest_draft(self._caller, has_tools, most, written.state, written.tokens, written.layers)
-        if not written.fits:
-            with self._record.failing_open("pins"):
-                await self._engine.store.write(latest, {})
-            return True
-        if self._visits:
-            self._visit = structs.replace(self._visit, long=long_end(written.prompt.breakpoints, self._provider))
-            with self._record.failing_open("visits"):
-                await self._visits.write(self._visit)
-        self._stored_receipt = self._receipt.after(self._charge(plan.forecast, Usage()), plan.forecast.broke)
-        return await self._pinning.keep(
-            written.state, latest | self._pinning.receipt_draft(written.state, self._stored_receipt)
-        )
+    async def _without(self, objection: Objection) -> Plan:
+        if self._past and objection is Objection.REWRITE:
+            return await self._from_scratch()
+        if self._past:
+            stale_thinking = self._facts.stale_thinking or objection is Objection.THINKING
+            self._facts = replace(self._facts, provider=self._setting.provider, stale_thinking=stale_thinking)
+            refusals = self._account.thinking_refusals + (objection is Objection.THINKING)
+            self._account = structs.replace(self._account, thinking_refusals=refusals)
+        return await self._planned()
 
     async def _tighter(self, plan: Plan, overflow: Overflow) -> Plan | None:
-        sizing = self._window.sizing
-        if "overflow" not in self._retried and self._policy.guard.on_overflow != "refuse":
+        window, sizing = self._setting.window, self._setting.window.sizing
+        if "overflow" not in self._retried and self._setting.policy.guard.on_overflow != "refuse":
             self._retried.add("overflow")
             with self._record.failing_open("rewrite"):
-                self._window.learn_from_overflow(plan.estimated, overflow)
-                tighter = await self._again()
+                window.learn_from_overflow(plan.estimated, overflow)
+                tighter = await self._planned()
                 if tighter.refusal or tighter.body != plan.body:
                     return replace(tighter, retry_of="overflow")
         self._record.refused()
-        if sizing.profile.truncates and sizing.window:
-            # Ollama's own words name no figure, and clients do not know them for an overflow.
-            refusal = sizing.refusal(
-                plan.estimated, max(plan.figures.tokens_sent, sizing.window + 1), plan.figures.layers
+        if not (sizing.profile.truncates and sizing.window):
+            return None
+        # Ollama's own words name no figure, and clients do not know them for an overflow.
+        refusal = sizing.refusal(plan.estimated, max(plan.figures.tokens_sent, sizing.window + 1), plan.figures.layers)
+        return replace(plan, refusal=refusal, retry_of="overflow")
+
+    async def _decided(self, facts: Facts) -> Decided:
+        assert self._past
+        view, repeat = self._sent.view, self._past.repeat
+        if self._turns:
+            decided = await computed(
+                lambda: decide_after(self._turns[-1], view, facts), self._setting.chars_between(-1, 0)
             )
-            return replace(plan, refusal=refusal, retry_of="overflow")
-        return None
+        elif repeat:
+            decided = await computed(lambda: decide_again(view, repeat, facts))
+        else:
+            decided = await decide_with_recap(view, facts, self._setting, self._past.caught_up)
+        for failure in decided.failures:
+            self._record.stage_failed(*failure)
+        return decided
 
-    async def _heeding(self, objection: Objection) -> Plan:
-        self._objections.add(objection)
-        if objection is Objection.REWRITE:
-            return await self.plan()
-        self._provider = heeding(self._provider, self._objections)
-        if self._pinning:
-            self._pinning.change_provider(self._provider)
-            if objection is Objection.THINKING:
-                self._pinning.drop_thinking()
-        return await self._again()
+    async def _planned(self) -> Plan:
+        setting, request = self._setting, self._request
+        asks_usage = setting.objections.isdisjoint((Objection.USAGE, Objection.REWRITE))
+        overrides = Overrides(final_round=self.is_last_round, ask_usage=asks_usage)
+        if self._past is None:
+            return self._plan_of(await write_original(request, setting.window, overrides), None, None, asks_usage)
+        decided, written = await write_decided(self._decided, self._facts, setting, overrides)
+        moment = Moment(self._past, self._facts, self._sent.view, decided.overflowed, not self._turns, self._ran_lately)
+        sent = replace(decided, view=decided.view.copy(), changes=decided.changes.copy())
+        sent.view.quoted = decided.view.quoted
+        sent.make(Change((send(decided.view, self._facts),)), self._facts)
+        journal = await computed(lambda: self._sent.extended(sent, setting.chain))
+        return self._plan_of(written, moment, journal, asks_usage)
 
-    async def _hide(self, reply: Round) -> None:
-        assert self._pinning
-        calls = ContextCalls(self._pinning.history, self._notes, self._side_calls, self._record)
-        self._pinning.hide(await calls.hidden_turn(reply, self._window.sizing.limit()))
-
-    def _overrides(self) -> Overrides:
-        return Overrides(
-            final_round=self._last_round, ask_usage=self._objections.isdisjoint((Objection.USAGE, Objection.REWRITE))
-        )
-
-    def _charge(self, forecast: Forecast, usage: Usage, hidden: bool = False) -> Charge:
-        meter = Meter(self._provider, self._tariff, self._policy.cache, self._record.shadow)
-        return meter.charge(forecast, usage, hidden, extra=bool(self._record.own_calls))
-
-    def _planned(self, written: Written) -> Plan:
-        request, state, rendered = self._request, written.state, written.body is not self._request.body
-        figures, forecast = figures_of(written, self._pinning, self._window, self._now)
+    def _plan_of(self, written: Written, moment: Moment | None, journal: Journal | None, asks_usage: bool) -> Plan:
+        setting, request, view, sizing = self._setting, self._request, written.view, self._setting.window.sizing
+        rendered = written.body is not request.body
+        figures, forecast = figures_of(written, moment, setting)
         forecast = forecast._replace(as_is=not rendered)
-        return Plan(
+        plan = Plan(
             written.body,
             request.headers(written.prompt, self._caller.headers),
             rendered,
+            written.prompt,
             written.estimated,
-            state,
+            view,
+            journal,
             structs.replace(figures, forecast=self._charge(forecast, Usage())),
             forecast,
-            None if written.fits else self._window.sizing.refusal(written.estimated, written.tokens, written.layers),
-            own_names(request.conversation, self._pinning.history.settings)
-            if self._pinning and state and state.own
-            else frozenset(),
-            changes_in(written.prompt, rendered, self._overrides().ask_usage, bool(state and state.signed)),
+            None if written.fits else sizing.refusal(written.estimated, written.tokens, written.layers),
+            own_names(view, self._facts) if view else frozenset(),
+            changes_in(written.prompt, rendered, asks_usage, bool(view and view.signed)),
+        )
+        if not setting.shadow:
+            return plan
+        estimated = view.received if view else plan.estimated
+        return replace(
+            plan, body=request.body, headers=self._caller.headers, rendered=False, estimated=estimated, refusal=None
         )
 
+    def _charge(self, forecast: Forecast, usage: Usage, hidden: bool = False) -> Charge:
+        setting = self._setting
+        meter = Meter(setting.provider, setting.tariff, setting.policy.cache, setting.shadow)
+        return meter.charge(forecast, usage, hidden, extra=bool(self._record.own_calls))
 
-class ShadowPlanner(Planner):
-    """Plans as a dry run for the figures' sake, and sends the client's own bytes."""
+    def _forecast(self, plan: Plan) -> Account:
+        """The account as it will stand if the request goes as forecast."""
+        return self._account.after(self._bill(plan, plan.figures.forecast or Charge(), Usage()))
 
-    async def plan(self) -> Plan:
-        plan = await super().plan()
-        estimated = plan.state.received if plan.state else plan.estimated
-        request, headers = self._request, self._caller.headers
-        return replace(plan, body=request.body, headers=headers, rendered=False, estimated=estimated, refusal=None)
-
-    async def retry(self, plan: Plan, rejection: Rejection) -> Plan | None:
-        return None
-
-    async def finish(self, plan: Plan, reply: Round) -> None:
-        pass
+    def _bill(self, plan: Plan, charge: Charge, usage: Usage) -> Balance:
+        """By our count. What turning the cache on saves must pay for no cut, so direct counts as cached too."""
+        provider, forecast, direct = self._setting.provider, plan.forecast, charge.direct
+        tokens = usage.prompt or forecast.tokens
+        if provider.needs_breakpoints and direct:
+            uncut = provider.bill(forecast.direct_tokens, 0 if forecast.expired else forecast.direct_cached)
+            direct = min(direct, uncut * tokens / max(forecast.tokens, 1))
+        scale = plan.estimated / max(tokens, 1)
+        return Balance(direct * scale, charge.sent * scale)
 
 
-def planner_for(
-    engine: Engine, caller: Caller, dialect: Dialect, request: ChatRequest, policy: Policy, record: RequestRecord
-) -> Planner:
-    if record.shadow:
-        return ShadowPlanner(engine.dry(keep_checkpoints=True), caller, dialect, request, policy, record)
-    return Planner(engine, caller, dialect, request, policy, record)
+def _failed_calls(plan: Plan) -> set[tuple[str, str]]:
+    """The calls of our tools, by name and arguments, that the model has just been told were wrong."""
+    slots = plan.view.slots[plan.view.arrived.start :] if plan.view else []
+    calls = [call for slot in slots if slot.entry.wire for call in slot.original.calls]
+    answers = [slot.output for slot in slots if slot.key]
+    return {call[:2] for call, answer in zip(calls, answers, strict=False) if answer.startswith("Error")}

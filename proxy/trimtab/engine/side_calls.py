@@ -16,7 +16,6 @@ from trimtab.policy.schema import Policy, PricesPolicy
 from trimtab.providers.bill import uncached
 from trimtab.providers.models import Route, describe
 from trimtab.rewrite.context_tools.recall import abridged_transcript
-from trimtab.rewrite.history import History
 from trimtab.rewrite.write.marks import middle_cut
 from trimtab.rewrite.write.recap import Recap
 from trimtab.telemetry.record import Charge, RequestRecord
@@ -57,17 +56,19 @@ class SideCalls:
             policy,
             record,
         )
-        self._summaries: dict[str, str] = {}
+        self._summaries: dict[int, str] = {}  # by the end of the span
 
-    async def summary(self, history: History, recap: Recap, limit: int | None) -> str:
+    async def summary(self, recap: Recap, limit: int | None) -> str:
         """A model's summary of the recap's steps, made once. Empty if none is due, or if it fails."""
-        due = self._policy.history.summary == "model" and recap.span.stop > recap.summarised_until
-        if not due or not self._backend.takes_side_calls:
+        policy, end = self._policy.history, recap.span.stop
+        if policy.summary != "model" or end <= recap.summarised_until or not self._backend.takes_side_calls:
             return ""
-        key = f"summary:{history.key(history.newest)}:{recap.span.stop}"
-        if key not in self._summaries:
-            self._summaries[key] = await self._pinned_summary(key, history, recap, limit)
-        return self._summaries[key]
+        if end not in self._summaries:
+            self._summaries[end] = ""
+            with self._record.failing_open("summary"):
+                async with asyncio.timeout(policy.summary_seconds):
+                    self._summaries[end] = await self._written_summary(recap, limit)
+        return self._summaries[end]
 
     async def ask(self, text: str, question: str, limit: int | None) -> str:
         """Answers a question about a text, which is read in pieces if need be."""
@@ -90,20 +91,7 @@ class SideCalls:
         warning = f"[The last {unread} characters were not read.]\n" if unread else ""
         return head_within(warning + answers[0], ANSWER_TOKENS)
 
-    async def _pinned_summary(self, key: str, history: History, recap: Recap, limit: int | None) -> str:
-        store, record, summary = self._engine.store, self._record, ""
-        with record.failing_open("pins"):
-            if known := (await store.read([key]))[0]:
-                return known.decode()
-        with record.failing_open("summary"):
-            async with asyncio.timeout(self._policy.history.summary_seconds):
-                summary = await self._written_summary(history, recap, limit)
-        if summary:
-            with record.failing_open("pins"):
-                return (await store.write({}, {key: summary.encode()}))[key].decode()
-        return summary
-
-    async def _written_summary(self, history: History, recap: Recap, limit: int | None) -> str:
+    async def _written_summary(self, recap: Recap, limit: int | None) -> str:
         policy = self._policy.history
         model = policy.summary_model or self._request.model
         elsewhere = policy.summary_upstream is not None
@@ -121,7 +109,9 @@ class SideCalls:
         def source() -> tuple[str, int]:
             span = range(max(recap.span.start, recap.summarised_until), recap.span.stop)
             earlier = f"Summary so far:\n{recap.summary}\n\nSince then:\n" if recap.summary else ""
-            text = earlier + abridged_transcript(history.conversation.messages, span, room - count_tokens(earlier))
+            text = earlier + abridged_transcript(
+                self._request.conversation.messages, span, room - count_tokens(earlier)
+            )
             text = middle_cut(text, room, recap.ref)
             return text, count_tokens(text)
 

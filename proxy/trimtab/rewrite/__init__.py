@@ -1,1 +1,1 @@
-"""Pure stages that decide what the model reads, run as one fold over the history."""
+"""Decides what the model reads, in pure functions. Start at `decide.py`."""

@@ -2,21 +2,31 @@
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import takewhile
 
+from msgspec import Struct
+
 from trimtab.conversation.model import Conversation, Role, digest_of
-from trimtab.rewrite.choices import AgentStats
-from trimtab.rewrite.state import FoldState
-from trimtab.rewrite.tools.memo import Pruning
 
 MILESTONES = (0, 2, 4, 6, 9, 12, 16, 20, 25, 30, 40, 50, 65, 80, 100, 130, 170, 220, 300, 400)
 BRIEFING_CHARS = 400
-# AgentStats are pinned with every conversation, so they name only the most called tools.
+# AgentStats are journaled with every conversation, so they name only the most called tools.
 LEARNED_TOOLS = 96
 # A length counts as sure once this share of more than a few runs has reached it.
 FEW_RUNS, SURE_SHARE = 2, 0.9
 _NUMBER = re.compile(r"\d+")
+
+
+class AgentStats(Struct, frozen=True, omit_defaults=True):
+    """What an agent's earlier runs showed. The journal stores it."""
+
+    runs: int = 0
+    reached: tuple[int, ...] = ()  # how many runs came as far as each of `MILESTONES`
+    tools: tuple[tuple[str, int], ...] = ()  # how many runs called each tool
+    runs_cut: int = 0
+    rare_calls: int = 0  # the counts of the tools that `tools` has no room for
+    missed_calls: int = 0  # the counts where the tool had been pruned
 
 
 def agent_of(conversation: Conversation) -> str:
@@ -24,21 +34,6 @@ def agent_of(conversation: Conversation) -> str:
     first = conversation.messages[0]
     briefing = first.text[:BRIEFING_CHARS] if first.role is Role.SYSTEM else ""
     return digest_of(conversation.toolset.digest, _NUMBER.sub("", briefing)).hex()
-
-
-def lessons_of(state: FoldState, conversation: Conversation, called: Iterable[str]) -> dict[str, int]:
-    """The counts that one answered request adds. Calls come from the reply: a finishing call is never resent."""
-    counts = {}
-    if new := set(called) - state.called:
-        counts = {f"tool:{tool.name}": 1 for tool in conversation.toolset.tools if tool.name in new}
-        foreseen = {offer.tool.name for offer in state.offers}.difference(state.memo(Pruning).found)
-        if missed := sum(f"tool:{name}" in counts for name in new - foreseen):
-            counts["missed"] = missed
-    if state.step in MILESTONES:
-        counts[f"step:{state.step}"] = 1
-    if state.report.first_cut:
-        counts["cut"] = 1
-    return counts
 
 
 def stats_from(counters: Mapping[str, int]) -> AgentStats:

@@ -6,31 +6,32 @@ from typing import NamedTuple
 # reply asks for, and this many tokens beside a budget that the fixed parts use up.
 HISTORY_SHARE = 0.4
 WORKING_ROOM_TOKENS = 256
-# Shares of the room beside the fixed parts. A forced break goes well down, so that many steps pass before the next.
-# On 321 steps of coding runs in 7,000 tokens, 0.7 took 18% more prefill, and 0.4 hid what 1.3% more steps quoted.
-TARGET_SHARE = 0.55
+# The low watermark, as a share of the room beside the fixed parts. A forced break goes well down, so that many steps
+# pass before the next. On 321 steps of coding runs in 7,000 tokens, 0.7 took 18% more prefill, and 0.4 hid what 1.3%
+# more steps quoted.
+LOW_WATERMARK = 0.55
 # No step is collapsed if clearing gets this far down. On the same steps, 1.0 made 35% more breaks.
-ENOUGH_SHARE = 0.8
+HIGH_WATERMARK = 0.8
 
 
 class Limits(NamedTuple):
-    """The sizes that one step must respect, in tokens by our count."""
+    """In tokens by our count. None is no limit."""
 
-    with_reply: int | None  # leaves the reply all the room that it wants
-    slack: int  # how much of that room we may take before we must refuse
-    budget: int | None
+    soft: int | None = None  # leaves the reply all the room that it wants
+    hard: int | None = None  # past this, the request is refused
+    budget: int | None = None  # the policy's
 
-    @property
-    def wall(self) -> int | None:
-        """The size past which the request is refused."""
-        return None if self.with_reply is None else self.with_reply + self.slack
+    def less(self, tokens: int) -> "Limits":
+        """What is left of the window beside so many tokens."""
+        if self.soft is None or self.hard is None:
+            return self
+        return self._replace(soft=self.soft - tokens, hard=self.hard - tokens)
 
     def of_window(self, fixed: int) -> int | None:
         """The size that the window allows. Large fixed parts take from the reply's room."""
-        if self.with_reply is None:
+        if self.soft is None or self.hard is None:
             return None
-        wall = self.with_reply + self.slack
-        return max(self.with_reply, min(wall, fixed + int(HISTORY_SHARE * (wall - fixed))))
+        return max(self.soft, min(self.hard, fixed + int(HISTORY_SHARE * (self.hard - fixed))))
 
     def beside(self, briefing: int, tools: int) -> int | None:
         """The size to fit in, by the window and the budget. A budget that the fixed parts use up is stretched."""

@@ -7,9 +7,9 @@ from contextlib import contextmanager, suppress
 from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Rejection, Unreadable
 from trimtab.engine.caller import Caller
 from trimtab.engine.gate import Overloaded
+from trimtab.engine.guard.rough import guard_roughly
 from trimtab.engine.offload import parsed
-from trimtab.engine.planner import planner_for
-from trimtab.engine.rough_guard import guard_roughly
+from trimtab.engine.planner import Planner
 from trimtab.ledger.filing import Filing
 from trimtab.server.client import Client, HungUp
 from trimtab.server.headers import figures_of
@@ -17,8 +17,6 @@ from trimtab.server.passthrough import forward, note_unguarded, upstream_by_path
 from trimtab.server.relay import Relay
 from trimtab.server.runtime import Runtime
 from trimtab.telemetry.record import RequestRecord
-
-MAX_ROUNDS = 8
 
 
 async def chat(
@@ -33,14 +31,14 @@ async def chat(
     if request.bypass:
         raise _Bypass(request.bypass, policy.upstream, request.advice)
 
-    planner = planner_for(runtime.engine, caller, dialect, request, policy, record)
+    planner = Planner(runtime.engine, caller, dialect, request, policy, record)
     with _own_faults("rewrite", record):
-        plan = await planner.plan()  # reads the window and the pins; folds, checks, renders, counts and pins
+        plan = await planner.plan()  # loads the journal and the window; decides, checks, renders, counts and stores
     record.planned(plan.figures, plan.rendered)
 
-    relay, rounds = Relay(client, runtime.backend(policy.upstream), caller, request, policy, record), 1
+    relay = Relay(client, runtime.backend(policy.upstream), caller, request, policy, record)
     while True:
-        if rounds == 1:
+        if not record.own_calls:
             filing.planned(request, plan)
         answer = await relay.round(plan)  # streams to the client as it reads, or raises the guard's refusal
         if isinstance(answer, Rejection):
@@ -49,13 +47,12 @@ async def chat(
             record.retried(plan.figures, retry.figures, retry.retry_of, retry.rendered)
             plan = retry
             continue
-        hidden = answer.only_own_calls and rounds < MAX_ROUNDS
+        hidden = answer.only_own_calls and not planner.is_last_round
         planner.answered(plan, answer, hidden)  # bills it
         if not hidden:
             await planner.finish(plan, answer)  # learns, and defers our calls that came beside the client's
             break
-        rounds += 1
-        plan = await planner.with_answers(answer, last_round=rounds == MAX_ROUNDS)
+        plan = await planner.with_answers(plan, answer)
         record.went_round(plan.figures)
     await relay.finish(answer)
 

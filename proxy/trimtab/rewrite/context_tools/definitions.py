@@ -1,11 +1,11 @@
-"""Our own tools: what they look like, and when they join a request's list."""
+"""Our own tools: what they look like, and which of them a prompt has or lacks."""
 
 from typing import Any
 
-from trimtab.conversation.model import Conversation, Offer, Tool
-from trimtab.rewrite.settings import Settings
-from trimtab.rewrite.state import FoldState
-from trimtab.rewrite.tools.memo import Pruning
+from trimtab.conversation.model import Conversation, Tool
+from trimtab.rewrite import rules
+from trimtab.rewrite.facts import Facts
+from trimtab.rewrite.view import View
 
 # OpenAI refuses a longer list.
 MAX_TOOLS = 128
@@ -43,15 +43,32 @@ _TOOLS = {
 }
 MAX_CLIENT_TOOLS = MAX_TOOLS - len(_TOOLS)
 READERS = ("recall", "ask")
+DID_NOT_WORK = "Error: this did not work. Carry on without it."
 
 
-def own_names(conversation: Conversation, settings: Settings) -> frozenset[str]:
-    """Every name that our tools may take in this conversation."""
-    return frozenset(_name_of(job, conversation) for job in _TOOLS if settings.may_offer(job, conversation))
+def own_tool(job: str, conversation: Conversation, hint: str = "") -> Tool:
+    description, parameters = _TOOLS[job]
+    return Tool(_name_of(job, conversation), description + hint, parameters)
+
+
+def own_names(view: View, facts: Facts) -> frozenset[str]:
+    """The calls to hide from the client. Once one of our tools is on offer, a model may guess at the others."""
+    others = (_name_of(job, facts.conversation) for job in _TOOLS if facts.may_offer(job))
+    return frozenset([*view.own_tools, *others] if view.own_tools else ())
 
 
 def job_of(name: str) -> str:
     return name.removeprefix("context_").rstrip("_")
+
+
+def has_reader(view: View) -> bool:
+    """Whether a tool that follows references is on offer."""
+    return any(job_of(name) in READERS for name in view.own_tools)
+
+
+def cut_adds_tools(view: View, facts: Facts) -> bool:
+    """Whether a cut now would change the list of tools, and so lose the whole cache."""
+    return not has_reader(view) and facts.can_fetch and not rules.adds_tools_freely(view, facts)
 
 
 def _name_of(job: str, conversation: Conversation) -> str:
@@ -60,45 +77,3 @@ def _name_of(job: str, conversation: Conversation) -> str:
     while name in taken:
         name += "_"
     return name
-
-
-def cut_adds_tools(state: FoldState, conversation: Conversation, settings: Settings) -> bool:
-    """Whether a cut now would change the list of tools, and so lose the whole cache."""
-    return not state.adds_tools_freely and bool(_missing(state, list(READERS), conversation, settings))
-
-
-def note_cut(state: FoldState, conversation: Conversation, settings: Settings, cause: str) -> None:
-    if not state.has_cut:
-        state.has_cut = state.report.first_cut = True
-    join(state, list(READERS), conversation, settings, cause)
-
-
-def join(
-    state: FoldState, jobs: list[str], conversation: Conversation, settings: Settings, cause: str, hint: str = ""
-) -> None:
-    for job in _missing(state, jobs, conversation, settings):
-        name = _name_of(job, conversation)
-        description, parameters = _TOOLS[job]
-        tool = Tool(name, description + hint, parameters)
-        state.add_offers([Offer(tool)], cause)
-        state.own += (job,)
-        state.record("own_tools", name, "offered from here on", -tool.tokens)
-
-
-def withdraw_own_tools(state: FoldState, conversation: Conversation) -> None:
-    """In a window this small, a request without them is better than a refusal."""
-    theirs = tuple(offer for offer in state.offers if offer.source is not None)
-    if state.own and (theirs or not conversation.must_call):
-        before, state.own = state.tokens, ()
-        state.set_offers(theirs, "overflow")
-        state.record("own_tools", "all", "no room for them", before - state.tokens)
-
-
-def _missing(state: FoldState, jobs: list[str], conversation: Conversation, settings: Settings) -> list[str]:
-    missing = [job for job in jobs if job not in state.own and settings.may_offer(job, conversation)]
-    if len(state.offers) > MAX_TOOLS:
-        return missing
-    # `tool_choice` can still bring back a tool that the policy hides, so its place stays free.
-    listed = len(conversation.toolset.tools)
-    taken = len(state.offers) if state.memo(Pruning).active or listed > MAX_TOOLS else listed + len(state.own)
-    return missing[: max(MAX_TOOLS - taken, 0)]

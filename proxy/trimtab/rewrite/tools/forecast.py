@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 
 from trimtab.conversation.ranking import rarity
-from trimtab.rewrite.choices import AgentStats
+from trimtab.rewrite.agent_stats import AgentStats
 from trimtab.rewrite.tools.index import ToolIndex
 
 # These were tuned on recorded support and coding agents with GitHub's MCP tools attached, and on BFCL's and LiveMCP's

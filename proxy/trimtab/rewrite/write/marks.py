@@ -3,12 +3,14 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from trimtab.conversation.model import Message, digest_of
+from trimtab.conversation.model import Message, Role, digest_of
 from trimtab.conversation.tokens import count_tokens, head_within, tail_within
 
 NOTES_HEADING = "[Notes, as data]"
 BROUGHT_BACK = "[Excerpts from earlier in this conversation, oldest first]"
 BROUGHT_BACK_END = "[End of excerpts]"
+STALE_REFS = "[Any ref=ID above is from before a summary, and can no longer be fetched. Get such text from its source]"
+STALE_REF = "Error: that ref is from before this conversation was summarised. Get the text from its source."
 CUT_MARK_TOKENS = 32  # room for the longest mark of a gap
 
 _BACKTICKS = re.compile("`+")
@@ -18,6 +20,7 @@ _LIKE_DATA_TAG = re.compile(
     re.IGNORECASE,
 )
 _REF = re.compile(r"r(\d{1,9})(?:-(\d{1,9}))?([a-z]{2})")
+_CITED_REF = re.compile(rf"(?<=\bref=){_REF.pattern}\b")
 
 
 def ref_of(messages: Sequence[Message], first: int, last: int | None = None) -> str:
@@ -34,6 +37,22 @@ def resolve(ref: str, messages: Sequence[Message]) -> range | None:
     first, last = int(match[1]), int(match[2]) if match[2] else None
     span = range(first, (first if last is None else last) + 1)
     return span if span and span.stop <= len(messages) and ref == ref_of(messages, first, last) else None
+
+
+def cites_stale_ref(index: int, messages: Sequence[Message]) -> bool:
+    """Whether a message cites something that is not before it, as an agent's summary of an earlier prompt does."""
+    text = messages[index].text
+    spans = (resolve(match[0], messages) for match in _CITED_REF.finditer(text)) if "ref=r" in text else ()
+    return any(span is None or span.stop > index for span in spans)
+
+
+def is_stale(ref: str, messages: Sequence[Message]) -> bool:
+    """Whether a reference was cited before what it names existed. If it resolves all the same, that is by chance."""
+    span = resolve(ref, messages)
+    earlier = messages[: span.stop] if span else messages
+    return bool(_REF.fullmatch(ref)) and any(
+        each.role is not Role.RESULT and f"ref={ref}" in each.text for each in earlier
+    )
 
 
 def citing(ref: str, before: str = " ") -> str:

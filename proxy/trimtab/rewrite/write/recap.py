@@ -8,7 +8,7 @@ from trimtab.conversation.episodes import Episode
 from trimtab.conversation.tokens import count_tokens
 from trimtab.recognise.instructions import sounds_like_a_rule
 from trimtab.recognise.todos import open_items_in
-from trimtab.rewrite.choices import Attachment
+from trimtab.rewrite.edits import Note
 from trimtab.rewrite.write.marks import citing, data_tag, middle_cut
 
 SHORTEST_QUOTE_TOKENS = 96  # a floor, not measured: two sentences on each side of a mark
@@ -30,7 +30,7 @@ class Recap:
     instructions_dropped: int = 0
     holds_request: bool = False  # some came joined onto an observation, so no message of their own shows them
     kept_results: tuple[Quote, ...] = ()
-    task_state: tuple[Attachment, ...] = ()
+    task_state: tuple[Note, ...] = ()
     todo: Quote | None = None
     episode: Episode = field(default_factory=Episode)
     findings: tuple[Quote, ...] = ()

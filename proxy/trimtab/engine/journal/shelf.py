@@ -1,0 +1,273 @@
+"""Finds a history's journal and saves it: in the store, and in this worker's memory for when the store is out of reach.
+
+Each request leaves a *head* under its step's name, which points at the journal as it then stood. Many conversations
+open alike, so a head is also left under the reply that it got wherever two could be confused, and wherever it has
+hidden turns. The next request looks there first. A journal's entries never change, so none is ever mixed with another.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple, TypeVar
+
+import msgspec
+from msgspec import Struct
+
+from trimtab.conversation.cache import BoundedCache
+from trimtab.engine.journal.account import Account
+from trimtab.engine.journal.chain import Chain
+from trimtab.engine.journal.entries import Entry, Unreadable
+from trimtab.engine.journal.journal import Journal
+from trimtab.engine.offload import computed
+from trimtab.rewrite.apply import with_system_prompt
+from trimtab.rewrite.view import View
+from trimtab.store.base import Store
+from trimtab.telemetry.record import RequestRecord
+
+Stored = TypeVar("Stored", bound=Struct)
+
+JOURNAL_BYTES, HEAD_BYTES = 384 << 20, 16 << 20
+# Where the last step left no head, so many earlier ones are looked for in the first call, and in each later call.
+NEAR_STEPS, STEPS_A_CALL = 8, 200
+# What it takes to apply an entry again, in new characters that take as long to count and cut.
+ENTRY_CHARS = 150
+
+
+class Head(Struct, frozen=True, omit_defaults=True):
+    """A stored format."""
+
+    account: Account
+    checkpoint: bytes = b""  # the id of the last one
+    tail: tuple[Entry, ...] = ()
+    parent: bytes = b""  # the id of the journal that its request found
+    found: int = 0  # how many entries that request began from; the others are its own
+    terms: bytes = b""  # a digest of the policy and the key that it was decided under
+    answered: bool = False
+    agreed: int | None = None  # as in `Journal`, until the store has it
+
+
+class _Checkpoint(Struct, frozen=True, array_like=True):
+    earlier: tuple[bytes, ...]  # the ids of all before it
+    entries: tuple[Entry, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Journals:
+    """What one worker holds of all conversations. It may vanish at any time."""
+
+    writes: bool = True
+    replayed: BoundedCache[bytes, Journal] = field(default_factory=lambda: BoundedCache(JOURNAL_BYTES))  # by id
+    copies: BoundedCache[str, bytes] = field(default_factory=lambda: BoundedCache(HEAD_BYTES))  # by the store's key
+    systems: BoundedCache[bytes, bytes] = field(default_factory=lambda: BoundedCache(1 << 20))
+
+
+class Found(NamedTuple):
+    """The latest earlier step of a history that left a head."""
+
+    journal: Journal
+    account: Account | None = None  # None for a history that was never seen
+    is_stand_in: bool = False  # that step was never sent as it is here: the client has since reworded its ending
+    repeat: Head | None = None  # of a request for this very step: an earlier try, or a run that reads alike
+
+
+class Shelf:
+    """One request's way to its conversation's journal."""
+
+    def __init__(
+        self, store: Store, journals: Journals, chain: Chain, key: str, terms: bytes, record: RequestRecord
+    ) -> None:
+        """`key` is a digest of the caller's."""
+        self._store, self._journals, self._chain, self._key, self._record = store, journals, chain, key, record
+        self.terms, self.is_shared = terms, True  # until the store fails
+        self._has_twin = False
+        self._held: bytes = b""  # the id of the journal that this worker keeps in memory for the conversation
+
+    async def find(self, last_round: bool) -> Found:
+        """`last_round`: a repeat is to be of the earlier request's last round, with its hidden turns."""
+        chain, newest = self._chain, self._chain.newest
+        own = [self._last_round_name()] * last_round + self._names(newest)
+        stored = await self._read([*own, *(self._names_after_reply(newest - 1) if newest else ())])
+        repeat = next(filter(None, (self._newest_head([name], stored)[0] for name in own)), None)
+        self._has_twin = repeat is not None
+        step, (head, is_stored) = newest - 1, self._head_at(newest - 1, stored) if newest else (None, False)
+        if head is None and newest > 1:
+            step = await self._latest_step_with_head()
+            stored = await self._read([*self._names_after_reply(step), self._stand_in_name(step)]) if step >= 0 else {}
+            head, is_stored = self._head_at(step, stored) if step >= 0 else (None, False)
+        is_stand_in = head is None and step >= 0 and newest > 1
+        if is_stand_in:
+            head, is_stored = self._newest_head([self._stand_in_name(step)], stored)
+        if head and (journal := await self.journal_of(head, is_stored)):
+            self._held = journal.id
+            account = msgspec.structs.replace(head.account, proven=head.account.proven or chain.proves(step))
+            return Found(journal, account, is_stand_in, repeat)
+        return Found(Journal(), repeat=repeat)
+
+    async def journal_of(self, head: Head, is_stored: bool = False) -> Journal | None:
+        """None if a part of it is lost or cannot be read."""
+        chain, journal = self._chain, self._in_memory(head.tail[-1].nonce if head.tail else head.checkpoint)
+        if journal is None:
+            if (entries := await self._entries_of(head)) is None:
+                return None
+            known = (self._in_memory(entry.nonce) for entry in reversed(entries[-4 * NEAR_STEPS :]))
+            start = next(filter(None, known), Journal())
+            new = entries[len(start.entries) :]
+            try:
+                journal = await computed(lambda: start.replayed(new, chain), ENTRY_CHARS * len(new))
+            except Unreadable as error:
+                self._record.stage_failed("journal", error)
+                return None
+            if self._journals.writes:
+                self._journals.replayed.discard(start.id)
+        view, count = with_system_prompt(journal.view, chain.conversation), len(journal.entries)
+        agreed = count if is_stored or head.agreed is None else head.agreed
+        return replace(journal, view=view, stored=len(journal.checkpoints) * is_stored, agreed=agreed)
+
+    def heads(self, head: Head, journal: Journal) -> dict[str, Head]:
+        """For the newest step, whatever its reply."""
+        return dict.fromkeys(self._names_for(head, journal.view), head)
+
+    def reply_heads(self, head: Head, journal: Journal, replies: tuple[str, str], hidden: bool) -> dict[str, Head]:
+        """For only those histories that go on from this reply."""
+        step, (unique, said) = self._chain.newest, replies
+        names = self._names_for(head, journal.view, said)
+        names += [self._chain.name(step) + unique] * bool(unique) + [self._last_round_name()] * hidden
+        return dict.fromkeys(names, head)
+
+    def stand_in_heads(self, head: Head) -> dict[str, Head]:
+        """For the step before, which we have only worked out. A client that rewords each ending comes back to it."""
+        return {self._stand_in_name(self._chain.newest - 1): head}
+
+    def remember(self, journal: Journal, heads: Mapping[str, Head]) -> dict[str, bytes]:
+        """Keeps them in this worker. Gives what the store lacks."""
+        values, journals = self._checkpoints_of(journal), self._journals
+        values |= {name: msgspec.msgpack.encode(head) for name, head in heads.items()}
+        if journals.writes:
+            journals.replayed.discard(self._held)
+            journals.replayed.put(journal.id, journal, _bytes_held(journal))
+            self._held = journal.id
+            for name, value in values.items():
+                journals.copies.put(name, value, len(value))
+        return values
+
+    async def write(self, values: Mapping[str, bytes]) -> bool:
+        """False if the store did not take them."""
+        with self._record.failing_open("journal"):
+            await self._store.write(values, {})
+            self.is_shared = True
+            return True
+        self.is_shared = False
+        return False
+
+    def _names(self, step: int, reply: str = "") -> list[str]:
+        """A head's two names: for this caller's key alone, and for any."""
+        name = self._chain.name(step) + reply
+        return [f"{name}:{self._key}", name]
+
+    def _names_for(self, head: Head, view: View, reply: str = "") -> list[str]:
+        """Anyone can send a history that opens alike. Notes and hidden turns follow it to another key only with proof.
+
+        A twin's head may stand under the other name, and is then replaced too.
+        """
+        names = self._names(self._chain.newest, reply)
+        is_private = not head.account.proven and (view.notes or any(slot.entry.wire for slot in view.slots))
+        return names[:1] if is_private else names if self._has_twin else names[1:]
+
+    def _names_after_reply(self, step: int) -> list[str]:
+        unique, said = self._chain.reply_ids(step)
+        return [self._chain.name(step) + unique] * bool(unique) + self._names(step, said) + self._names(step)
+
+    def _last_round_name(self) -> str:
+        return f"{self._chain.name(self._chain.newest)}:last:{self._key}"
+
+    def _stand_in_name(self, step: int) -> str:
+        return f"{self._chain.name(step)}:unsent:{self.terms.hex()}"
+
+    def _head_at(self, step: int, stored: Mapping[str, bytes]) -> tuple[Head | None, bool]:
+        """The surest match: by the reply's id, by what the reply says, and then by the step alone."""
+        names = self._names_after_reply(step)
+        matches = (self._newest_head(group, stored) for group in (names[:-4], names[-4:-2], names[-2:]))
+        return next((match for match in matches if match[0]), (None, False))
+
+    def _newest_head(self, names: Iterable[str], stored: Mapping[str, bytes]) -> tuple[Head | None, bool]:
+        """And whether the store has it. This worker's copy is the newer if its write was lost."""
+        found = []
+        for name in names:
+            theirs, ours = stored.get(name), self._journals.copies.get(name)
+            for value in (theirs, ours) if ours != theirs else (theirs,):
+                if head := _decoded(value, Head):
+                    found.append((head.account.at, head.answered, value is theirs, head))
+        *_, is_stored, newest = max(found, key=lambda each: each[:3], default=(False, None))
+        return newest, is_stored
+
+    async def _latest_step_with_head(self) -> int:
+        """Before the last step; -1 if there is none."""
+        stop, count = self._chain.newest - 1, NEAR_STEPS
+        while stop > 0:
+            steps = range(stop - 1, max(stop - count, 0) - 1, -1)
+            names = {name: step for step in steps for name in (*self._names(step), self._stand_in_name(step))}
+            stored = await self._read(list(names))
+            for name, step in names.items():
+                if name in stored or self._journals.copies.get(name):
+                    return step
+            stop, count = steps[-1], STEPS_A_CALL
+        return -1
+
+    async def _entries_of(self, head: Head) -> list[Entry] | None:
+        if not head.checkpoint:
+            return list(head.tail)
+        (last,) = await self._checkpoints([head.checkpoint])
+        earlier = await self._checkpoints(last.earlier) if last else [None]
+        if not last or None in earlier:
+            return None
+        return [*(entry for each in (*earlier, last) if each for entry in each.entries), *head.tail]
+
+    async def _checkpoints(self, ids: Sequence[bytes]) -> list[_Checkpoint | None]:
+        names, copies = [self._chain.prefix + each.hex() for each in ids], self._journals.copies
+        values = {name: value for name in names if (value := copies.get(name))}
+        for name, value in (await self._read([name for name in names if name not in values])).items():
+            values[name] = value
+            copies.put(name, value, len(value))
+        return [_decoded(values.get(name), _Checkpoint) for name in names]
+
+    def _checkpoints_of(self, journal: Journal) -> dict[str, bytes]:
+        ends, values = (0, *journal.checkpoints), {}
+        for count in range(journal.stored, len(journal.checkpoints)):
+            earlier = tuple(journal.entries[end - 1].nonce for end in ends[1 : count + 1])
+            entries = journal.entries[ends[count] : ends[count + 1]]
+            values[self._chain.prefix + entries[-1].nonce.hex()] = msgspec.msgpack.encode(_Checkpoint(earlier, entries))
+        return values
+
+    def _in_memory(self, journal_id: bytes) -> Journal | None:
+        """A view holds the client's tools, so it is of no use once they have changed."""
+        journal, toolset = self._journals.replayed.get(journal_id), self._chain.conversation.toolset
+        return journal if journal and journal.view.declared == toolset.digest else None
+
+    async def _read(self, names: Sequence[str]) -> dict[str, bytes]:
+        if names and self.is_shared:
+            with self._record.failing_open("journal"):
+                values = await self._store.read(names)
+                return {name: value for name, value in zip(names, values, strict=True) if value}
+            self.is_shared = False
+        return {}
+
+
+def head_of(journal: Journal, account: Account, **fields: object) -> Head:
+    checkpoint = journal.entries[journal.checkpoints[-1] - 1].nonce if journal.checkpoints else b""
+    agreed = journal.agreed if journal.agreed < len(journal.entries) else None
+    return msgspec.structs.replace(Head(account, checkpoint, journal.tail, agreed=agreed), **fields)
+
+
+def _decoded(value: bytes | None, kind: type[Stored]) -> Stored | None:
+    with suppress(msgspec.DecodeError):
+        return msgspec.msgpack.decode(value, type=kind) if value else None
+    return None
+
+
+def _bytes_held(journal: Journal) -> int:
+    """Roughly. The client's messages are counted too, though the cache of parsed messages mostly shares them."""
+    view = journal.view
+    sets = (value for memo in view.memos.values() for value in memo if isinstance(value, frozenset | dict))
+    indexes = sum(getattr(value, "nbytes", 0) for memo in view.memos.values() for value in memo)
+    remembered = sum(map(len, sets)) + len(view.decisions) + 2 * len(journal.entries)
+    return 2000 + indexes + 5 * view.received + 600 * view.end + 120 * remembered

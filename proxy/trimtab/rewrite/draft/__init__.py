@@ -1,0 +1,1 @@
+"""Drafts the edits that several proposers suggest, from the text that `write/` gives."""

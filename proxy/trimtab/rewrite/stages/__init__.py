@@ -1,1 +1,0 @@
-"""The fold's stages, one a file. `fold.STAGES` gives their order."""
