@@ -54,6 +54,7 @@ def forms(call, output, flagged=False):
         (EDIT, f"patch verification failed: no such lines\n{CODE * 3}", False, "patch verification failed"),
         (EDIT, f"ERROR:\nInvalid `path` parameter\n{CODE * 3}", False, "ERROR:\nInvalid `path`"),
         (EDIT, f"Nichts geändert, die Stelle fehlt.\n{CODE}", False, "Nichts geändert"),
+        (EDIT, json.dumps({"errors": [{"why": "quota"}, *CODE.split() * 3]}, separators=",:"), False, "quota"),
         (SHELL, f"Exit code 2\n{prose(1, 90)}", True, r"(?i)exit( code)? 2"),
         (SHELL, f"<returncode>1</returncode>\n<output>\n{prose(1, 90)}\n</output>", False, "exit 1|<returncode>1"),
         (SHELL, f"{prose(1, 90)}\n[Command finished with exit code 3]", False, "exit code 3"),

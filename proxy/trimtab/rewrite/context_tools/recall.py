@@ -120,7 +120,7 @@ def _source(heading: str, message: Message, first: int) -> _Source:
     lines = output.removesuffix("\n").split("\n")
     own = [int(found[1]) if (found := _OWN_NUMBER.match(line)) else None for line in lines]
     is_numbered = 2 * own.count(None) < len(lines)
-    envelope = text[: text.find(output)].splitlines() if output and output in text else []
+    envelope = text[: text.rfind(output)].splitlines() if output and output in text else []
     numbers = own if is_numbered else list(range(first, first + len(lines)))
     return _Source(heading, [*envelope, *lines], [*[None] * len(envelope), *numbers], is_numbered)
 

@@ -14,7 +14,7 @@ from trimtab.conversation.model import Call
 from trimtab.rewrite.compact.sources import reads_a_file, runs_a_command
 from trimtab.rewrite.excerpt.draft import Draft
 from trimtab.rewrite.excerpt.features import Features, features_of
-from trimtab.rewrite.excerpt.lines import split_lines
+from trimtab.rewrite.excerpt.lines import Lines, split_lines
 from trimtab.rewrite.excerpt.outcomes import EDGE_LINES, counts_in, errors_in, reported_errors_in
 
 # A line rates SCALE * sqrt(the worth of its new names / its length / the result's length): the more a result holds, the
@@ -85,8 +85,7 @@ def excerpt(
         spoken,
     )
     for verdict in verdicts:
-        opening = verdict[:VERDICT_CHARS]
-        for index in islice((index for index, line in enumerate(stripped) if opening in line), 1):
+        for index in _holding(verdict[:VERDICT_CHARS], features.lines):
             rater.note_shown(draft.add(index, must=True))
     for index in features.counts:
         # A zero that the prompt already shows is an exit code, or the like. Other counts can agree by chance.
@@ -109,6 +108,16 @@ def key_line(text: str) -> str:
     lines = split_lines(text).stripped
     found = counts_in(lines) or reported_errors_in(lines) or errors_in(lines)
     return lines[found[0]] if found else ""
+
+
+def _holding(words: str, lines: Lines) -> list[int]:
+    """The first line with these words; or the two pieces of a long line that share them."""
+    for index, line in enumerate(lines.stripped):
+        if words in line:
+            return [index]
+        if index in lines.continued and words in lines.bare[index - 1] + lines.bare[index]:
+            return [index - 1, index]
+    return []
 
 
 class _Rater:

@@ -27,6 +27,8 @@ RELATED_TOKENS = 8000
 NEW_AGENT_RUNS = 3
 NEW_AGENT_TOKENS = 5000
 NEW_AGENT_TOP = 8
+# It is treated so for as long as under this share of its calls are of other tools.
+BRIEF_STRAY_SHARE = 0.4
 
 # A request's matches: so many at most, each with this share of the best score.
 TOP = 25
@@ -62,7 +64,18 @@ class Forecast:
         self.change_rate = (
             (calls - frequent + len(self._callers)) / max(stats.runs, 1) if self.predictable else math.inf
         )
-        self.new = not self.predictable and stats.runs < NEW_AGENT_RUNS
+        self.new = not self.predictable and (stats.runs < NEW_AGENT_RUNS or self._keeps_to_its_brief(calls))
+
+    def _keeps_to_its_brief(self, calls: int) -> bool:
+        """Whether its calls are of the tools that its system prompt points at, though it has not settled on some yet.
+
+        Guessing from each message would then only break the cache.
+        """
+        if not self._system or not calls:
+            return False
+        scores = self._index.relatedness(self._system, ())
+        related = self._within(NEW_AGENT_TOKENS, sorted(self._index.allowed, key=lambda place: (-scores[place], place)))
+        return calls - sum(self._callers.get(place, 0) for place in related) < BRIEF_STRAY_SHARE * calls
 
     @cached_property
     def usual(self) -> list[int]:
