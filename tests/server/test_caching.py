@@ -1,10 +1,13 @@
 """Turning the cache on, and choosing lifetimes: the bill by the provider's own rules, as a share of going direct."""
 
 import pytest
+from msgspec import structs
 
 from tests.support.histories import TOOLS, prose
 from tests.support.providers_client import Agent, reads
 from tests.support.providers_runs import ROUTES, direct, through_proxy
+from trimtab.engine import facts
+from trimtab.providers.models import describe
 
 SYSTEM = prose("rules", 200)
 MARKED, GPT = ROUTES["messages"], ROUTES["chat"]
@@ -131,3 +134,22 @@ async def test_no_hour_is_asked_for_where_it_would_not_help_or_is_forbidden(star
 async def test_an_hour_that_the_client_asks_for_is_on_every_breakpoint(start):
     _, prompts = await billed(start, MARKED._replace(ttl="1h"), session(2, 8), "")
     assert all(prompt.body.count(b"cache_control") == prompt.body.count(b'"1h"') for prompt in prompts)
+
+
+async def test_a_pause_leaves_the_blocks_in_the_cache(start):
+    _, prompts = await billed(start, MARKED, session(5, 12, pause=600), "")
+    before, after = prompts[-14], prompts[-13]  # on both sides of the last pause
+    assert after.text.count("ref=") > before.text.count("ref=") > 0
+    assert after.usage.read > prompts[-26].usage.read > prompts[0].usage.prompt
+
+
+async def test_a_run_is_cut_to_stay_below_the_rate_for_long_prompts(start, monkeypatch):
+    async def largest_prompt(threshold):
+        long_prompts = {"long_prompt_tokens": threshold, "long_prompt_factor": 2.0}
+        monkeypatch.setattr(facts, "describe", lambda *given: structs.replace(describe(*given), **long_prompts))
+        provider, _, agent = await through_proxy(start, GPT, system=prose("rules", 1000), lines=150)
+        provider.script.extend(reads(14))
+        await agent.ask("Look into it.")
+        return max(prompt.usage.prompt for prompt in provider.prompts)
+
+    assert await largest_prompt(30_000) <= 30_000 < await largest_prompt(0)

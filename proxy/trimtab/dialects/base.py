@@ -63,6 +63,7 @@ class Overrides:
     ask_usage: bool = True  # ask for a stream's usage, where the dialect leaves it out by default
     # The key that places `Prompt.breakpoints`: "cache_control", "prompt_cache_breakpoint", or "" to place none.
     breakpoint_key: str = ""
+    renews: bool = False  # it only renews the cache, so ask for no reply; only where the request `can_renew`
 
 
 @dataclass(frozen=True, slots=True)
@@ -148,6 +149,11 @@ class ChatRequest(ABC):
     repeats: bool = False  # it holds a token that is valid only with the prompt of an earlier request
     foreign_fields: frozenset[str] = frozenset()  # the names in every `Message.foreign`
     caching: Caching = field(default_factory=Caching)
+
+    @property
+    def can_renew(self) -> bool:
+        """Whether the provider documents a way to send it again for no reply, which renews its cache."""
+        return False
 
     def route(self, local: bool, upstream: str) -> Route:
         """What this request shows of the way to its model, for `describe`."""

@@ -117,6 +117,13 @@ class MessagesRequest(TypedRequest):
     no_calls: ClassVar[Any] = {"type": "none"}
     breakpoint_keys: ClassVar[tuple[str, ...]] = (ANTHROPIC_KEY,)
 
+    @property
+    def can_renew(self) -> bool:
+        """Anthropic refuses `max_tokens: 0` beside any of these."""
+        has_budget = as_object(self.fields.get("thinking")).get("type") == "enabled"
+        has_format = as_object(self.fields.get("output_config")).get("format")
+        return not (has_budget or has_format or self.conversation.must_call or self.fields.get("compaction"))
+
     def headers(self, prompt: Prompt, headers: Headers) -> Headers:
         betas = [value for name, value in headers if name.lower() == _BETA_HEADER and value.strip()]
         if all(offer.after is None for offer in prompt.offers) or any(_TOOL_CHANGES_BETA in each for each in betas):
@@ -174,6 +181,9 @@ class MessagesRequest(TypedRequest):
             fields.lower("max_tokens", limit)
             if thinking:
                 fields.set("thinking", thinking)
+        if overrides.renews:
+            fields.set("max_tokens", 0)
+            fields.remove("stream")
 
     def new_reader(self, turn: Turn, rendered: bool) -> ReplyReader:
         return MessagesReader(turn, self.transport)

@@ -23,6 +23,7 @@ from trimtab.engine.side_calls import SideCalls
 from trimtab.engine.visits import Visits
 from trimtab.notes.notes import Scope
 from trimtab.policy.schema import GuardPolicy, Policy
+from trimtab.policy.times import seconds_in
 from trimtab.providers.models import describe
 from trimtab.providers.provider import Provider
 from trimtab.rewrite.agent_stats import resends_history
@@ -34,6 +35,8 @@ from trimtab.telemetry.record import RequestRecord
 
 # What a message and a tool cost to decide beside their text, in characters that take as long.
 MESSAGE_CHARS, TOOL_CHARS = 200, 500
+# Our count of a prompt is off by a little, and one token too many makes all of it dearer.
+LONG_PROMPT_MARGIN = 0.97
 
 
 @dataclass(slots=True)
@@ -79,8 +82,16 @@ class Setting:
 
     def facts(self) -> Facts:
         """Those that hold for every step of the history."""
-        conversation = self.request.conversation
-        return Facts(conversation, self.policy, self.provider, self.strategy, self.limits(), can_answer=self.can_answer)
+        provider = self.provider
+        return Facts(
+            self.request.conversation,
+            self.policy,
+            provider,
+            self.strategy,
+            self.limits(),
+            long_prompt_tokens=int(provider.long_prompt_tokens * LONG_PROMPT_MARGIN / self.window.sizing.ratio),
+            can_answer=self.can_answer,
+        )
 
     def chars_between(self, after: int, until: int) -> int:
         """How much work these steps are."""
@@ -120,7 +131,8 @@ async def load(
     visits, visit = None, unknown_visit(conversation)
     if request.editable and provider.takes_breakpoints:
         with record.failing_open("visits"):
-            visits = await computed(lambda: Visits(engine.store, team, request.model, conversation))
+            warm_seconds = seconds_in(policy.cache.keep_warm) if request.can_renew else 0
+            visits = await computed(lambda: Visits(engine.store, team, request.model, conversation, warm_seconds))
             visit = await visits.read(now)
     notes = Notes(engine.notebook, owner, policy, record)
     learning = Learning(engine, team, notes, policy.notes, record)

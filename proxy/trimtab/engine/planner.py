@@ -21,11 +21,13 @@ from trimtab.engine.offload import computed
 from trimtab.engine.past import Past, past_as_it_came, past_of
 from trimtab.engine.plan import Plan
 from trimtab.engine.recap import decide_with_recap
+from trimtab.engine.renewal import Renewal, renewal_of
 from trimtab.engine.writing import Written, write_decided, write_original
 from trimtab.policy.schema import Policy
 from trimtab.providers.bill import Forecast
 from trimtab.providers.provider import Provider
 from trimtab.rewrite.anchor import send
+from trimtab.rewrite.breakpoints import long_end
 from trimtab.rewrite.context_tools.definitions import own_names
 from trimtab.rewrite.decide import Decided, decide_after, decide_again
 from trimtab.rewrite.edits import Change, Hide
@@ -124,13 +126,22 @@ class Planner:
         """What a reply with this usage would cost. Nothing is recorded."""
         return self._charge(plan.forecast, usage)
 
+    def renewal(self, plan: Plan) -> Renewal | None:
+        """What would keep this prompt's cache warm, where the policy asks for that."""
+        with self._record.failing_open("keep_warm"):
+            return (
+                renewal_of(plan.prompt, plan.journal.view.sent.cached.anchor, self._setting) if plan.journal else None
+            )
+        return None
+
     async def with_answers(self, plan: Plan, reply: Round) -> Plan:
         """The next body, after a reply that called only our tools."""
         assert plan.journal
         failed = _failed_calls(plan)
         self._sent = plan.journal
         self._turns.append(await hidden_turn(reply, self._setting))
-        self._facts = replace(self._facts, stale_thinking=False, expired=False)
+        long = long_end(plan.prompt.breakpoints, self.provider)
+        self._facts = replace(self._facts, stale_thinking=False, expired=False, long=long)
         stuck = all(call[:2] in failed for call in reply.own_calls)
         self.is_last_round = stuck or len(self._turns) + 1 == MAX_ROUNDS
         return await self._planned()
@@ -170,7 +181,9 @@ class Planner:
         setting, view, account = self._setting, past.journal.view, past.account
         chain, facts, policy = setting.chain, setting.facts(), setting.policy
         has_paused = 0 < facts.provider.lifetime < setting.now - account.at and account.at > 0
-        expired = has_paused or (view.step >= 0 and view.toolset not in (b"", view.declared))
+        has_new_tools = view.step >= 0 and view.toolset not in (b"", view.declared)
+        expired, model = has_paused or has_new_tools, digest_of(self._request.model)[:4]
+        is_same_cache = account.model == model and not has_new_tools
         request = "" if self._request.repeats or account.contended else chain.request_at(chain.newest)
         notes = await setting.notes.select(chain, request, view, view.notes, facts.limits.soft) if request else ()
         if request and list(notes) != past.repeated_notes:
@@ -180,6 +193,7 @@ class Planner:
             facts,
             balance=account.balance,
             expired=expired,
+            long=setting.visit.long if is_same_cache else 0,
             hold=account.contended or account.backoff > 0 or (account.is_behind and not expired),
             must_extend=setting.is_compacting or self._request.repeats,
             stale_thinking=in_doubt
@@ -191,7 +205,6 @@ class Planner:
             chain.conversation, facts.provider.lifetime
         )
         self._past, self._sent = past, past.journal
-        model = digest_of(self._request.model)[:4]
         self._account = structs.replace(account, at=setting.now, model=model, guard=policy.guard, shadow=setting.shadow)
         return await self._planned()
 
@@ -293,7 +306,9 @@ class Planner:
             uncut = provider.bill(forecast.direct_tokens, 0 if forecast.expired else forecast.direct_cached)
             direct = min(direct, uncut * tokens / max(forecast.tokens, 1))
         scale = plan.estimated / max(tokens, 1)
-        return Balance(direct * scale, charge.sent * scale)
+        # A longer lifetime is paid for by the pauses to come, and must not hold back the cuts that pay meanwhile.
+        premium = forecast.long_written * (provider.write_price_for(provider.long_lifetime) - provider.write_price)
+        return Balance(direct * scale, max(charge.sent - premium, 0) * scale)
 
 
 def _failed_calls(plan: Plan) -> set[tuple[str, str]]:

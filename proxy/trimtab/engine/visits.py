@@ -7,12 +7,16 @@ from trimtab.conversation.model import Conversation, digest_of
 from trimtab.conversation.stems import stems_of
 from trimtab.rewrite.agent_stats import agent_of
 from trimtab.rewrite.visits import Visit, counts_from, visit_of
-from trimtab.store.base import Store
+from trimtab.store.base import DAY_SECONDS, Store
+
+# Long enough for a weekend, after which a conversation still knows its pauses.
+VISIT_SECONDS = 4 * DAY_SECONDS
 
 
 class Visits:
-    def __init__(self, store: Store, team: str, model: str, conversation: Conversation) -> None:
-        self._store, self._conversation = store, conversation
+    def __init__(self, store: Store, team: str, model: str, conversation: Conversation, warm_seconds: int = 0) -> None:
+        """`warm_seconds`: for how long an idle conversation's cache is renewed."""
+        self._store, self._conversation, self._warm_seconds = store, conversation, warm_seconds
         messages, stems, tools = conversation.messages, stems_of(conversation.messages), conversation.toolset
         digests = [message.digest for message in messages]
         # A system prompt may differ from its first line on, so the tools name the agent where there are any.
@@ -23,29 +27,47 @@ class Visits:
             owner, end = (team.encode(), stem) if stem > stems.system else (agent, end)
             return f"visit:{digest_of(owner, b''.join(digests[stems.system : end])).hex()}"
 
-        self._own_key = key(stems.own, len(messages))
-        self._previous_key = key(stems.previous, stems.previous_end) if stems.own > stems.system else None
+        self.key = key(stems.own, len(messages))
+        self.previous_key = key(stems.previous, stems.previous_end) if stems.own > stems.system else None
         self._opening_key = f"opened:{digest_of(team, model, tools.digest, *digests[: stems.system]).hex()}"
         self._agent_key = f"visits:{agent.hex()}"
         self._lessons: dict[str, int] = {}
 
     async def read(self, now: float) -> Visit:
-        keys = [self._opening_key, self._own_key, *filter(None, [self._previous_key])]
+        keys = [self._opening_key, self.key, *filter(None, [self.previous_key])]
         opened_at, sibling, *earlier = await self._store.read(keys)
         previous = _decoded(earlier[0]) if earlier else None
         visit, self._lessons = visit_of(
-            self._conversation, now, previous, _decoded(sibling), float(opened_at) if opened_at else None
+            self._conversation,
+            now,
+            previous,
+            _decoded(sibling),
+            float(opened_at) if opened_at else None,
+            self._warm_seconds,
         )
         if previous is None:
             return structs.replace(visit, agent=counts_from(await self._store.counters(self._agent_key)))
         return visit
 
     async def write(self, visit: Visit) -> None:
-        drafts = {self._own_key: msgspec.msgpack.encode(visit), self._opening_key: b"%d" % visit.at}
-        await self._store.write(drafts, {})
+        drafts = {self.key: msgspec.msgpack.encode(visit), self._opening_key: b"%d" % visit.at}
+        if self._warm_seconds and self.previous_key:
+            drafts[f"{self.previous_key}:next"] = b"%r" % visit.at
+        await self._store.write(drafts, {}, VISIT_SECONDS)
         lessons, self._lessons = self._lessons, {}
         if lessons:
             await self._store.add(self._agent_key, lessons)
+
+    async def is_newest(self, visit: Visit) -> bool:
+        """Whether no later request of its conversation has come, to any worker."""
+        stored, next_at = await self._store.read([self.key, f"{self.key}:next"])
+        newest = _decoded(stored)
+        return newest is not None and newest.at == visit.at and (next_at is None or float(next_at) < visit.at)
+
+    async def renewed(self, visit: Visit, entries: int, now: float) -> None:
+        """Tells the next request that so many of its prompt's leading entries were read again just now."""
+        visit = structs.replace(visit, long=entries, renewed_at=now)
+        await self._store.write({self.key: msgspec.msgpack.encode(visit)}, {}, VISIT_SECONDS)
 
 
 def _decoded(value: bytes | None) -> Visit | None:

@@ -45,7 +45,7 @@ async def write_decided(
     for _ in range(PASSES):
         decided = await decide(replace(facts, limits=setting.limits(limit)))
         view = with_prefill(decided.view, setting.chain.prefill)
-        prompt, layout = view.prompt(), cache_layout(view, facts, setting.visit.long)
+        prompt, layout = view.prompt(), cache_layout(view, facts)
         prompt = replace(prompt, breakpoints=breakpoints(prompt, provider, outlook, layout))
         overrides = replace(wanted, breakpoint_key=RULES[provider.rule].breakpoint_key)
         theirs = [offer for offer in prompt.offers if offer.source is not None] if wanted.final_round else []

@@ -46,6 +46,7 @@ _OUTCOMES = {
     "unchanged": "sent as it came",
     "rewritten": "rewritten",
     "shadow": "sent as it came, and measured",
+    "kept_warm": "sent by trimtab to keep the cache warm",
     "bypassed": "sent as it came, unguarded",
     "refused": "refused: too large for the window",
     "rejected": "rejected by trimtab",

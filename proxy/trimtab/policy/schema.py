@@ -4,6 +4,8 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from trimtab.policy import times
+
 OwnTool = Literal["recall", "find_tools", "remember", "ask"]
 
 Count = Annotated[int, Meta(ge=0, le=1_000_000_000)]
@@ -16,6 +18,7 @@ Name = Annotated[str, Meta(min_length=1)]
 # The title of a patterned string is what an error says was expected.
 Url = Annotated[str, Meta(title="an http(s) URL", pattern=r"^https?://[^\s/?#][^\s]*$")]
 Sha256 = Annotated[str, Meta(title="a SHA-256 hash (64 hex digits)", pattern=r"^[0-9a-fA-F]{64}$")]
+Time = Annotated[str, Meta(title="a time such as 90m or 2h, up to 24h", pattern=times.PATTERN)]
 Variable = Annotated[str, Meta(title="the name of an environment variable", pattern=r"^[A-Za-z_][A-Za-z0-9_]*$")]
 
 
@@ -45,6 +48,10 @@ class CachePolicy(Struct, frozen=True):
         Literal["auto", "client"],
         _doc("`auto` asks Claude to cache for an hour where pauses make that pay. No lifetime is ever shortened."),
     ] = "auto"
+    keep_warm: Annotated[
+        Literal["off"] | Time,
+        _doc("For how long an idle conversation's 1-hour entry on Claude is renewed. Each renewal costs a cache read."),
+    ] = "off"
     breaks: Annotated[
         Literal["when_it_pays", "always"], _doc("`always` applies the limits on every step, whatever it costs.")
     ] = "when_it_pays"

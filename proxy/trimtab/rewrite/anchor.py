@@ -39,8 +39,7 @@ def send(view: View, facts: Facts, with_anchor: bool = True) -> Send:
     return Send(anchor_of(view, facts) if with_anchor and facts.provider.takes_breakpoints else 0)
 
 
-def cache_layout(view: View, facts: Facts, long: int) -> Layout:
-    """`long`: how many leading slots the last request left in a long-lived entry."""
+def cache_layout(view: View, facts: Facts) -> Layout:
     reach, is_cut = view.reach(view.intact, facts.provider), facts.policy.results.keep_last != "off"
-    long = long if long <= view.intact else min(long, reach)
+    long = facts.long if facts.long <= view.intact else min(facts.long, reach)
     return Layout(long if facts.expired else reach, anchor_of(view, facts), long, bool(view.broke), is_cut)

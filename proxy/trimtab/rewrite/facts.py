@@ -75,7 +75,9 @@ class Facts:
     strategy: Strategy
     limits: Limits = field(default_factory=Limits)
     balance: Balance = field(default_factory=Balance)
-    expired: bool = False  # the cache has lost the prompt since it was sent, so a break is free
+    expired: bool = False  # the pause has outlasted the client's entries, so a break after `long` is free
+    long: int = 0  # how many leading slots were left in a long-lived entry, which outlasts `expired`
+    long_prompt_tokens: int = 0  # by our count, the size past which the provider charges more; 0 if it never does
     hold: bool = False  # no break by choice: the conversation is losing money, or the cache is not what we think
     must_extend: bool = False  # the request is the agent's own compaction, or has to repeat an earlier one
     can_answer: bool = True  # whether the path can answer calls of our own tools
@@ -111,6 +113,12 @@ class Facts:
             task = sum(slot.own_tokens for slot in view.slots[: view.end_of_step(0)] if slot.kind is Kind.TASK)
             return self.limits.beside(view.briefing_tokens - task, 0)
         return self.limits.beside(view.briefing_tokens, view.tool_tokens)
+
+    def cached(self, view: View) -> int:
+        """How many leading slots the cache still holds."""
+        if not self.expired:
+            return view.intact
+        return self.long if self.long <= view.intact else view.reach(view.intact, self.provider)
 
     def quote(self, estimate: Estimate, view: View) -> Quote | None:
         """Excerpts take time to write, so a proposer asks first whether a guess at their size would pay."""

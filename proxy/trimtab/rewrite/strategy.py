@@ -33,7 +33,7 @@ def when_it_pays(estimate: Estimate, view: View, facts: Facts) -> Quote | None:
     provider, savings = facts.provider, estimate.savings
     if facts.hold or not provider.read_price:
         return None
-    cached = 0 if facts.expired else view.intact
+    cached = facts.cached(view)
     # By slot, the tokens from there to the end of what is cached.
     behind = [*accumulate((slot.tokens for slot in reversed(view.slots[:cached])), initial=0)][::-1]
     added, first = OWN_TOOLS_TOKENS if estimate.adds_tools else 0, min(savings)
@@ -49,11 +49,37 @@ def when_it_pays(estimate: Estimate, view: View, facts: Facts) -> Quote | None:
             lost = behind[0] + view.tool_tokens + added
         resent = max(lost - saved_cached, 0)
         gain = provider.rent(saved - added, steps) - provider.surcharge(resent + saved * estimate.reread_share)
+        gain += _long_prompt_gain(saved - added, steps, view, facts) - _long_write_cost(index, saved, view, facts)
         if gain > (best.gain if best else 0) and (not resent or _is_affordable(saved - added, resent, view, facts)):
             best = Quote(index, gain)
-    if best and cached and not _is_due({i: saving for i, saving in savings.items() if i >= best.start}, view, facts):
-        return None
-    return best
+    if best is None or facts.expired:
+        return best
+    chosen = {index: saving for index, saving in savings.items() if index >= best.start}
+    avoids_long_prompt = view.tokens - sum(chosen.values()) <= facts.long_prompt_tokens < view.tokens
+    return best if not cached or avoids_long_prompt or _is_due(chosen, view, facts) else None
+
+
+def _long_write_cost(start: int, saved: int, view: View, facts: Facts) -> float:
+    """What it costs on top of a break to write again, for the long lifetime, what had that lifetime already."""
+    provider, long = facts.provider, min(facts.long, view.intact)
+    if start >= long or not provider.long_lifetime:
+        return 0
+    lost = sum(slot.tokens for slot in view.slots[view.reach(start, provider) : long])
+    return max(lost - saved, 0) * (provider.long_write_price - provider.write_price)
+
+
+def _long_prompt_gain(saved: int, steps: float, view: View, facts: Facts) -> float:
+    """Past a size, some providers charge more for all of a prompt. A cut puts off the step that gets there."""
+    threshold, provider = facts.long_prompt_tokens, facts.provider
+    if not threshold:
+        return 0
+    growth = max((view.received - view.opening_received) / max(view.step, 1), 1)
+
+    def steps_below(tokens: int) -> float:
+        return min(1 + (threshold - tokens) / growth, steps) if tokens <= threshold else 0
+
+    extra = (provider.long_prompt_factor - 1) * provider.bill(threshold, threshold - growth)
+    return extra * (steps_below(view.tokens - saved) - steps_below(view.tokens))
 
 
 def _is_affordable(saved: int, resent: int, view: View, facts: Facts) -> bool:

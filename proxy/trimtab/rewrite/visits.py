@@ -26,7 +26,7 @@ class Counts(Struct, frozen=True, omit_defaults=True):
     firsts: int = 0  # requests that continue none that we know
     seconds: int = 0  # requests that continue one of those within an hour
     thirds: int = 0
-    pauses: int = 0  # waits within a conversation that only an hour's entry outlasts
+    pauses: int = 0  # waits within a conversation that only an hour's entry outlasts, with its renewals
     absences: int = 0  # longer ones
     returns: int = 0  # conversations that began after such a pause in the use of their tools and system prompt
     late_returns: int = 0  # and after such an absence
@@ -46,6 +46,7 @@ class Visit(Struct, frozen=True, omit_defaults=True):
     ending: tuple[bytes, ...] = ()
     passing: int = 1  # how many messages the client changed when it last changed an ending
     long: int = 0  # how many of its prompt's leading entries lie in a long-lived entry of the cache
+    renewed_at: float = 0.0  # when that entry was last kept warm
     own: Counts = Counts()
     agent: Counts = Counts()  # as they stood when the conversation began
     shares_stem: bool = False  # a request with this stem and another ending came just before it
@@ -53,11 +54,17 @@ class Visit(Struct, frozen=True, omit_defaults=True):
 
 
 def visit_of(
-    conversation: Conversation, now: float, previous: Visit | None, sibling: Visit | None, opened_at: float | None
+    conversation: Conversation,
+    now: float,
+    previous: Visit | None,
+    sibling: Visit | None,
+    opened_at: float | None,
+    warm_seconds: int = 0,
 ) -> tuple[Visit, Counter[str]]:
     """This request's visit, and what it adds to its agent's counts.
 
     `sibling`: the last visit with the same stem. `opened_at`: when these tools and this system prompt were last sent.
+    `warm_seconds`: for how long renewals keep a long-lived entry.
     """
     messages, stems = conversation.messages, stems_of(conversation.messages)
     visit = Visit(
@@ -80,7 +87,7 @@ def visit_of(
     idle = now - max(previous.at, sibling.at if sibling else 0)
     resent = [message.digest for message in messages[stems.previous : stems.previous_end]]
     passing = _passing(previous.ending, resent)
-    waits = _wait(idle, "pauses", "absences")
+    waits = _wait(idle, "pauses", "absences", warm_seconds)
     changes = +Counter(
         changed_endings=int(passing > 0),
         changed_systems=int((previous.tools, previous.system) != (visit.tools, visit.system)),
@@ -90,7 +97,8 @@ def visit_of(
     visit = structs.replace(
         visit, requests=previous.requests + 1, passing=passing or previous.passing, own=own, agent=previous.agent
     )
-    visit = structs.replace(visit, long=previous.long if idle <= HOUR else 0)
+    is_alive = min(idle, now - previous.renewed_at) <= HOUR if previous.renewed_at else idle <= HOUR
+    visit = structs.replace(visit, long=previous.long if is_alive and not changes["changed_systems"] else 0)
     if is_retry:
         return visit, Counter()
     if visit.requests <= len(COUNTED_REQUESTS) and idle <= HOUR:
@@ -108,8 +116,8 @@ def counts_from(counters: Mapping[str, int]) -> Counts:
     return Counts(**{name: counters.get(name, 0) for name in Counts.__struct_fields__})
 
 
-def _wait(idle: float, pause: str, absence: str) -> Counter[str]:
-    return Counter([absence] if idle > HOUR else [pause] if idle > FIVE_MINUTES else [])
+def _wait(idle: float, pause: str, absence: str, warm_seconds: int = 0) -> Counter[str]:
+    return Counter([absence] if idle > HOUR + warm_seconds else [pause] if idle > FIVE_MINUTES else [])
 
 
 def _passing(ending: Sequence[bytes], resent: Sequence[bytes]) -> int:

@@ -51,6 +51,8 @@ async def chat(
         planner.answered(plan, answer, hidden)  # bills it
         if not hidden:
             await planner.finish(plan, answer)  # learns, and defers our calls that came beside the client's
+            if renewal := planner.renewal(plan):
+                runtime.keep_warm.add(renewal, caller, dialect, filing)
             break
         plan = await planner.with_answers(plan, answer)
         record.went_round(plan.figures)

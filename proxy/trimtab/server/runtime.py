@@ -18,6 +18,7 @@ from trimtab.notes.notebook import Notebook
 from trimtab.policy.folder import PolicyFolder
 from trimtab.server.admission import Admission, busy
 from trimtab.server.config import Config
+from trimtab.server.keep_warm import KeepWarm
 from trimtab.server.own_role import signer_for
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.ledger_rows import StoreWithLedger
@@ -52,6 +53,7 @@ class Runtime:
         self.tracing: Tracing | None = None
         self.warned: set[tuple[str, str]] = set()
         self.foreign_fields = ForeignFields()
+        self.keep_warm = KeepWarm(self)
         self._credentials = Credentials()
         self._backends: dict[str, Backend] = {}
         self._loops: list[asyncio.Task[None]] = []
@@ -125,6 +127,7 @@ class Runtime:
     async def close(self) -> None:
         for loop in self._loops:
             loop.cancel()
+        self.keep_warm.close()
         await self.engine.chores.finish()
         self.admission.close()
         for backend in self._backends.values():

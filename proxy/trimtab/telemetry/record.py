@@ -21,8 +21,9 @@ if TYPE_CHECKING:
     from trimtab.dialects.base import ProxyError, Usage
 
 Outcome = Literal[
-    "unchanged", "rewritten", "shadow", "bypassed", "refused", "rejected", "upstream_error", "broken", "disconnected"
-]
+    "unchanged", "rewritten", "shadow", "bypassed", "refused", "rejected", "upstream_error", "broken", "disconnected",
+    "kept_warm",
+]  # fmt: skip
 GuardAction = Literal["", "fit", "refuse", "grow", "retry"]
 # Dollars; the prompt bill of a model with no known price, in plain input tokens; what a local server had to read.
 Unit = Literal["usd", "cost", "prefill"]

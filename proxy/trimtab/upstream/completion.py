@@ -17,11 +17,16 @@ class Completion(NamedTuple):
     usage: Usage
 
 
+def own_headers(headers: Headers, dialect: Dialect) -> Headers:
+    """The client's headers, for a call of ours that uses its key."""
+    kept = [(name, value) for name, value in headers if not name.lower().startswith(_NOT_OURS)]
+    given = {name.lower() for name, _ in kept}
+    return kept + [(name, value) for name, value in dialect.required_headers if name not in given]
+
+
 async def complete(upstream: Upstream, dialect: Dialect, ask: SideCall, headers: Headers, seconds: float) -> Completion:
     """`headers` are the client's, for its key. Raises `UpstreamError`, also for a reply with no text."""
-    headers = [(name, value) for name, value in headers if not name.lower().startswith(_NOT_OURS)]
-    given = {name.lower() for name, _ in headers}
-    headers += [(name, value) for name, value in dialect.required_headers if name not in given]
+    headers = own_headers(headers, dialect)
     target, payload = dialect.side_call(ask)
     status, data = await call(upstream, target, headers, payload, seconds)
     if status in (400, 422) and (mended := dialect.side_call(replace(ask, refusal=str(data)))[1]) != payload:

@@ -38,45 +38,68 @@ LOOK_BACK_CHARS = 400_000
 class _Backoff(NamedTuple):
     until_tokens: int = 0  # the prompt's size at which to write again, after blocks did not pay
     anchor_step: int = 0
+    was_long_prompt: bool = False  # they were meant to get below the rate for long prompts
 
 
 def fold_steps(view: View, facts: Facts) -> Proposal | None:
     if not is_long_run(view, facts) or facts.hold or not rules.may_break(view, facts):
         return None
     slots, is_new_request, backoff = view.slots, bool(view.request), view.memo(_Backoff)
-    is_good_moment, age = facts.expired or is_new_request, max(facts.policy.results.min_age, 1)
-    if not is_good_moment and view.tokens < backoff.until_tokens and view.anchor_step == backoff.anchor_step:
-        return None
+    cached, start = facts.cached(view), anchor_of(view, facts)
+    # Steps that lie in a long-lived entry outlast a pause, so folding them is a break like any other.
+    expired = facts.expired and cached <= start
+    is_good_moment, age = expired or is_new_request, max(facts.policy.results.min_age, 1)
     newest = view.step - (1 if is_good_moment else age)
-    start, end = _first_unfinished(view) if facts.expired else anchor_of(view, facts), view.end_of_step(newest)
+    start, end = _first_unfinished(view, cached) if expired else start, view.end_of_step(newest)
+    escape = _start_below_long_prompt(start, end, view, facts)
+    is_waiting = view.tokens < backoff.until_tokens and view.anchor_step == backoff.anchor_step
+    if is_waiting and not is_good_moment and (backoff.was_long_prompt or not escape):
+        return None
+    start = escape or start
     if not 0 < start < end:
         return None
-    least = EXPIRED_TOKENS if facts.expired else REQUEST_TOKENS if is_new_request else MID_TASK_TOKENS
+    least = EXPIRED_TOKENS if expired or escape else REQUEST_TOKENS if is_new_request else MID_TASK_TOKENS
     if not is_good_moment and newest - slots[start - 1].step >= MID_TASK_AGE * age:
-        least = GATHERED_TOKENS
-    if sum(slot.tokens for slot in slots[start:end] if not slot.finished) * GUESSED_SAVING < least:
+        least = min(least, GATHERED_TOKENS)
+    if _guessed_saving(slots[start:end]) < least:
         return None
     edits = _folded(start, end, view, facts)
     saved = sum(_saving(edit, slots) for edit in edits)
     estimate = Estimate({end - 1: 0, start: saved}, False, REREAD_SHARE, cut_adds_tools(view, facts))
     if saved < least // 2 or not facts.quote(estimate, view):
-        view.remember(_Backoff(view.tokens + least // 2, view.anchor_step))
+        wait = MID_TASK_TOKENS if escape else least
+        view.remember(_Backoff(view.tokens + wait // 2, view.anchor_step, bool(escape)))
         return None
-    why = (
-        "the cache had expired"
-        if facts.expired
-        else "a new request began"
-        if is_new_request
-        else "the saving was large"
-    )
+    reasons = {
+        "the cache had expired": expired,
+        "a longer prompt costs more a token": escape,
+        "a new request began": is_new_request,
+    }
+    why = next((reason for reason, holds in reasons.items() if holds), "the saving was large")
     change = Change((*edits, Anchor(newest)), "clear", f"finished steps were shortened, since {why}", "clear")
     return Proposal(change, Need.SAVING, estimate)
 
 
-def _first_unfinished(view: View) -> int:
-    work = (
-        slot for slot in view.slots if slot.step and not slot.finished and (slot.members or slot.kind is Kind.RESULT)
-    )
+def _guessed_saving(slots: Sequence[Slot]) -> float:
+    return sum(slot.tokens for slot in slots if not slot.finished) * GUESSED_SAVING
+
+
+def _start_below_long_prompt(start: int, end: int, view: View, facts: Facts) -> int:
+    """Where blocks must begin to bring a prompt back below the rate for long ones: here, or with the earlier blocks.
+
+    0 if it is below that already, or cannot get there.
+    """
+    excess = view.tokens - facts.long_prompt_tokens
+    if not facts.long_prompt_tokens or excess <= 0:
+        return 0
+    starts = filter(None, (start, _first_unfinished(view, 0)))
+    return next((each for each in starts if _guessed_saving(view.slots[each:end]) >= excess + EXPIRED_TOKENS), 0)
+
+
+def _first_unfinished(view: View, cached: int) -> int:
+    """Where the first step begins, past the first `cached` slots, that a block could still shorten."""
+    unfinished = (slot for slot in view.slots[cached:] if slot.step and not slot.finished)
+    work = (slot for slot in unfinished if slot.members or slot.kind is Kind.RESULT)
     return view.start_of_step(next((slot.step for slot in work), 0))
 
 
