@@ -16,7 +16,9 @@ DEFAULT_MIB = 320
 
 class Use(IntEnum):
     HISTORIES = auto()
-    PROMPTS = auto()
+    JOURNALS = auto()
+    JOURNAL_COPIES = auto()
+    SYSTEM_PROMPTS = auto()
     WRITTEN_MESSAGES = auto()
     MESSAGES = auto()
     TOOL_LISTS = auto()
@@ -30,18 +32,21 @@ class Use(IntEnum):
 
 
 # In hundredths of the budget. Counting is the only dear part of a miss, so the counts are kept apart from their texts,
-# and outlast them: the default has room for over a million.
-_FOR_TOKEN_COUNTS = 3
-_FOR_SESSIONS = {Use.HISTORIES: 36, Use.PROMPTS: 25, Use.WRITTEN_MESSAGES: 10}
+# and outlast them: the default has room for 800,000.
+_FOR_TOKEN_COUNTS = 2
+# On a recorded Claude Code session of 190,000 tokens, these hold 1.3, 2.7 and 0.9 MB, and save 20, 24 and 2 ms a step.
+_FOR_SESSIONS = {Use.JOURNALS: 48, Use.HISTORIES: 25, Use.WRITTEN_MESSAGES: 4}
 _FOR_RECENT_WORK = {
-    Use.MESSAGES: 7,
-    Use.TOOL_LISTS: 3,
-    Use.WRITTEN_TOOLS: 1,
-    Use.TOOL_INDEXES: 7,
-    Use.TOOL_RELATEDNESS: 0.5,
-    Use.SHOWN_LINES: 4,
-    Use.LINE_FEATURES: 2,
-    Use.LINE_INDEXES: 1,
+    Use.JOURNAL_COPIES: 3,
+    Use.SYSTEM_PROMPTS: 0.25,
+    Use.MESSAGES: 4,
+    Use.TOOL_LISTS: 2,
+    Use.WRITTEN_TOOLS: 0.75,
+    Use.TOOL_INDEXES: 5,
+    Use.TOOL_RELATEDNESS: 0.25,
+    Use.SHOWN_LINES: 3,
+    Use.LINE_FEATURES: 1.5,
+    Use.LINE_INDEXES: 0.75,
     Use.FILE_READS: 0.5,
 }
 

@@ -21,10 +21,14 @@ class Engine:
     notebook: Notebook
     backend: Callable[[str | None], Backend]  # by a policy's `upstream`
     chores: Chores = field(default_factory=Chores)
-    journals: Journals = field(default_factory=Journals)
     caches: Caches = field(default_factory=Caches)
     strategy: Strategy = when_it_pays
     clock: Callable[[], float] = time.time
+    writes_journals: bool = True
+
+    @property
+    def journals(self) -> Journals:
+        return Journals.within(self.caches, self.writes_journals)
 
     def in_shadow(self) -> "Engine":
         """The same engine for a request that goes on as it came. It asks no model, and stores only the journal."""
@@ -32,4 +36,4 @@ class Engine:
 
     def dry(self) -> "Engine":
         """The same engine for a request that does not go on at all. It stores nothing."""
-        return replace(self.in_shadow(), journals=replace(self.journals, writes=False))
+        return replace(self.in_shadow(), writes_journals=False)

@@ -7,13 +7,14 @@ hidden turns. The next request looks there first. A journal's entries never chan
 
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import NamedTuple, TypeVar
 
 import msgspec
 from msgspec import Struct
 
 from trimtab.conversation.cache import BoundedCache
+from trimtab.conversation.memos import Caches, Use
 from trimtab.engine.journal.account import Account
 from trimtab.engine.journal.chain import Chain
 from trimtab.engine.journal.entries import Entry, Unreadable
@@ -26,7 +27,6 @@ from trimtab.telemetry.record import RequestRecord
 
 Stored = TypeVar("Stored", bound=Struct)
 
-JOURNAL_BYTES, HEAD_BYTES = 384 << 20, 16 << 20
 # Where the last step left no head, so many earlier ones are looked for in the first call, and in each later call.
 NEAR_STEPS, STEPS_A_CALL = 8, 200
 # What it takes to apply an entry again, in new characters that take as long to count and cut.
@@ -55,10 +55,14 @@ class _Checkpoint(Struct, frozen=True, array_like=True):
 class Journals:
     """What one worker holds of all conversations. It may vanish at any time."""
 
-    writes: bool = True
-    replayed: BoundedCache[bytes, Journal] = field(default_factory=lambda: BoundedCache(JOURNAL_BYTES))  # by id
-    copies: BoundedCache[str, bytes] = field(default_factory=lambda: BoundedCache(HEAD_BYTES))  # by the store's key
-    systems: BoundedCache[bytes, bytes] = field(default_factory=lambda: BoundedCache(1 << 20))
+    writes: bool
+    replayed: BoundedCache[bytes, Journal]  # by id
+    copies: BoundedCache[str, bytes]  # by the store's key
+    systems: BoundedCache[bytes, bytes]
+
+    @classmethod
+    def within(cls, caches: Caches, writes: bool) -> "Journals":
+        return cls(writes, *(caches.by_use[use] for use in (Use.JOURNALS, Use.JOURNAL_COPIES, Use.SYSTEM_PROMPTS)))
 
 
 class Found(NamedTuple):
