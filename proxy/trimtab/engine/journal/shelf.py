@@ -31,6 +31,8 @@ Stored = TypeVar("Stored", bound=Struct)
 NEAR_STEPS, STEPS_A_CALL = 8, 200
 # What it takes to apply an entry again, in new characters that take as long to count and cut.
 ENTRY_CHARS = 150
+# Where a provider signs nothing and its call ids are counters, a history counts as beyond guessing from this step on.
+UNGUESSABLE_STEPS = 3
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
@@ -88,19 +90,17 @@ class Shelf:
 
     async def find(self, last_round: bool) -> Found:
         """`last_round`: a repeat is to be of the earlier request's last round, with its hidden turns."""
-        chain, newest = self._chain, self._chain.newest
-        own = [self._last_round_name()] * last_round + self._names(newest)
-        stored = await self._read([*own, *(self._names_after_reply(newest - 1) if newest else ())])
-        repeat = next(filter(None, (self._newest_head([name], stored)[0] for name in own)), None)
-        self._has_twin = repeat is not None
-        step, (head, is_stored) = newest - 1, self._head_at(newest - 1, stored) if newest else (None, False)
-        if head is None and newest > 1:
-            step = await self._latest_step_with_head()
-            stored = await self._read([*self._names_after_reply(step), self._stand_in_name(step)]) if step >= 0 else {}
-            head, is_stored = self._head_at(step, stored) if step >= 0 else (None, False)
-        is_stand_in = head is None and step >= 0 and newest > 1
-        if is_stand_in:
-            head, is_stored = self._newest_head([self._stand_in_name(step)], stored)
+        chain, step = self._chain, self._chain.newest - 1
+        own = [self._last_round_name()] * last_round + self._names(chain.newest)
+        earlier = self._names_after_reply(step) if step >= 0 else []
+        stored = await self._read([*own, *earlier])
+        (repeat, _), (head, is_stored) = self._first_head(own, stored), self._first_head(earlier, stored)
+        self._has_twin, is_stand_in = repeat is not None, False
+        if head is None and step > 0 and (step := await self._latest_step_with_head()) >= 0:
+            earlier, stand_in = self._names_after_reply(step), [self._stand_in_name(step)]
+            stored = await self._read([*earlier, *stand_in])
+            is_stand_in = self._first_head(earlier, stored)[0] is None
+            head, is_stored = self._first_head(stand_in if is_stand_in else earlier, stored)
         if head and (journal := await self.journal_of(head, is_stored)):
             self._held = journal.id
             account = msgspec.structs.replace(head.account, proven=head.account.proven or chain.proves(step))
@@ -169,15 +169,16 @@ class Shelf:
         return [f"{name}:{self._key}", name]
 
     def _names_for(self, head: Head, view: View, reply: str = "") -> list[str]:
-        """Anyone can send a history that opens alike. Notes and hidden turns follow it to another key only with proof.
-
-        A twin's head may stand under the other name, and is then replaced too.
+        """Anyone can send a history that opens alike, so notes and hidden turns follow one to another key only once
+        it is beyond guessing. A twin's head may stand under either name, and is replaced under both.
         """
         names = self._names(self._chain.newest, reply)
-        is_private = not head.account.proven and (view.notes or any(slot.entry.wire for slot in view.slots))
-        return names[:1] if is_private else names if self._has_twin else names[1:]
+        if head.account.proven or not (view.notes or any(slot.entry.wire for slot in view.slots)):
+            return names if self._has_twin else names[1:]
+        return names if self._chain.newest >= UNGUESSABLE_STEPS and not self._has_twin else names[:1]
 
     def _names_after_reply(self, step: int) -> list[str]:
+        """The surest first: by the reply's id, by what the reply says, and then by the step alone."""
         unique, said = self._chain.reply_ids(step)
         return [self._chain.name(step) + unique] * bool(unique) + self._names(step, said) + self._names(step)
 
@@ -187,22 +188,16 @@ class Shelf:
     def _stand_in_name(self, step: int) -> str:
         return f"{self._chain.name(step)}:unsent:{self.terms.hex()}"
 
-    def _head_at(self, step: int, stored: Mapping[str, bytes]) -> tuple[Head | None, bool]:
-        """The surest match: by the reply's id, by what the reply says, and then by the step alone."""
-        names = self._names_after_reply(step)
-        matches = (self._newest_head(group, stored) for group in (names[:-4], names[-4:-2], names[-2:]))
-        return next((match for match in matches if match[0]), (None, False))
-
-    def _newest_head(self, names: Iterable[str], stored: Mapping[str, bytes]) -> tuple[Head | None, bool]:
+    def _first_head(self, names: Iterable[str], stored: Mapping[str, bytes]) -> tuple[Head | None, bool]:
         """And whether the store has it. This worker's copy is the newer if its write was lost."""
-        found = []
         for name in names:
             theirs, ours = stored.get(name), self._journals.copies.get(name)
-            for value in (theirs, ours) if ours != theirs else (theirs,):
-                if head := _decoded(value, Head):
-                    found.append((head.account.at, head.answered, value is theirs, head))
-        *_, is_stored, newest = max(found, key=lambda each: each[:3], default=(False, None))
-        return newest, is_stored
+            head, own = _decoded(theirs, Head), None if ours == theirs else _decoded(ours, Head)
+            if own and (not head or (own.account.at, own.answered) > (head.account.at, head.answered)):
+                return own, False
+            if head:
+                return head, True
+        return None, False
 
     async def _latest_step_with_head(self) -> int:
         """Before the last step; -1 if there is none."""

@@ -1,4 +1,6 @@
-"""Several callers and replicas on one store, with stalls, restarts, reloads and retries in a seeded random order.
+"""Several callers and replicas on one store, under events in a seeded random order.
+
+The store stalls or fills, replicas restart, replies are lost, and the policy, the mode, a model or a key changes.
 
 Every caller opens with the same task and reads the same files, so only their keys and labels tell them apart.
 """
@@ -27,14 +29,21 @@ POLICIES = (
     "cache: {breaks: always}\nresults: {keep_last: 3}",
     "extends: aggressive",
     "notes: {top: 2}",
+    "extends: lossless",
+    "tools: {max: 1}",
+    "mode: shadow",
+    "rollout: 0.5",
 )
 SEEDS = range(150 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 6)
+OTHER_MODEL = {"gpt-5.6": "gpt-5.6-sol", "claude-opus-5-5": "claude-fable-5-1"}
 STEPS_TO_AGREE = 3
 SMALL_WINDOW = 3000
 
 
 class Link:
-    """One replica's way to the store. It serves `calls_left` more calls, and then stalls."""
+    """One replica's way to the store. It serves `calls_left` more calls, and then stalls. A full one reads."""
+
+    is_full = False
 
     def __init__(self, store):
         self._store, self.address, self.ledger, self.calls_left = store, store.address, store.ledger, math.inf
@@ -43,11 +52,11 @@ class Link:
         pass
 
     def __getattr__(self, name):
-        async def call(*arguments):
+        async def call(*arguments, **options):
             self.calls_left -= 1
-            if self.calls_left < 0:
+            if self.calls_left < 0 or (self.is_full and name in ("write", "add", "put_notes")):
                 raise StoreUnavailable("stalled")
-            return await getattr(self._store, name)(*arguments)
+            return await getattr(self._store, name)(*arguments, **options)
 
         return call
 
@@ -85,7 +94,7 @@ class World(AsyncExitStack):
             Caller("gibbon", "default", "small", window=SMALL_WINDOW),
             Caller("toucan", "other", "shared"),
         ]
-        self.replicas, self.counted, self.logged = {}, 0, 0
+        self.replicas, self.counted, self.logged, self.is_full = {}, 0, 0, False
 
     async def open(self):
         self.provider = await self.enter_async_context(self.route.provider().running())
@@ -93,7 +102,7 @@ class World(AsyncExitStack):
         self.push_async_callback(self.store.close)
         self.policies = self.path / "policies"
         self.policies.mkdir()
-        self.write_policy()
+        self.reload(self.random.choice(POLICIES))
         (self.policies / "other.yaml").write_text("extends: default")
         for place in range(2):
             await self.start(place)
@@ -106,8 +115,11 @@ class World(AsyncExitStack):
                 client = self.replicas[0][0].client
                 assert (await client.post("/api/context/notes", json=note, headers=caller.headers)).status_code == 201
 
-    def write_policy(self):
-        (self.policies / "default.yaml").write_text(self.random.choice(POLICIES))
+    def reload(self, policy):
+        print("reload", repr(policy))
+        (self.policies / "default.yaml").write_text(policy)
+        for proxy, _, _ in self.replicas.values():
+            proxy.app.runtime.policies.refresh()
 
     async def start(self, place):
         link, stack = Link(self.store), AsyncExitStack()
@@ -123,18 +135,22 @@ class World(AsyncExitStack):
 
     async def disturb(self):
         caller, place = self.random.choice(self.callers), self.random.randrange(2)
-        event = self.random.choices(["step", "stall", "restart", "reload", "retry"], [14, 4, 1, 1, 2])[0]
-        if event == "restart":
+        weights = {"step": 16, "stall": 3, "restart": 1, "reload": 2, "retry": 2, "fill": 1, "model": 1, "key": 1}
+        event = self.random.choices(list(weights), weights.values())[0]
+        if event == "fill":
+            self.is_full = not self.is_full
+            print("the store is full:", self.is_full)
+        elif event == "model":
+            caller.agent.fields["model"] = self.random.choice([self.route.model, OTHER_MODEL[self.route.model]])
+        elif event == "key" and caller.steps and not caller.window:
+            caller.key += "+"
+            caller.agent.headers = caller.headers
+        elif event == "restart":
             print(place, "restarts")
             await self.stop(place)
             await self.start(place)
         elif event == "reload":
-            self.write_policy()
-            print("reload", repr((self.policies / "default.yaml").read_text()))
-            for proxy, _, _ in self.replicas.values():
-                proxy.app.runtime.policies.refresh()
-            for each in self.callers:
-                each.calm = 0
+            self.reload(self.random.choice(POLICIES))
         elif event == "stall":
             await self.step(caller, place, calls_left=self.random.choice([0, 0, self.random.randrange(8)]))
         else:
@@ -144,7 +160,7 @@ class World(AsyncExitStack):
         (proxy, link, _), agent, provider = self.replicas[place], caller.agent, self.provider
         history, first, requests = list(agent.history), len(provider.prompts), len(records_in(self.log))
         provider.limit, provider.otherwise = caller.window or 1_000_000, self.model_for(caller)
-        agent.client, link.calls_left = proxy.client, calls_left
+        agent.client, link.calls_left, link.is_full = proxy.client, calls_left, self.is_full
         reply = await agent.step()
         await eventually(lambda: len(records_in(self.log)) > requests)
         await proxy.app.runtime.engine.chores.finish()
@@ -185,7 +201,7 @@ class World(AsyncExitStack):
         assert set(record.failed_stages) <= {"store"}
         if not caller.window:
             assert (record.window, record.overflow) == (None, "")
-        self.logged += len(record.breaks)
+        self.logged += 0 if record.shadow else len(record.breaks)
         answered = [prompt for prompt in prompts if prompt.usage]
         # A recall ends its request's prompt, so a replica that never learnt of it still finds all before it cached.
         if caller.known and not any(answered[0].extends(earlier) for earlier in caller.last + caller.lost):
@@ -207,6 +223,7 @@ async def world(seed, tmp_path, log, monkeypatch):
 async def test_no_caller_harms_another_and_every_break_is_counted(world, log):
     for _ in range(60):
         await world.disturb()
+    world.is_full = False
     for turn in range(STEPS_TO_AGREE + 2):
         for caller in world.callers:
             await world.step(caller, turn % 2)
@@ -218,6 +235,7 @@ async def test_no_caller_harms_another_and_every_break_is_counted(world, log):
 @pytest.mark.parametrize("seed", [0])
 async def test_what_a_replica_sent_without_the_store_stays_sent_once_it_is_back(world, log):
     caller = world.callers[0]
+    world.reload("")
     for place, calls_left in [(0, math.inf), (0, math.inf), (1, 0), (1, 0), (1, math.inf), (0, math.inf)]:
         await world.step(caller, place, calls_left)
     assert [caller.name in prompt.text for prompt in world.provider.prompts] == [True, True, False, False, False, False]
