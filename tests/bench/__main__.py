@@ -21,10 +21,11 @@ async def notes(arena):
 
 
 NOISY_SHARE = 0.03
-NEED_THE_KIT = (peers.steps, peers.forwarding, peers.footprint)
+NEED_THE_KIT = (peers.steps, peers.forwarding, peers.footprint, histories.unseen)
 _OURS = (
     histories.known,
-    histories.unseen,
+    histories.restart,
+    histories.crowd,
     histories.growth,
     histories.blocking,
     load.herd,

@@ -12,17 +12,16 @@ from tempfile import TemporaryDirectory
 
 import aiohttp
 import psutil
-import pytest
 
 from tests.support import wire
 from tests.support.lab import free_port
 
 ROOT = Path(__file__).parents[2]
-RELEASE = "72e15a3"  # the commit of the first release
 START_SECONDS = 120
 # The key is the one that the kit gives LiteLLM.
 HEADERS = {"authorization": "Bearer sk-replay", "content-type": "application/json"}
 TRIMTAB = (sys.executable, "-m", "trimtab", "serve", "--port", "{port}", "--upstream", "{upstream}")
+PAUSABLE = (sys.executable, "-m", "tests.bench.pausable", *TRIMTAB[3:])
 _ENDINGS = {"openai": b"[DONE]", "ollama": b'"done"', "messages": b"message_stop", "responses": b"response.completed"}
 
 
@@ -60,6 +59,10 @@ class Server:
             return time.clock_gettime(~self._process.pid << 3 | 2)
         return sum(self._process.cpu_times()[:2])
 
+    def skip_an_hour(self):
+        """For one that was started as `PAUSABLE`."""
+        self._process.send_signal(signal.SIGUSR1)
+
     def command(self):
         return self._process.cmdline()
 
@@ -84,28 +87,17 @@ class Arena(AsyncExitStack):
     def scaled(self, amount):
         return max(round(amount * self.scale), 1)
 
-    async def trimtab(self, *options, policy="", launcher=()):
+    async def trimtab(self, *options, policy="", command=TRIMTAB):
         """With the defaults: the balanced preset, a SQLite file, and a log line for each request."""
         policies = self.enter_context(TemporaryDirectory(dir=self.folder))
         await asyncio.to_thread(Path(policies, "default.yaml").write_text, policy)
-        return await self._start([*launcher, *TRIMTAB, "--policies", policies, *options], self.upstream.url)
-
-    async def release(self, policy=""):
-        """The first release, taken from git and run on this environment's libraries."""
-        return await self.trimtab(policy=policy, launcher=("env", f"PYTHONPATH={self._checked_out()}"))
-
-    def _checked_out(self):
-        source = self.folder / RELEASE
-        if not source.exists():
-            archive = subprocess.run(["git", "archive", RELEASE], cwd=ROOT, capture_output=True, check=False)
-            if archive.returncode:
-                pytest.skip(f"this clone lacks the commit {RELEASE}")
-            source.mkdir()
-            subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
-        return source / "proxy"
+        return await self._start([*command, "--policies", policies, *options], self.upstream.url)
 
     async def bare(self):
         return await self._start([sys.executable, "-m", "tests.bench.bare", "{port}", "{upstream}"], self.upstream.url)
+
+    async def cliff(self):
+        return await self._start(self.peer("cliff"), self.upstream.url)
 
     async def litellm(self):
         return await self._start(self.peer("litellm"), self.upstream.url)

@@ -5,7 +5,7 @@ import statistics
 from collections import defaultdict
 from itertools import count, pairwise
 
-from tests.bench.contestants import RELEASE
+from tests.bench.contestants import PAUSABLE
 from tests.bench.figures import Figure, percentile
 from tests.bench.prompts import STEP_BYTES, Run, question
 
@@ -13,6 +13,8 @@ DIALECTS = ("openai", "ollama", "responses", "messages")
 KNOWN_BYTES = 400_000
 SIZES = {"200 KB": 200_000, "2 MB": 2_000_000, "20 MB": 20_000_000}
 UNSEEN_BYTES = 1_000_000
+UNSEEN_TO_PEER = 1
+TIMED_MODEL = "gpt-5.6"  # its cache has a known lifetime, so a pause makes a break free
 # For 10 times the size. Linear work gives 10, give or take the noise, and quadratic work 100.
 NOT_QUADRATIC = 25
 WINDOW = "guard: {window: 32768}"
@@ -46,19 +48,47 @@ async def _cpu_of(server, bodies, dialect):
 
 
 async def unseen(arena):
-    """CPU for a history of 1 MB that was never seen, beside the first release"""
-    figures = []
-    for shape, (policy, step_bytes) in SHAPES.items():
-        servers, spent = [await arena.trimtab(policy=policy), await arena.release(policy)], defaultdict(list)
+    """CPU for a history of 1 MB that was never seen, beside CliffCompaction"""
+    servers, spent = [await arena.trimtab(), await arena.cliff()], defaultdict(list)
+    for server in servers:
+        await server.ask(Run("warm", 10_000).body())
+    for seed in range(arena.scaled(5)):
+        body = Run(seed, arena.scaled(UNSEEN_BYTES)).body()
         for server in servers:
-            await server.ask(Run("warm", 10_000).body())
-        for seed in range(arena.scaled(5)):
-            body = Run(seed, arena.scaled(UNSEEN_BYTES), step_bytes).body()
-            for server in servers:
-                spent[server].append(await _cpu_of(server, [body], "openai") * 1e3)
-        costs = [statistics.median(spent[server]) for server in servers]
-        figures.append(Figure(f"CPU a history{shape}", "ms", *costs, RELEASE, 1 / 2))
+            spent[server].append(await _cpu_of(server, [body], "openai") * 1e3)
+    costs = [statistics.median(spent[server]) for server in servers]
+    return [Figure("CPU a history", "ms", *costs, "CliffCompaction", UNSEEN_TO_PEER)]
+
+
+async def restart(arena):
+    """CPU for a history of 1 MB on a new worker that finds its journal, beside one that has never seen it"""
+    figures = []
+    for name, pauses in (("no pauses", False), ("a pause every 10 steps", True)):
+        store, run = ("--store", f"sqlite:///{arena.folder}/{pauses}.db"), Run(pauses, 0, model=TIMED_MODEL)
+        first = await arena.trimtab(*store, command=PAUSABLE)
+        for number in range(arena.scaled(UNSEEN_BYTES // STEP_BYTES)):
+            if pauses and number % 10 == 9:
+                first.skip_an_hour()
+                run.ask_again()
+            await first.ask(run.next_body())
+        body, costs = run.next_body(), []
+        for options in (store, ()):
+            server = await arena.trimtab(*options)
+            await server.ask(Run("warm", 60_000, model=TIMED_MODEL).body())
+            costs.append(await _cpu_of(server, [body], "openai") * 1e3)
+        figures.append(Figure(f"CPU, {name}", "ms", *costs, "unseen", 1 / 4))
     return figures
+
+
+async def crowd(arena):
+    """CPU a step among 200 sessions of 400 KB that take turns, beside one session alone"""
+    server, runs = await arena.trimtab(), [Run(seed, arena.scaled(KNOWN_BYTES)) for seed in range(arena.scaled(200))]
+    await server.ask(runs[0].body())
+    alone = await _cpu_of(server, [runs[0].next_body() for _ in range(20)], "openai") / 20
+    for run in runs:
+        await server.ask(run.next_body())
+    among = sum([await _cpu_of(server, [run.next_body()], "openai") for run in runs * 2]) / (2 * len(runs))
+    return [Figure("CPU a step", "ms", among * 1e3, alone * 1e3, "alone", 3)]
 
 
 async def growth(arena):

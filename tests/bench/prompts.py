@@ -36,7 +36,8 @@ def question(number, chunks=1, pause_ms=0, **fields):
 class Run:
     """One conversation, of about `size` bytes at first. A step is a call and its result."""
 
-    def __init__(self, seed, size, step_bytes=STEP_BYTES):
+    def __init__(self, seed, size, step_bytes=STEP_BYTES, model=MODEL):
+        self._model = model
         self._random, self._step_bytes, self._words = random.Random(seed), step_bytes, _WORDS.split()
         self._messages = [
             {"role": "system", "content": "You are a careful engineer. Use the tools, and then say what you did."},
@@ -46,7 +47,13 @@ class Run:
             size -= len(json.dumps(self._step()))
 
     def body(self, dialect="openai"):
-        return encoded(self._messages, dialect, tools=TOOLS)
+        return encoded(self._messages, dialect, tools=TOOLS, model=self._model)
+
+    def ask_again(self):
+        self._messages += [
+            {"role": "assistant", "content": "Done."},
+            {"role": "user", "content": f"Now {self._name()}."},
+        ]
 
     def next_body(self, dialect="openai"):
         self._step()

@@ -1,15 +1,16 @@
-"""A change to these bytes costs every live conversation a cache break, so it must be meant."""
-
-import json
+"""What the model reads, as text, so that a change to it shows as a diff."""
 
 import pytest
 
 from tests.support import golden
-from tests.support.wire import CHAT_DIALECTS
 
 
-@pytest.mark.parametrize("dialect", CHAT_DIALECTS)
 @pytest.mark.parametrize("name", golden.RUNS)
-async def test_the_upstream_gets_the_same_bytes(start, name, dialect):
-    expected = json.loads(golden.FILE.read_text())[f"{name}, {dialect}"]
-    assert (await golden.digests(start, name, dialect)).split() == expected.split()
+async def test_the_model_reads_what_it_did(start, name):
+    assert await golden.transcript(start, name) == (golden.FOLDER / f"{name}.txt").read_text()
+
+
+@pytest.mark.parametrize("dialect", ["messages", "responses", "ollama"])
+async def test_every_dialect_is_cut_alike(start, dialect):
+    expected = (golden.FOLDER / "recall.txt").read_text()
+    assert await golden.transcript(start, "recall", dialect) == expected

@@ -147,11 +147,11 @@ async def test_a_retry_gets_the_same_prompt_though_the_cache_has_expired_since(s
 
 
 async def test_a_fallback_credit_repeats_the_last_round_under_another_policy_and_model(start):
-    provider, _, agent = await under_way(start, ROUTES["messages"])
+    provider, _, agent = await under_way(start)
     provider.script.extend([{"calls": [recall_of(REF.findall(provider.last.text)[0])]}, {"text": "No."}])
     await agent.send()
     refused, agent.client = provider.last, (await another(start, provider, "extends: lossless")).client
-    await agent.send(agent.body() | {"model": "claude-fable-5-1", "fallback_credit_token": "credit"})
+    await agent.send(agent.body() | {"model": "claude-opus-4-8", "fallback_credit_token": "credit"})
     assert provider.last.text == refused.text and provider.last.json["tools"] == refused.json["tools"]
 
 

@@ -1,16 +1,14 @@
-"""A few runs whose upstream bytes are frozen. After a deliberate change: `python -m tests.support.golden`."""
+"""A few runs whose prompts are kept as text. After a deliberate change: `python -m tests.support.golden`."""
 
 import asyncio
-import hashlib
 import json
 import tempfile
 from pathlib import Path
 
 from tests.support.histories import TOOLS, assistant, many_tools, opening, prose, requests_of, run, step, user
 from tests.support.proxy import Proxies
-from tests.support.wire import CHAT_DIALECTS
 
-FILE = Path(__file__).parent.parent / "server" / "golden.json"
+FOLDER = Path(__file__).parent.parent / "server" / "golden"
 
 
 def _records(seed):
@@ -31,7 +29,7 @@ def _chat():
 # By name: the policy, the upstream's window, the history, the tools, and the step at which the model recalls.
 RUNS = {
     "default": ("", None, _two_requests(), TOOLS, None),
-    "many tools": ("", None, _two_requests(), TOOLS + many_tools(60), None),
+    "many-tools": ("", None, _two_requests(), TOOLS + many_tools(60), None),
     "recall": ("cache: {breaks: always}\nresults: {keep_last: 2}", None, run(8), TOOLS, 5),
     "window": ("", 4096, run(16), TOOLS, None),
     "chat": ("", 2048, _chat(), [], None),
@@ -42,8 +40,8 @@ def _recall(seen):
     return {"calls": [("context_recall", {"ref": seen.text.partition("ref=")[2].split()[0]})]}
 
 
-async def digests(start, name, dialect):
-    """A short hash of each body that the upstream gets."""
+async def transcript(start, name, dialect="openai"):
+    """The steps at which the cache broke, and the last prompt. Of what went on unchanged, only the start is shown."""
     policy, window, messages, tools, recalls_at = RUNS[name]
     proxy = await start(policy, window=window)
     for number, history in enumerate(requests_of(messages)):
@@ -52,18 +50,26 @@ async def digests(start, name, dialect):
             proxy.upstream.script += [_recall, {"calls": [(call["name"], json.loads(call["arguments"]))]}]
         await proxy.sent(history, dialect, **({"tools": tools} if tools else {}))
         await proxy.idle()
-    return " ".join(hashlib.sha256(seen.body).hexdigest()[:6] for seen in proxy.upstream.prompts)
+    prompts, theirs = proxy.upstream.prompts, {message["content"] for message in messages}
+    broke = [
+        at for at in range(1, len(prompts)) if prompts[at].texts[: len(prompts[at - 1].texts)] != prompts[at - 1].texts
+    ]
+    lines = [f"breaks: {broke}", f"tools: {' '.join(tool.name for tool in prompts[-1].conversation.toolset.tools)}"]
+    for message in prompts[-1].conversation.messages:
+        lines += [f"## {message.role} {' '.join(call.name for call in message.calls)}".strip()]
+        lines += [f"(as it came) {message.text[:40]!r}" if message.text in theirs else message.text] * bool(
+            message.text
+        )
+    return "\n".join(lines) + "\n"
 
 
 async def _write():
-    found = {}
+    FOLDER.mkdir(exist_ok=True)
     for name in RUNS:
-        for dialect in CHAT_DIALECTS:
-            with tempfile.TemporaryDirectory() as folder:
-                async with Proxies(Path(folder)) as start:
-                    found[f"{name}, {dialect}"] = await digests(start, name, dialect)
-    return json.dumps(found, indent=1) + "\n"
+        with tempfile.TemporaryDirectory() as folder:
+            async with Proxies(Path(folder)) as start:
+                (FOLDER / f"{name}.txt").write_text(await transcript(start, name))
 
 
 if __name__ == "__main__":
-    FILE.write_text(asyncio.run(_write()))
+    asyncio.run(_write())
