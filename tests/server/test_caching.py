@@ -22,6 +22,10 @@ async def billed(start, route, play, policy=LOSSLESS):
     provider, proxy, _ = await through_proxy(start, route, policy)
     await play(provider, lambda **options: route.agent(proxy.client, **{"system": SYSTEM} | options))
     assert provider.refused == []
+    await proxy.idle()
+    if "shadow" not in policy:
+        books = (await proxy.metrics()).by("side", "bill_usd_total")
+        assert books == pytest.approx({"direct": alone.usd, "sent": provider.usd}, rel=0.06)
     return provider.usd / alone.usd, provider.prompts
 
 
@@ -76,6 +80,14 @@ async def test_an_agent_that_sets_no_breakpoint_gets_a_cache(start, route):
 async def test_no_breakpoint_is_added_where_the_policy_forbids_it(start, policy):
     share, prompts = await billed(start, UNMARKED, session(3, 1, pause=600), policy)
     assert share == 1 and not any(b"cache_control" in prompt.body for prompt in prompts)
+
+
+async def test_shadow_mode_counts_what_the_cache_would_save(start):
+    provider, proxy, _ = await through_proxy(start, UNMARKED, "mode: shadow")
+    await chat(lambda body, _: body)(provider, lambda **options: UNMARKED.agent(proxy.client, system=SYSTEM, **options))
+    await proxy.idle()
+    books = (await proxy.metrics()).by("side", "bill_usd_total", mode="shadow")
+    assert books["direct"] == pytest.approx(provider.usd) and 0.2 < books["sent"] / books["direct"] < 0.4
 
 
 async def test_a_client_that_marks_only_its_system_prompt_gets_its_history_cached(start):

@@ -18,7 +18,8 @@ EAGER = CLEARING + "usage: received\nown_tools: [recall, remember]\nhistory: {ke
 
 def stored(folder):
     with closing(sqlite3.connect(folder / "store.db")) as database:
-        return [line for line in database.iterdump() if not re.match(r"(CREATE \w+|INSERT INTO) .?ledger|.*'j:", line)]
+        ours = re.compile(r"(CREATE \w+|INSERT INTO) .?ledger|.*'(j|visits?|opened):")
+        return [line for line in database.iterdump() if not ours.match(line)]
 
 
 @every_dialect

@@ -59,13 +59,16 @@ def caching_of(request: Markable, fields: Fields, keys: tuple[str, ...]) -> Cach
     # Unless the mode is explicit, the entry at the request's end is OpenAI's own, and lives as the options say.
     last_entry = options | as_object(openais[-1].value) if is_explicit and openais else options
     opening = takewhile(lambda piece: piece.message.role is Role.SYSTEM, request.pieces)
-    ending = request.pieces[max(stems_of([piece.message for piece in request.pieces]).own - 1, 0) :]
-    at_end = [point for piece in ending if piece.encoded for point in piece.breakpoints]
+    last_turn = max(stems_of([piece.message for piece in request.pieces]).own - 1, 0)
+    at_end = [point for piece in request.pieces[last_turn:] if piece.encoded for point in piece.breakpoints]
+    marked = [0] * bool(request.tools.breakpoints)
+    marked += [end for end, piece in enumerate(request.pieces[: last_turn or 1], 1) if piece.breakpoints]
     return Caching(
         keys,
         has_breakpoints=is_explicit or bool(openais),
         breakpoint_seconds=(seconds_of(claudes[-1].value) or FIVE_MINUTES) if claudes else 0,
         marks_end=any(point.key == ANTHROPIC_KEY for point in (*at_end, *top_breakpoints(fields))),
+        marked_messages=max(marked, default=None),
         retention_seconds=seconds_of(last_entry),
         can_mark_opening=any(piece.encoded for piece in opening),
     )

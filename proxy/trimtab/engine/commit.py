@@ -39,14 +39,15 @@ class Commits:
             if past.caught_up:
                 heads |= shelf.stand_in_heads(head_of(past.journal, account))
             values |= shelf.remember(journal, heads)
-            values |= {} if setting.shadow else setting.learning.seen_draft(setting.request.conversation)
+            long = long_end(plan.prompt, setting.provider)
+            setting.visit = structs.replace(setting.visit, at=setting.now, long=long)
+            values |= setting.visits.drafts(setting.visit)
         self._journal, self._account = journal, account
         if await shelf.write(values):
             self._journal = replace(journal, stored=len(journal.checkpoints), agreed=len(journal.entries))
-        if setting.visits and not plan.refusal:
-            setting.visit = structs.replace(setting.visit, long=long_end(plan.prompt.breakpoints, setting.provider))
-            with setting.record.failing_open("visits"):
-                await setting.visits.write(setting.visit)
+            if not plan.refusal:
+                with setting.record.failing_open("visits"):
+                    await setting.visits.count()
 
     async def after_reply(
         self, journal: Journal, past: Past, account: Account, turns: Sequence[Hide], reply: Round

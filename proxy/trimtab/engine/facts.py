@@ -56,7 +56,7 @@ class Setting:
     window: Window
     tariff: Tariff
     described: Provider
-    visits: Visits | None
+    visits: Visits
     visit: Visit
     notes: Notes
     learning: Learning
@@ -106,8 +106,11 @@ async def load(
 ) -> Setting:
     now, conversation, team = engine.clock(), request.conversation, caller.team.name
     owner = Scope(team, caller.user or request.user, caller.conversation, sender=caller.sender)
+    store = engine.store  # in shadow too, the journal and the visits are stored
     labels = (team, owner.user, owner.conversation, dialect.name)
-    chain = await computed(lambda: Chain(conversation, labels, engine.journals.systems))
+    chain, visits = await computed(
+        lambda: (Chain(conversation, labels, engine.journals.systems), Visits(store, team, request.model, conversation))
+    )
     terms = digest_of(msgspec.msgpack.encode(policy), caller.key_digest, bytes(record.shadow))
     shelf, found = Shelf(engine.store, engine.journals, chain, caller.key_digest, terms, record), Found(Journal())
     if request.editable:
@@ -118,7 +121,7 @@ async def load(
     engine = engine.in_shadow() if record.shadow else engine
 
     backend, tariff = engine.backend(policy.upstream), Tariff(None, policy.prices)
-    window = await Window(engine, caller, dialect, request, policy, record).open()
+    window = await Window(engine, caller, dialect, request, policy, record).open(visits.keys)
     address, local = backend.upstream.address, window.sizing.profile.local
     with record.failing_open("prices"):
         tariff = await tariff_of(request.model, None if local else address, policy.prices, now)
@@ -128,12 +131,11 @@ async def load(
         caller, request.model, now
     )
 
-    visits, visit = None, unknown_visit(conversation)
-    if request.editable and provider.takes_breakpoints:
+    visit = unknown_visit(conversation)
+    if request.editable and window.also_read:
         with record.failing_open("visits"):
             warm_seconds = seconds_in(policy.cache.keep_warm) if request.can_renew else 0
-            visits = await computed(lambda: Visits(engine.store, team, request.model, conversation, warm_seconds))
-            visit = await visits.read(now)
+            visit = await visits.visit(window.also_read, now, warm_seconds, provider.takes_breakpoints)
     notes = Notes(engine.notebook, owner, policy, record)
     learning = Learning(engine, team, notes, policy.notes, record)
     # A client could continue from a stored reply that ends in one of our calls. Local servers store none.

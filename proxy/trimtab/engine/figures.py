@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trimtab.conversation.model import Prompt, digest_of
+from trimtab.conversation.model import Prompt, Role, digest_of
 from trimtab.engine.facts import Setting
 from trimtab.engine.past import Past
 from trimtab.engine.writing import Written
@@ -11,6 +11,8 @@ from trimtab.rewrite.breakpoints import long_tokens
 from trimtab.rewrite.facts import Facts
 from trimtab.rewrite.view import View
 from trimtab.telemetry.record import Figures, GuardAction
+
+UNKNOWN_LIFETIME_SECONDS = 3600
 
 
 class Moment(NamedTuple):
@@ -21,7 +23,6 @@ class Moment(NamedTuple):
     before: View  # as it was last sent
     overflowed: bool
     is_first_round: bool
-    ran_lately: bool  # of a new history: another run has sent its tools and system prompt lately
 
 
 def figures_of(written: Written, moment: Moment | None, setting: Setting) -> tuple[Figures, Forecast]:
@@ -42,7 +43,8 @@ def figures_of(written: Written, moment: Moment | None, setting: Setting) -> tup
     # With no break, only the newest turn had thinking, and the upstream found what came before it changed.
     cause = "thinking" if view.dropped_thinking and not view.broke else view.broke
     cause = "drift" if drifted and cause != "thinking" else cause
-    forecast = _forecast(written, view, moment, sizing.ratio, is_lost=drifted or cause != view.broke)
+    forecast = _forecast(written, view, moment, setting, is_lost=drifted or cause != view.broke)
+    forecast = forecast._replace(direct_marked=_direct_marked(setting, view))
     if moment.is_first_round and past.account.model not in (b"", digest_of(setting.request.model)[:4]):
         forecast = forecast._replace(expired=True, outlasts=False)  # each model has its own cache
     figures.tokens_received = round(forecast.direct_tokens)
@@ -59,8 +61,9 @@ def figures_of(written: Written, moment: Moment | None, setting: Setting) -> tup
     return figures, forecast
 
 
-def _forecast(written: Written, view: View, moment: Moment, ratio: float, is_lost: bool) -> Forecast:
-    """`ratio`: the model's tokens to one of ours. `is_lost`: the earlier steps were sent otherwise."""
+def _forecast(written: Written, view: View, moment: Moment, setting: Setting, is_lost: bool) -> Forecast:
+    """`is_lost`: the earlier steps were sent otherwise."""
+    ratio, opened_ago = setting.window.sizing.ratio, setting.visit.opened_ago
     provider, tokens, unseen = moment.facts.provider, written.tokens, moment.past.is_new and moment.is_first_round
     cached, direct_cached = 0 if is_lost else view.cached_tokens(provider), view.sent.received
     pruned = view.declared_tokens - sum(offer.tool.tokens for offer in view.offers if offer.after is None)
@@ -69,9 +72,10 @@ def _forecast(written: Written, view: View, moment: Moment, ratio: float, is_los
     if unseen:
         # A known agent's tools and system prompt are cached from its last run, unless we chose other tools this time.
         opening, is_shared = view.declared_tokens + view.system_tokens, provider.shares_opening
-        direct_cached = opening if moment.ran_lately and is_shared else 0
+        ran_lately = opened_ago is not None and opened_ago <= (provider.lifetime or UNKNOWN_LIFETIME_SECONDS)
+        direct_cached = opening if ran_lately and is_shared else 0
         is_kept = is_shared or (marks_opening and view.stats.runs > 1)
-        cached = opening - pruned if moment.ran_lately and is_kept and not view.pruning.varies else 0
+        cached = opening - pruned if ran_lately and is_kept and not view.pruning.varies else 0
     received, long, expired = (
         tokens + (view.received - view.tokens) * ratio,
         long_tokens(written.prompt, provider),
@@ -80,6 +84,9 @@ def _forecast(written: Written, view: View, moment: Moment, ratio: float, is_los
     in_cache, outlasts = tokens - (view.tokens - cached) * ratio if cached else 0, expired and written.long > 0
     if outlasts:
         in_cache = Prompt(written.prompt.entries[: written.long], view.offers).tokens * ratio
+    elif unseen and long and opened_ago and provider.lifetime < opened_ago <= provider.long_lifetime:
+        # Only our longer lifetime has kept the opening since the agent's last run.
+        in_cache, expired, outlasts = (view.tool_tokens + view.system_tokens) * ratio, True, True
     return Forecast(
         tokens,
         in_cache,
@@ -96,6 +103,20 @@ def _forecast(written: Written, view: View, moment: Moment, ratio: float, is_los
         long_written=max(long * ratio - (in_cache if outlasts or not expired else 0), 0),
         makeup=Makeup((view.declared_tokens - pruned) * ratio, view.system_tokens * ratio),
     )
+
+
+def _direct_marked(setting: Setting, view: View) -> float | None:
+    """How many tokens the client's own breakpoints let it read again, where the end of its history is not cached."""
+    request, visit, provider = setting.request, setting.visit, setting.provider
+    messages, marked = request.conversation.messages, request.caching.marked_messages
+    # OpenAI's own entry ends before a closing system message.
+    is_cached = provider.rule == "message_ends" and all(each.role is Role.SYSTEM for each in messages[-visit.passing :])
+    is_lost = visit.changed_ending and provider.rule in ("marks", "message_ends") and not is_cached
+    if not (provider.marks_end or is_lost) or request.caching.has_breakpoints:
+        return None
+    if marked is None or provider.rule != "marks":
+        return 0
+    return (view.declared_tokens + sum(message.tokens for message in messages[:marked])) * setting.window.sizing.ratio
 
 
 def _past_the_window(forecast: Forecast, view: View, window: int, truncates: bool) -> Forecast:

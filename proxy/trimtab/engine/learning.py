@@ -8,7 +8,7 @@ import secrets
 from collections.abc import Iterable
 
 from trimtab.conversation.episodes import Episode
-from trimtab.conversation.model import Conversation, Role, digest_of
+from trimtab.conversation.model import Conversation, digest_of
 from trimtab.conversation.stretches import stretch_before
 from trimtab.dialects.base import Round
 from trimtab.engine.engine import Engine
@@ -22,7 +22,6 @@ from trimtab.rewrite.view import View
 from trimtab.telemetry.record import RequestRecord
 
 TASK_CHARS = 200
-UNKNOWN_LIFETIME_SECONDS = 3600
 
 
 def lessons_from(
@@ -46,16 +45,6 @@ class Learning:
             return stats_from(await self._engine.store.counters(self._agent_key(conversation)))
         return AgentStats()
 
-    async def ran_lately(self, conversation: Conversation, lifetime: int) -> bool:
-        """Whether the cache is likely to hold this agent's tools and system prompt from another run."""
-        with self._record.failing_open("habits"):
-            (seen,) = await self._engine.store.read([self._seen_key(conversation)])
-            return seen is not None and self._engine.clock() - int(seen) <= (lifetime or UNKNOWN_LIFETIME_SECONDS)
-        return False
-
-    def seen_draft(self, conversation: Conversation) -> dict[str, bytes]:
-        return {self._seen_key(conversation): b"%d" % self._engine.clock()}
-
     def learn(self, chain: Chain, view: View, first_cut: bool, reply: Round) -> None:
         later, conversation, called = (
             self._engine.chores.later,
@@ -70,10 +59,6 @@ class Learning:
             later("episodes", self._save_episode(chain, chain.ends[-1] - 1))
         elif all(map(is_finishing, called)):
             later("episodes", self._save_episode(chain, chain.ends[-1]))
-
-    def _seen_key(self, conversation: Conversation) -> str:
-        opening = [message.digest for message in conversation.messages[:1] if message.role is Role.SYSTEM]
-        return f"seen:{digest_of(self._team, self._record.model, conversation.toolset.digest, *opening).hex()}"
 
     def _agent_key(self, conversation: Conversation) -> str:
         return f"agent:{digest_of(self._team, agent_of(conversation)).hex()}"

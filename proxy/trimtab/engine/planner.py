@@ -63,7 +63,7 @@ class Planner:
         self._past: Past | None = None  # None where the original goes on
         self._sent = Journal()  # before the round that is being planned
         self._turns: list[Hide] = []  # the model's hidden turns so far
-        self._account, self._ran_lately = Account(), False
+        self._account = Account()
         self._retried: set[str] = set()
         self.is_last_round = False  # the model may call our tools no more
 
@@ -140,7 +140,7 @@ class Planner:
         failed = _failed_calls(plan)
         self._sent = plan.journal
         self._turns.append(await hidden_turn(reply, self._setting))
-        long = long_end(plan.prompt.breakpoints, self.provider)
+        long = long_end(plan.prompt, self.provider)
         self._facts = replace(self._facts, stale_thinking=False, expired=False, long=long)
         stuck = all(call[:2] in failed for call in reply.own_calls)
         self.is_last_round = stuck or len(self._turns) + 1 == MAX_ROUNDS
@@ -183,7 +183,7 @@ class Planner:
         has_paused = 0 < facts.provider.lifetime < setting.now - account.at and account.at > 0
         has_new_tools = view.step >= 0 and view.toolset not in (b"", view.declared)
         expired, model = has_paused or has_new_tools, digest_of(self._request.model)[:4]
-        is_same_cache = account.model == model and not has_new_tools
+        is_same_cache = (account.model, account.shadow) == (model, setting.shadow) and not has_new_tools
         request = "" if self._request.repeats or account.contended else chain.request_at(chain.newest)
         notes = await setting.notes.select(chain, request, view, view.notes, facts.limits.soft) if request else ()
         if request and list(notes) != past.repeated_notes:
@@ -193,16 +193,13 @@ class Planner:
             facts,
             balance=account.balance,
             expired=expired,
-            long=setting.visit.long if is_same_cache else 0,
+            long=setting.visit.long if is_same_cache or setting.visit.changed_ending else 0,
             hold=account.contended or account.backoff > 0 or (account.is_behind and not expired),
             must_extend=setting.is_compacting or self._request.repeats,
             stale_thinking=in_doubt
             or (past.drifted and Objection.REWRITE in setting.objections and facts.provider.binds_thinking),
             notes=notes,
             deleted_notes=await setting.notes.withdrawn([*view.notes, *past.repeated_notes]),
-        )
-        self._ran_lately = past.is_new and await setting.learning.ran_lately(
-            chain.conversation, facts.provider.lifetime
         )
         self._past, self._sent = past, past.journal
         self._account = structs.replace(account, at=setting.now, model=model, guard=policy.guard, shadow=setting.shadow)
@@ -256,7 +253,7 @@ class Planner:
         if self._past is None:
             return self._plan_of(await write_original(request, setting.window, overrides), None, None, asks_usage)
         decided, written = await write_decided(self._decided, self._facts, setting, overrides)
-        moment = Moment(self._past, self._facts, self._sent.view, decided.overflowed, not self._turns, self._ran_lately)
+        moment = Moment(self._past, self._facts, self._sent.view, decided.overflowed, not self._turns)
         sent = replace(decided, view=decided.view.copy(), changes=decided.changes.copy())
         sent.view.quoted = decided.view.quoted
         sent.make(Change((send(decided.view, self._facts),)), self._facts)

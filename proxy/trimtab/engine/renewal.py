@@ -41,18 +41,18 @@ def renewal_of(sent: Prompt, anchor: int, setting: Setting) -> Renewal | None:
     Of a client that gives all of its prompt an hour, the steps after `anchor` are left out: a pause shortens them.
     """
     policy, provider, request = setting.policy, setting.provider, setting.request
-    if policy.cache.keep_warm == "off" or setting.shadow or not (setting.visits and request.can_renew):
+    if policy.cache.keep_warm == "off" or setting.shadow or not request.can_renew:
         return None
     if provider.rule != "marks" or not provider.takes_breakpoints or setting.is_compacting:
         return None
-    end = anchor or len(sent.entries) if provider.lifetime >= HOUR else long_end(sent.breakpoints, provider)
+    end = anchor or len(sent.entries) if provider.lifetime >= HOUR else long_end(sent, provider)
     if not end or (setting.visit.requests == 1 and not request.conversation.toolset.tools):
         return None
     stop = end
     while stop < len(sent.entries) and sent.entries[stop].message.role is Role.RESULT:
         stop += 1  # a call needs its results
     entries = list(sent.entries[:stop])
-    if entries[-1].message.role is Role.ASSISTANT:
+    if entries[-1].message.role in (Role.SYSTEM, Role.ASSISTANT):
         entries.append(Entry(Message(Role.USER, ".")))
     offers = [offer for offer in sent.offers if offer.after is None or offer.after < stop]
     prompt = Prompt(entries, offers, {end - 1: HOUR, OPENING: HOUR})

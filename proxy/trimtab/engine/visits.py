@@ -1,5 +1,7 @@
 """Finds in the store how a request's conversation has gone so far, and leaves a record for the next request."""
 
+from collections.abc import Sequence
+
 import msgspec
 from msgspec import structs
 
@@ -7,16 +9,14 @@ from trimtab.conversation.model import Conversation, digest_of
 from trimtab.conversation.stems import stems_of
 from trimtab.rewrite.agent_stats import agent_of
 from trimtab.rewrite.visits import Visit, counts_from, visit_of
-from trimtab.store.base import DAY_SECONDS, Store
-
-# Long enough for a weekend, after which a conversation still knows its pauses.
-VISIT_SECONDS = 4 * DAY_SECONDS
+from trimtab.store.base import Store
 
 
 class Visits:
-    def __init__(self, store: Store, team: str, model: str, conversation: Conversation, warm_seconds: int = 0) -> None:
-        """`warm_seconds`: for how long an idle conversation's cache is renewed."""
-        self._store, self._conversation, self._warm_seconds = store, conversation, warm_seconds
+    """Its keys are read, and its drafts written, in calls to the store that the request makes anyway."""
+
+    def __init__(self, store: Store, team: str, model: str, conversation: Conversation) -> None:
+        self._store, self._conversation, self._warm_seconds = store, conversation, 0
         messages, stems, tools = conversation.messages, stems_of(conversation.messages), conversation.toolset
         digests = [message.digest for message in messages]
         # A system prompt may differ from its first line on, so the tools name the agent where there are any.
@@ -33,27 +33,34 @@ class Visits:
         self._agent_key = f"visits:{agent.hex()}"
         self._lessons: dict[str, int] = {}
 
-    async def read(self, now: float) -> Visit:
-        keys = [self._opening_key, self.key, *filter(None, [self.previous_key])]
-        opened_at, sibling, *earlier = await self._store.read(keys)
-        previous = _decoded(earlier[0]) if earlier else None
+    @property
+    def keys(self) -> list[str]:
+        return [self._opening_key, self.key, *filter(None, [self.previous_key])]
+
+    async def visit(self, values: Sequence[bytes | None], now: float, warm_seconds: int, learns: bool) -> Visit:
+        """`values` are those of `keys`. `warm_seconds`: for how long an idle conversation's cache is renewed.
+
+        `learns`: the agent's counts are read and added to, which is of use only where we place breakpoints.
+        """
+        opened_at, sibling, *earlier = values
+        previous, self._warm_seconds = _decoded(earlier[0]) if earlier else None, warm_seconds
         visit, self._lessons = visit_of(
-            self._conversation,
-            now,
-            previous,
-            _decoded(sibling),
-            float(opened_at) if opened_at else None,
-            self._warm_seconds,
+            self._conversation, now, previous, _decoded(sibling), float(opened_at) if opened_at else None, warm_seconds
         )
-        if previous is None:
+        if not learns:
+            self._lessons = {}
+        elif previous is None:
             return structs.replace(visit, agent=counts_from(await self._store.counters(self._agent_key)))
         return visit
 
-    async def write(self, visit: Visit) -> None:
+    def drafts(self, visit: Visit) -> dict[str, bytes]:
         drafts = {self.key: msgspec.msgpack.encode(visit), self._opening_key: b"%d" % visit.at}
         if self._warm_seconds and self.previous_key:
             drafts[f"{self.previous_key}:next"] = b"%r" % visit.at
-        await self._store.write(drafts, {}, VISIT_SECONDS)
+        return drafts
+
+    async def count(self) -> None:
+        """Adds the visit to its agent's counts, once. Few requests add anything."""
         lessons, self._lessons = self._lessons, {}
         if lessons:
             await self._store.add(self._agent_key, lessons)
@@ -67,7 +74,7 @@ class Visits:
     async def renewed(self, visit: Visit, entries: int, now: float) -> None:
         """Tells the next request that so many of its prompt's leading entries were read again just now."""
         visit = structs.replace(visit, long=entries, renewed_at=now)
-        await self._store.write({self.key: msgspec.msgpack.encode(visit)}, {}, VISIT_SECONDS)
+        await self._store.write({self.key: msgspec.msgpack.encode(visit)}, {})
 
 
 def _decoded(value: bytes | None) -> Visit | None:

@@ -48,6 +48,7 @@ class Forecast(NamedTuple):
     own_breakpoints: bool = False  # we added a breakpoint, or lengthened one's life
     outlasts: bool = False  # despite `expired`, a longer-lived or renewed entry of ours serves `cached`
     long_written: float = 0  # the fresh tokens that we give the long lifetime
+    direct_marked: float | None = None  # going direct, no more leading tokens than these are ever read from the cache
     makeup: Makeup = Makeup()
 
 
@@ -109,6 +110,11 @@ def bill_of(provider: Provider, forecast: Forecast, report: Report) -> Bill:
         direct = 0
     elif provider.needs_breakpoints or _caches_nothing(provider, report):
         direct = direct_tokens
+    elif forecast.direct_marked is not None:
+        marked = min(forecast.direct_marked, direct_tokens)
+        cached = 0 if forecast.expired or read < marked / 2 else marked
+        rest_price = 1 if provider.marks_end else provider.write_price  # the client's own last entry is never read
+        direct = direct_provider.bill(marked, cached) + (direct_tokens - marked) * rest_price
     elif forecast.opens and forecast.marks_opening and 0 < read < tokens - CLOSING_TOKENS:
         direct = direct_provider.bill(direct_tokens, 0)  # a repeat of the whole request would be cached there too
     elif is_same:

@@ -39,6 +39,7 @@ class Caching(NamedTuple):
     has_breakpoints: bool = False  # the client says itself where OpenAI should cache
     breakpoint_seconds: int = 0  # the lifetime that the client's last `cache_control` asks for
     marks_end: bool = False  # that one lies on the model's last turn or after it, and so caches the history
+    marked_messages: int | None = None  # how many lie before its last one that is further up; 0 for one on the tools
     retention_seconds: int = 0  # the lifetime that it asks of OpenAI
     can_mark_opening: bool = False  # a breakpoint can follow the system prompt
 

@@ -40,6 +40,8 @@ def send(view: View, facts: Facts, with_anchor: bool = True) -> Send:
 
 
 def cache_layout(view: View, facts: Facts) -> Layout:
-    reach, is_cut = view.reach(view.intact, facts.provider), facts.policy.results.keep_last != "off"
+    reach, anchor = view.reach(view.intact, facts.provider), anchor_of(view, facts)
+    # What has come through a pause with no cut in sight is likely to come through the next one too.
+    is_cut = facts.policy.results.keep_last != "off" and (anchor > 0 or not facts.expired)
     long = facts.long if facts.long <= view.intact else min(facts.long, reach)
-    return Layout(long if facts.expired else reach, anchor_of(view, facts), long, bool(view.broke), is_cut)
+    return Layout(long if facts.expired else reach, anchor, long, bool(view.broke), is_cut)

@@ -59,18 +59,17 @@ def breakpoints(prompt: Prompt, provider: Provider, outlook: Outlook, layout: La
     }
 
 
-def long_end(placed: Mapping[int, int], provider: Provider) -> int:
-    """How many leading entries these breakpoints keep in a long-lived entry: the next request's `Layout.long`."""
-    return max([0, *(place + 1 for place, seconds in placed.items() if seconds > provider.lifetime)])
+def long_end(prompt: Prompt, provider: Provider) -> int:
+    """How many leading entries its breakpoints keep for longer than the client would: the next `Layout.long`."""
+    places = [place for place, seconds in prompt.breakpoints.items() if seconds > provider.lifetime > 0]
+    return max(max(places) + 1, _system_end(prompt.entries)) if places else 0
 
 
 def long_tokens(prompt: Prompt, provider: Provider) -> int:
-    """How many of a prompt's leading tokens its breakpoints keep for longer than the client would."""
-    places = [place for place, seconds in prompt.breakpoints.items() if seconds > provider.lifetime > 0]
-    if not places:
+    """The same in tokens, with the tools."""
+    if not any(seconds > provider.lifetime > 0 for seconds in prompt.breakpoints.values()):
         return 0
-    end = max(max(places) + 1, _system_end(prompt.entries))
-    return Prompt(prompt.entries[:end], prompt.offers).tokens
+    return Prompt(prompt.entries[: long_end(prompt, provider)], prompt.offers).tokens
 
 
 def _system_end(entries: Sequence[Entry]) -> int:

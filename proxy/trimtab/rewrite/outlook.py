@@ -58,7 +58,8 @@ def outlook_of(visit: Visit, conversation: Conversation, provider: Provider) -> 
         messages = count if same_ending > 0.5 else max(count - visit.passing, stems.own)
     elif provider.marks_end and waits == 1 and own == Counts() and first_was_written:
         messages = stems.previous_end  # nothing more is written, but the first request's entry is there to read
-    is_shared = visit.shares_opening or outlasting_pays(provider, opening_pauses)
+    follows_another = not waits and visit.opened_ago is not None and visit.opened_ago <= provider.lifetime
+    is_shared = follows_another or outlasting_pays(provider, opening_pauses)
     return Outlook(
         reads_tools=pays(goes_on * steady(own.changed_tools, agent.changed_tools)),
         reads_opening=bool(messages) or (is_shared and pays(same_system)),

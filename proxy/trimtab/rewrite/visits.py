@@ -50,7 +50,8 @@ class Visit(Struct, frozen=True, omit_defaults=True):
     own: Counts = Counts()
     agent: Counts = Counts()  # as they stood when the conversation began
     shares_stem: bool = False  # a request with this stem and another ending came just before it
-    shares_opening: bool = False  # a first request, just after another with these tools and this system prompt
+    changed_ending: bool = False  # the previous request's ending did not come back as it was
+    opened_ago: float | None = None  # the seconds since any request had these tools and this system prompt
 
 
 def visit_of(
@@ -69,6 +70,7 @@ def visit_of(
     messages, stems = conversation.messages, stems_of(conversation.messages)
     visit = Visit(
         now,
+        opened_ago=None if opened_at is None else now - opened_at,
         tools=conversation.toolset.digest,
         system=digest_of(*(message.digest for message in messages[: stems.system])),
         ending=tuple(message.digest for message in messages[stems.own :][-COMPARED_MESSAGES:]),
@@ -79,9 +81,7 @@ def visit_of(
     is_retry = is_recent and sibling is not None and sibling.ending == visit.ending
     visit = structs.replace(visit, shares_stem=is_recent and not is_retry)
     if previous is None:
-        idle = None if opened_at is None else now - opened_at
-        visit = structs.replace(visit, shares_opening=idle is not None and idle <= FIVE_MINUTES)
-        return visit, Counter(firsts=int(not is_retry)) + _wait(idle or 0, "returns", "late_returns")
+        return visit, Counter(firsts=int(not is_retry)) + _wait(visit.opened_ago or 0, "returns", "late_returns")
 
     # After a retry, or a reply that was asked for again, the cache was last used by the sibling.
     idle = now - max(previous.at, sibling.at if sibling else 0)
@@ -98,7 +98,9 @@ def visit_of(
         visit, requests=previous.requests + 1, passing=passing or previous.passing, own=own, agent=previous.agent
     )
     is_alive = min(idle, now - previous.renewed_at) <= HOUR if previous.renewed_at else idle <= HOUR
-    visit = structs.replace(visit, long=previous.long if is_alive and not changes["changed_systems"] else 0)
+    visit = structs.replace(
+        visit, changed_ending=passing > 0, long=previous.long if is_alive and not changes["changed_systems"] else 0
+    )
     if is_retry:
         return visit, Counter()
     if visit.requests <= len(COUNTED_REQUESTS) and idle <= HOUR:

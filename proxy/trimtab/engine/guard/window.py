@@ -1,5 +1,6 @@
 """Finds one request's window, has its prompt counted, grows the window, and learns from what the upstream says."""
 
+from collections.abc import Sequence
 from typing import Self
 
 from trimtab.conversation.model import Prompt, digest_of
@@ -38,8 +39,10 @@ class Window:
         )
         self._evidence = Evidence(engine, self._backend, caller, request)
         self.grew = False
+        self.also_read: list[bytes | None] = []  # empty if the store did not answer
 
-    async def open(self) -> Self:
+    async def open(self, other_keys: Sequence[str] = ()) -> Self:
+        """`other_keys` share the round trip to the store, and their values are left in `also_read`."""
         request, backend, profile = self._request, self._backend, ModelProfile()
         with self._record.failing_open("window"):
             if self._policy.guard.window != "off":
@@ -49,9 +52,11 @@ class Window:
         evidence, grown = self._evidence, backend.grown_windows.get(request.model) or 0
         grows = self._policy.guard.on_overflow == "grow"
         with self._record.failing_open("window"):
-            values = await self._store.read([*evidence.keys, self._grown_key()] if grows else evidence.keys)
+            keys = [*evidence.keys, self._grown_key()] if grows else evidence.keys
+            values = await self._store.read([*keys, *other_keys])
+            self.also_read = values[len(keys) :]
             evidence.merge(values[: len(evidence.keys)])
-            grown = max(grown, int(values[-1] or 0)) if grows else 0
+            grown = max(grown, int(values[len(keys) - 1] or 0)) if grows else 0
         self.sizing = Sizing(
             request, self._dialect.sets_window, self._policy, profile, evidence.calibration, evidence.told_window
         )
