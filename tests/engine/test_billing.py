@@ -160,7 +160,7 @@ def test_each_cause(forecast, report, causes):
 sizes = st.integers(0, 30_000)
 flags = st.booleans()
 makeups = st.builds(Makeup, sizes, sizes, st.none() | sizes, flags, flags, sizes, sizes, flags)
-forecasts = st.builds(Forecast, *[sizes] * 5, *[flags] * 8, sizes, makeups)
+forecasts = st.builds(Forecast, *[sizes] * 5, *[flags] * 8, sizes, st.none() | sizes, makeups)
 providers = st.sampled_from([MARKS, Provider(granule=2048), Provider(read_price=0), MARKS.without_cache()])
 
 

@@ -18,7 +18,7 @@ EAGER = CLEARING + "usage: received\nown_tools: [recall, remember]\nhistory: {ke
 
 def stored(folder):
     with closing(sqlite3.connect(folder / "store.db")) as database:
-        ours = re.compile(r"(CREATE \w+|INSERT INTO) .?ledger|.*'(j|visits?|opened):")
+        ours = re.compile(r"(CREATE \w+|INSERT INTO) .?(ledger|pins_size)|.*'(j|visits?|opened):")
         return [line for line in database.iterdump() if not ours.match(line)]
 
 

@@ -1,6 +1,6 @@
 """Where our cache breakpoints go in a prompt whose edits are chosen, and how long each entry lives."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from itertools import takewhile
 from typing import NamedTuple
 
