@@ -74,7 +74,7 @@ async def test_built_in_and_custom_tools_outlast_every_limit(start):
 
 
 @pytest.mark.parametrize("field", [{"previous_response_id": "r"}, {"conversation": "c"}, {"background": True}])
-async def test_a_history_on_the_server_or_a_background_run_goes_on_as_it_is_and_is_counted(start, field):
+async def test_a_history_on_the_server_or_a_background_run_is_not_cut_and_is_counted(start, field):
     proxy = await start(CLEARING, window=2048)
 
     async def echo(request):

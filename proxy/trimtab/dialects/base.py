@@ -138,7 +138,7 @@ class ChatRequest(ABC):
     transport: Transport = field(default_factory=Transport)
     is_for_claude: bool = False  # its endpoint serves no other model
     adds_tools: bool = False  # whether `Offer.after` has an effect
-    bypass: str = ""  # why it must go on as it is: "server_history", "background" or "no_prompt"
+    bypass: str = ""  # why it cannot be guarded or cut: "server_history", "background" or "no_prompt"
     advice: str = ""  # what the client can do to be guarded, worded to follow "To guard it, "; empty if all is well
     editable: bool = True  # False for one flat prompt, which is only guarded
     stored: bool = False  # the upstream keeps the reply for a client to continue from
@@ -146,6 +146,7 @@ class ChatRequest(ABC):
     # tools: a stored reply can end in one of our calls.
     may_continue: bool = False
     compacting: bool = False  # the agent asks for a summary that will replace its history
+    continues: bool = False  # of a history on the server: its new results may be compacted
     repeats: bool = False  # it holds a token that is valid only with the prompt of an earlier request
     foreign_fields: frozenset[str] = frozenset()  # the names in every `Message.foreign`
     caching: Caching = field(default_factory=Caching)

@@ -20,11 +20,10 @@ def dialect_for(path: str) -> Dialect | None:
     return DIALECTS.get(path) or next((each for each in ENDPOINTS if each.pattern.fullmatch(path)), None)
 
 
-def counting_dialect(path: str) -> Dialect | None:
-    """The dialect whose prompts this path counts."""
-    if len(path) > MAX_PATH_CHARS:
-        return None
-    return next((each for each in ENDPOINTS if each.counting and each.counting.pattern.fullmatch(path)), None)
+def counting_dialects(path: str) -> list[Dialect]:
+    """Those whose prompts this path counts. Bedrock has one such path for two formats."""
+    endpoints = ENDPOINTS if len(path) <= MAX_PATH_CHARS else ()
+    return [each for each in endpoints if each.counting and each.counting.pattern.fullmatch(path)]
 
 
 def error_dialect(path: str) -> Dialect:
@@ -33,7 +32,7 @@ def error_dialect(path: str) -> Dialect:
         return CONVERSE
     nested = (dialect for route, dialect in DIALECTS.items() if path.startswith(route + "/"))
     usual = OLLAMA if path.startswith("/api/") else GEMINI if path.startswith(_GOOGLE_VERSIONS) else OPENAI
-    return dialect_for(path.rstrip("/")) or counting_dialect(path.rstrip("/")) or next(nested, usual)
+    return dialect_for(path.rstrip("/")) or [*counting_dialects(path.rstrip("/")), *nested, usual][0]
 
 
 def detect(request: Json) -> Dialect:

@@ -57,6 +57,7 @@ _OUTPUT_FIELDS = KnownFields(
     _DIRECT | {"status": ("completed", "incomplete", "failed")},
 )
 _USAGE = UsageShape(responses_usage, "usage", "input_tokens", "output_tokens", "total_tokens")
+_PROGRAMS = "programmatic_tool_calling"
 _LEAST_OUTPUT_TOKENS = 16
 # A model may report a tool that is in no namespace as being in this one.
 _DEFAULT_NAMESPACE = "functions"
@@ -472,6 +473,8 @@ def _read(body: bytes, fields: Fields) -> ChatRequest:
         bypass=bypass,
         advice=advice,
         stored=stored,
+        # Where a program may have made a call, a result that comes without its call does not say who reads it.
+        continues=bypass == "server_history" and all(tool.name != _PROGRAMS for tool in tools.toolset.tools),
         adds_tools=True,
         may_continue=stored and not any(piece.message.role is Role.RESULT for piece in pieces),
         fields=fields,

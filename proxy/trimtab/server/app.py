@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 
 from trimtab.conversation.tokens import vocabulary
 from trimtab.dialects.base import ProxyError
-from trimtab.dialects.registry import DIALECTS, dialect_for, error_dialect
+from trimtab.dialects.registry import DIALECTS, counting_dialects, dialect_for, error_dialect
 from trimtab.engine.gate import Overloaded
 from trimtab.ledger.labels import new_request_id
 from trimtab.server.access import Role, identify, route_of
@@ -21,6 +21,7 @@ from trimtab.server.chat import serve_chat
 from trimtab.server.client import Client, HungUp
 from trimtab.server.config import Config
 from trimtab.server.context_routes import PREFIX, ContextRoutes
+from trimtab.server.counting import serve_count
 from trimtab.server.ledger_routes import PAGE
 from trimtab.server.origins import Origins, preflight
 from trimtab.server.own_role import check_may_spend
@@ -85,7 +86,10 @@ class App:
                 if dialect:
                     await serve_chat(client, caller, dialect, self.runtime)
                     return  # it writes a fuller line
-                await pass_through(self.runtime, client, caller)
+                if client.method == "POST" and (counted := counting_dialects(path)):
+                    await serve_count(client, caller, counted, self.runtime)
+                else:
+                    await pass_through(self.runtime, client, caller)
         except HungUp:
             pass
         except (Exception, Overloaded, asyncio.CancelledError) as failure:

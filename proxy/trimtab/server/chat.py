@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 
 from trimtab.dialects.base import ChatRequest, Dialect, ProxyError, Rejection, Unreadable
 from trimtab.engine.caller import Caller
+from trimtab.engine.continuation import Continuation
 from trimtab.engine.gate import Overloaded
 from trimtab.engine.guard.rough import guard_roughly
 from trimtab.engine.offload import parsed
@@ -28,6 +29,12 @@ async def chat(
         caller = filing.assign(request, policy)  # to its side of the rollout
     record.parsed(request.model, caller.is_shadowed(policy))
     runtime.foreign_fields.note(request.foreign_fields)
+    relay = Relay(client, runtime.backend(policy.upstream), caller, request, policy, record)
+    continuation = Continuation(runtime.engine, caller, request, policy, record)
+    if request.bypass == "server_history":
+        note_unguarded(runtime, caller.team.name, dialect.path, request.bypass, request.advice)
+        await _continue(continuation, relay, record)
+        return
     if request.bypass:
         raise _Bypass(request.bypass, policy.upstream, request.advice)
 
@@ -36,7 +43,6 @@ async def chat(
         plan = await planner.plan()  # loads the journal and the window; decides, checks, renders, counts and stores
     record.planned(plan.figures, plan.rendered)
 
-    relay = Relay(client, runtime.backend(policy.upstream), caller, request, policy, record)
     while True:
         if not record.own_calls:
             filing.planned(request, plan)
@@ -51,11 +57,26 @@ async def chat(
         planner.answered(plan, answer, hidden)  # bills it
         if not hidden:
             await planner.finish(plan, answer)  # learns, and defers our calls that came beside the client's
+            await continuation.expect(answer)
             if renewal := planner.renewal(plan):
                 runtime.keep_warm.add(renewal, caller, dialect, filing)
             break
         plan = await planner.with_answers(plan, answer)
         record.went_round(plan.figures)
+    await relay.finish(answer)
+
+
+async def _continue(continuation: Continuation, relay: Relay, record: RequestRecord) -> None:
+    """A request whose history is on the server has one round."""
+    plan = await continuation.plan()
+    record.planned(plan.figures, plan.rendered)
+    if plan.forecast.as_is:
+        record.bypassed()
+    answer = await relay.round(plan)
+    if not isinstance(answer, Rejection):
+        await continuation.expect(answer)
+        with record.failing_open("prices"):
+            await continuation.answered(plan, answer)
     await relay.finish(answer)
 
 

@@ -29,7 +29,7 @@ _FIXES = {
     "native": "call the provider's /v1/chat/completions, /v1/responses or /v1/messages instead",
     "batch": "send each prompt by itself",
     "compaction": "have the agent compact by an ordinary request: this route reads the history as the agent holds it",
-    "count": "do nothing: this route only counts, and its figure is for the history as the agent holds it",
+    "count": "send a JSON object in this route's format: as it is, the count is of the history that the agent holds",
 }
 _FILE_ROUTE = re.compile(r"/(files|uploads|blobs)(/|\Z)")  # large bodies that name no model
 _BAD_HEADER_NAME = re.compile(rb"[^!#$%&'*+.^_`|~0-9A-Za-z-]|\A\Z")
@@ -53,19 +53,24 @@ def upstream_by_path(caller: Caller) -> str | None:
 
 
 async def pass_through(runtime: Runtime, client: Client, caller: Caller) -> None:
-    team, route = caller.team, prompt_route(caller.route.path)
-    if route and b"websocket" in client.headers.get(OFFER_HEADER, client.headers.get(b"upgrade", b"")).lower():
+    offer = client.headers.get(OFFER_HEADER, client.headers.get(b"upgrade", b""))
+    if b"websocket" in offer.lower() and prompt_route(caller.route.path):
         # Codex falls back to HTTP at once on a 426. On any other status it tries again for seconds.
         raise ProxyError(426, "websocket_not_supported", "trimtab takes prompts over HTTP only. Send this as a POST.")
+    async with client.until_hung_up():
+        await forward_unread(runtime, client, caller)
+
+
+async def forward_unread(runtime: Runtime, client: Client, caller: Caller) -> None:
+    team, route = caller.team, prompt_route(caller.route.path)
     if route and client.method == "POST":
         note_unguarded(runtime, team.name, route.label, route.cause)
-    async with client.until_hung_up():
-        if len(team.upstreams) == 1:
-            await forward(runtime, client, caller, team.policy.upstream)
-        elif is_listing(client.method, caller.route.target):
-            await _list_models(runtime, client, caller)
-        else:
-            await _forward_by_model(runtime, client, caller)
+    if len(team.upstreams) == 1:
+        await forward(runtime, client, caller, team.policy.upstream)
+    elif is_listing(client.method, caller.route.target):
+        await _list_models(runtime, client, caller)
+    else:
+        await _forward_by_model(runtime, client, caller)
 
 
 async def _forward_by_model(runtime: Runtime, client: Client, caller: Caller) -> None:

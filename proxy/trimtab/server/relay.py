@@ -128,7 +128,7 @@ class Relay:
         return reply.end_round()
 
     def _new_reply(self, plan: Plan) -> Reply:
-        if not plan.rendered:
+        if not plan.rendered or self._request.bypass:
             return VerbatimReply(self._request, self._record)
         reported = self._record.tokens_received if self._policy.usage == "received" else None
         return self._request.reply(

@@ -42,6 +42,11 @@ def compact_result(text: str, call: Call | None, lossy: bool) -> str:
     return compact if compact != text and compact and not compact.isspace() and _saves(text, compact) else text
 
 
+def quotes_a_file(call: Call) -> bool:
+    """Whether its result needs a care that `compact_result` can take only if it is given the call."""
+    return reads_a_file(call) or prints_excerpts(call.arguments) or only_searches(call.name, call.arguments)
+
+
 def _compact(text: str, lossy: bool, layers: int) -> str:
     if lossy:
         text = without_colours(text)
