@@ -23,6 +23,8 @@ from trimtab.ledger.reader import LedgerReader, Viewer
 from trimtab.ledger.totals import dollars
 from trimtab.ledger.why_query import read_why
 
+pytestmark = pytest.mark.slow
+
 PRICED = "prices: {input: 5, output: 25}\ncache: {read_price: 0.5, breaks: always}\nrecord: prompts\n"
 HOSTILE = "\"'></bdi></pre></title></svg><img src=x onerror=alert(1)><script>alert(1)</script>&lt;"
 ADMIN_KEY = "a-long-and-random-admin-key"
