@@ -191,6 +191,18 @@ async def test_a_side_call_goes_unstreamed_to_the_same_model(cloud, endpoint):
     assert provider.refused + provider.turned_away == []
 
 
+async def test_a_new_oauth_token_does_not_change_what_was_sent(cloud):
+    _, provider, client = await cloud("vertex", FITTING)
+    provider.script += [*reads(6)[:-1], recalling(), {"text": "Found it."}]
+    body = body_of(run(0))
+    for _ in range(7):
+        body = following(body, await client.send(body))
+    before = provider.last
+    provider.token = client.sdk.access_token = "token-2"
+    await client.send(body)
+    assert provider.last.extends(before) and provider.refused == []
+
+
 async def test_behind_an_arn_claude_is_cached_and_billed_by_the_model_that_replies(cloud):
     proxy, provider, client = await cloud("invoke", model=PROFILE_ARN, stream=True)
     await client.send(body_of(run(3)))
