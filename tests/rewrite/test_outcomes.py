@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.histories import prose
 from trimtab.conversation.model import Call, Message, Role
+from trimtab.rewrite.excerpt.lines import shown_by
 from trimtab.rewrite.write.allowance import Shown, block_allowance, result_allowance
 from trimtab.rewrite.write.block import Member, block_text
 from trimtab.rewrite.write.marks import data_tag, resolve
@@ -83,7 +84,7 @@ def test_what_a_tool_usually_answers_is_said_once_and_the_exception_in_its_place
     calls = [Call("edit", json.dumps({"path": PATH, "new": f"x = {n}"})) for n in range(5)]
     lines = block(*([(call, refused if n == 2 else done)] for n, call in enumerate(calls))).split("\n")
     assert lines[1] == f"Each edit has path={PATH} and gave <data>The file … has been updated.</data> unless shown"
-    assert lines[4:7] == ["> edit(new=x = 2)", f"<data>{refused}</data>", "> edit(new=x = 3)"]
+    assert lines[4:7] == ["> edit(x = 2)", f"<data>{refused}</data>", "> edit(x = 3)"]
 
 
 def test_like_polls_are_counted_and_the_last_keeps_its_status():
@@ -98,6 +99,12 @@ def test_a_long_path_is_whole_once_and_then_ends_as_no_other_does():
     reads = [[(Call("read", json.dumps({"path": path})), f"v{n}")] for n, path in enumerate([PATH, twin, PATH, twin])]
     shortened = ["…/internal/gate/weigh.go", "…/external/gate/weigh.go"]
     assert re.findall(r"> read\((.*)\)", block(*reads)) == [PATH, twin, *shortened]
+
+
+def test_a_path_that_the_prompt_shows_is_short_at_once_and_still_unlike_its_twin():
+    shown = Shown(shown_by(f"{PATH} {PATH.replace('internal', 'external')}"), set())
+    text = block_text(*messages_of([(Call("read", EDIT.arguments), "v1")]), block_allowance(0.3, True), shown)
+    assert "> read(…/internal/gate/weigh.go)" in text
 
 
 def test_each_call_of_a_group_has_its_own_reference():

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
 from trimtab.rewrite.excerpt.lines import masked
@@ -15,7 +15,9 @@ ARGUMENT_CHARS, RECEIPT_CHARS = 200, 400
 # A shorter path costs about what its abbreviation does.
 PATH_CHARS = 36
 
-_PATH = re.compile(rf"(?<![\w./~:-])/[\w./@+-]{{{PATH_CHARS},400}}+")
+_PATH = re.compile(rf"/[\w./@+-]{{{PATH_CHARS},400}}+")
+# Only a path that is a whole argument is shortened: the model repeats its commands word for word.
+_PATH_ARGUMENT = re.compile(rf"(?<=[=(]){_PATH.pattern}(?=, \w+=|\)|$)")
 
 
 class Made(NamedTuple):
@@ -67,19 +69,23 @@ def _habit_of(calls: Sequence[Made]) -> Habit:
 
 
 class Paths:
-    """Shortens each long path after its first mention, to an end that no other path of the block has."""
+    """Shortens each long path that the prompt shows whole elsewhere, to an end that no other path in it has."""
 
-    def __init__(self, texts: Iterable[str]) -> None:
-        paths = {path for text in texts for path in _PATH.findall(text)}
+    def __init__(self, arguments: Iterable[str], visible: Set[str]) -> None:
+        """`visible` holds the prompt's terms, among which a path has no leading slash."""
+        paths = set(filter(_PATH.fullmatch, arguments))
+        self._paths = frozenset(paths)
+        self._mentioned = {path for path in paths if path[1:] in visible}
+        if roots := tuple({path[1 : path.find("/", 1) + 1] for path in self._mentioned}):
+            paths.update(f"/{term}" for term in visible if term.startswith(roots) and " " not in term)
         self._endings = Counter(ending for path in paths for ending in _endings_of(path))
-        self._mentioned: set[str] = set()
 
     def shortened(self, text: str) -> str:
-        return _PATH.sub(self._mention, text)
+        return _PATH_ARGUMENT.sub(self._mention, text)
 
     def _mention(self, found: re.Match[str]) -> str:
         path = found[0]
-        if path not in self._mentioned:
+        if path not in self._mentioned or path not in self._paths:
             self._mentioned.add(path)
             return path
         return next((f"…/{ending}" for ending in _endings_of(path) if self._endings[ending] == 1), path)
