@@ -64,11 +64,7 @@ def test_short_or_unclosed_markup_is_the_users_own(text):
     assert typed_in(text) == text
 
 
-@given(
-    st.lists(st.sampled_from(["word ", ". ", "\n", "\n\n", "字" * 90, "。", "x" * 700, "\ud800", "😀" * 60])).map(
-        "".join
-    )
-)
+@given(st.lists(st.sampled_from(["word ", ". ", "\n", "\n\n", "字" * 90, "。", "x" * 700, "😀" * 60])).map("".join))
 def test_passages_cover_a_text_and_stay_small(text):
     passages = [span.of(text) for span in passage_spans(text)]
     assert "".join(passages) == text

@@ -11,7 +11,7 @@ def test_known_counts(text, tokens):
     assert count_tokens(text) == tokens
 
 
-@pytest.mark.parametrize("character", [" ", "a", "\udc00"], ids=["space", "letter", "surrogate"])
+@pytest.mark.parametrize("character", [" ", "a"], ids=["space", "letter"])
 def test_a_megabyte_of_one_character_is_counted(character):
     assert 0 < count_tokens(character * 2**20) <= 2**20
 

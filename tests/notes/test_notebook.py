@@ -42,6 +42,7 @@ async def test_a_note_comes_back_whole(notebook):
     saved = await notebook.add(scope, draft)
     assert await notebook.list(scope) == [saved.note]
     assert (saved.note.text, saved.note.tags, saved.note.evidence) == (draft.text, draft.tags, draft.evidence)
+    assert "b ? данные" in saved.note.rendered()
 
 
 @pytest.mark.parametrize(

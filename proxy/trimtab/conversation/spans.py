@@ -34,7 +34,7 @@ def passage_spans(text: str) -> list[Span]:
     after_paragraph = False
     for span in _sentence_spans(text):
         sentence = span.of(text)
-        length = len(sentence.encode("utf-8", "surrogatepass"))
+        length = len(sentence.encode())
         if size and (size + length > PASSAGE_BYTES or (after_paragraph and size > HEADING_BYTES)):
             spans.append(Span(start, span.start))
             start, size = span.start, 0
@@ -52,7 +52,7 @@ def _sentence_spans(text: str) -> Iterator[Span]:
     for end in (*(match.end() for match in _SENTENCE_END.finditer(text)), len(text)):
         while end - start > PASSAGE_BYTES // 4:
             piece = text[start : min(start + PASSAGE_BYTES + 1, end)]
-            size = len(piece.encode("utf-8", "surrogatepass"))
+            size = len(piece.encode())
             if size <= PASSAGE_BYTES:
                 break
             chars = len(piece) * PASSAGE_BYTES // size

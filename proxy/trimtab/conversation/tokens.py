@@ -2,7 +2,6 @@
 
 import binascii
 import gzip
-import re
 import threading
 from importlib.resources import files
 
@@ -28,7 +27,6 @@ _WITHOUT_LOOK_AHEAD = "|".join(
 # The group lets tiktoken try those branches in one pass, which takes a fifth off every count.
 O200K_PATTERN = rf"(?:{_WITHOUT_LOOK_AHEAD})|\s+(?!\S)|\s+"
 
-_SURROGATE = re.compile("[\ud800-\udfff]")
 _WORTH_REMEMBERING_CHARS = 24
 
 _loading = threading.Lock()
@@ -63,8 +61,6 @@ def count_tokens(text: str) -> int:
 def _counted(text: str) -> int:
     give_way()
     encode = vocabulary().encode_ordinary
-    if not text.isascii():
-        text = _SURROGATE.sub("\ufffd", text)  # tiktoken mends these too, but ten times slower
     if len(text) <= SLICE_CHARS:
         return len(encode(text))
     return sum(len(encode(text[start : start + SLICE_CHARS])) for start in range(0, len(text), SLICE_CHARS))

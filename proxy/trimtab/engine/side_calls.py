@@ -122,7 +122,7 @@ class SideCalls:
         ask = SideCall(model, INSTRUCTION, text, size, runner_fields, target, not same, endpoint_fields=repeated)
         completion = await complete(backend.upstream, dialect, ask, headers, policy.summary_seconds)
         await self._charge(backend, model, tokens, completion.usage)
-        summary = head_within(completion.text.strip().encode(errors="replace").decode(), size)
+        summary = head_within(completion.text.strip(), size)
         return mask(summary, allow_contacts=self._policy.notes.allow_contacts)[0]
 
     async def _charge(self, backend: Backend, model: str, estimated: int, usage: Usage) -> None:

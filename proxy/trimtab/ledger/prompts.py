@@ -95,7 +95,7 @@ class Masker:
     def _text(self, text: str, contacts: bool) -> str:
         key = digest_of(text), contacts
         if (known := self._known.get(key)) is None:
-            clean = mask(text.encode(errors="replace").decode(), allow_contacts=contacts)[0]
+            clean = mask(text, allow_contacts=contacts)[0]
             known = (None if clean == text else clean,)
             self._known.put(key, known, len(known[0] or ""))
         return text if known[0] is None else known[0]

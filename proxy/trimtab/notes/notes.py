@@ -138,6 +138,7 @@ class Note:
         doubt = "unsure" if self.confidence < CONFIDENT else ""
         origin = ", ".join(filter(None, (self.created.date().isoformat(), self.source, doubt)))
         line = f"{label}{self.text}{status}{evidence} ({origin})"
+        line = line.encode(errors="replace").decode()  # a file or a command line can put a lone surrogate in a note
         return _LIKE_A_REFERENCE.sub(r"\1:", "\n ".join(line.splitlines()))
 
 

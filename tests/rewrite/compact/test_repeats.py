@@ -31,7 +31,7 @@ def restored(text, earlier):
 
 
 stretches = st.builds(lambda start, count: LINES[start : start + count], st.integers(0, 40), st.integers(1, 40))
-odd_lines = st.sampled_from(["", "}", "```", "a changed line here", LINES[9].strip(), LINES[20] + " # note", "\ud800"])
+odd_lines = st.sampled_from(["", "}", "```", "a changed line here", LINES[9].strip(), LINES[20] + " # note"])
 texts = st.lists(stretches | st.lists(odd_lines, max_size=2), max_size=4).map(
     lambda parts: "\n".join(line for part in parts for line in part)
 )

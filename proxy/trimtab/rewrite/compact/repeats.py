@@ -45,8 +45,8 @@ _indexes: Memo[str, _Index] = Memo(Use.LINE_INDEXES)
 def fingerprints(text: str) -> frozenset[int]:
     """A sample that texts with many common lines are likely to share, and texts that start alike always do."""
     lines = [line for line in text.split("\n") if len(line.strip()) >= TELLING_LINE_CHARS]
-    hashes = {zlib.crc32(line.encode("utf-8", "surrogatepass")) for line in lines}
-    return frozenset([zlib.crc32(_opening(text).encode("utf-8", "surrogatepass")), *sorted(hashes)[:SAMPLED_LINES]])
+    hashes = {zlib.crc32(line.encode()) for line in lines}
+    return frozenset([zlib.crc32(_opening(text).encode()), *sorted(hashes)[:SAMPLED_LINES]])
 
 
 def point_at_repeats(text: str, earlier: Sequence[tuple[str, str]]) -> tuple[str, tuple[str, ...]]:

@@ -110,7 +110,7 @@ def _blocks_of(message: Json) -> list[Json]:
             blocks.append(call_block(part.get("id"), part.get("name"), unquoted(part.get("arguments"))))
         elif part.get("type") == "tool_call_response":
             result = part.get("response", part.get("result"))
-            text = result if isinstance(result, str) else codec.dumps(result).decode(errors="replace")
+            text = result if isinstance(result, str) else codec.dumps(result).decode()
             blocks.append(result_block(part.get("id"), text))
         elif part.get("type") in ("blob", "uri", "file"):
             blocks.append(IMAGE)
