@@ -45,6 +45,19 @@ async def test_an_idle_conversation_finds_its_entry_after_hours(start, log, ttl,
     assert (await proxy.metrics()).by("side", "bill_usd_total")["sent"] == pytest.approx(provider.usd)
 
 
+async def test_a_renewal_ends_with_the_blocks_and_keeps_the_tools_that_joined_late(start):
+    provider, proxy, agent = await through_proxy(start, HOURLY, WARM, system=prose("rules", 200), lines=200)
+    for request in range(2):
+        provider.wait(4000)
+        provider.script.extend(reads(5, first=5 * request))
+        await agent.ask(f"Look into part {request}.")
+    await proxy.idle()
+    last = provider.prompts[-1]
+    (renewal,) = await idle(provider, proxy, 60)
+    assert provider.refused == [] and "ref=" in renewal.text and renewal.usage.prompt < last.usage.prompt / 2
+    assert renewal.usage.read > 0.95 * renewal.usage.prompt
+
+
 async def test_renewals_end_when_their_time_is_up(start):
     provider, proxy, _ = await session(start, "cache: {keep_warm: 90m}")
     assert len(await idle(provider, proxy, 300)) == 1
