@@ -1,6 +1,7 @@
 """Turning the cache on, and choosing lifetimes: the bill by the provider's own rules, as a share of going direct."""
 
 import pytest
+from aiohttp import web
 from msgspec import structs
 
 from tests.support.histories import TOOLS, prose
@@ -88,6 +89,17 @@ async def test_shadow_mode_counts_what_the_cache_would_save(start):
     await proxy.idle()
     books = (await proxy.metrics()).by("side", "bill_usd_total", mode="shadow")
     assert books["direct"] == pytest.approx(provider.usd) and 0.2 < books["sent"] / books["direct"] < 0.4
+
+
+async def test_bedrocks_refusal_to_cache_costs_one_retry(start):
+    async def denied(request):
+        words = "You invoked an unsupported model or your request did not allow prompt caching."
+        return web.json_response({"message": words}, status=403)
+
+    provider, _, agent = await through_proxy(start, UNMARKED, system=SYSTEM)
+    provider.script.extend([denied, *reads(2)])
+    await agent.ask("Look into it.")
+    assert [b"cache_control" in prompt.body for prompt in provider.prompts] == [True, False, False, False]
 
 
 async def test_a_client_that_marks_only_its_system_prompt_gets_its_history_cached(start):

@@ -17,6 +17,8 @@ REMEMBERED_SECONDS = 24 * 3600
 # Going on unchanged gives up every saving, and the cause may pass.
 REWRITE_SECONDS = 3600
 _STATUSES = (400, 422)
+# Bedrock says this, with a 403, of a breakpoint for a model that has no cache there. Gateways pass it on.
+_NO_CACHE = b"did not allow prompt caching"
 _STALE_THINKING = re.compile(
     rb"invalid\W{1,4}(?:signature|data)\W{1,4}in\W{1,4}(?:redacted_)?thinking|bound to a different", re.I
 )
@@ -51,6 +53,8 @@ def changes_in(prompt: Prompt, rendered: bool, asks_usage: bool, signed: bool) -
 
 def objection_in(rejection: Rejection, added: Set[Objection]) -> Objection | None:
     """What to leave out of a second try. `added` is what we did to the request; None if we cannot be the cause."""
+    if Objection.BREAKPOINTS in added and rejection.status in (*_STATUSES, 403) and _NO_CACHE in rejection.body:
+        return Objection.BREAKPOINTS
     if rejection.status not in _STATUSES:
         return None
     if Objection.THINKING in added and _STALE_THINKING.search(rejection.body):

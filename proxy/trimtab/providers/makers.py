@@ -29,7 +29,7 @@ _CLAUDE_NAMES = (
 _GPT_NAME = re.compile(r"gpt[-_]?(\d)(?:[-.](\d{1,2}))?(?!\d)")
 _GEMINI_NAME = re.compile(r"gemini(?:[-_](\d)(?!\d))?")
 # These cache by themselves, if at all, and bind no thinking. Most of them also serve `/v1/messages`.
-_OTHER_NAME = re.compile(r"kimi|moonshot|glm|minimax|qwen|grok|[mi]stral|llama|gemma|gpt|mimo|nemotron")
+_OTHER_NAME = re.compile(r"kimi|moonshot|glm|minimax|qwen|grok|[mi]stral|llama|gemma|gpt|mimo|nemotron|amazon\.nova")
 # These makers' own servers take a Claude model's name, and answer with a model of theirs.
 _MAKERS_HOSTS = {
     "deepseek.com": "deepseek",
