@@ -13,6 +13,8 @@ import pytest
 
 from tests.support import logs, wire
 from tests.support.example_trace import example_runs
+from tests.support.histories import TOOLS, assistant, step
+from tests.support.histories import run as agent_run
 from tests.support.traces import calls_run, json_lines, requests_of, written
 from trimtab.cli.main import main
 from trimtab.cli.trace_options import EXAMPLE
@@ -224,7 +226,7 @@ def test_a_folder_stands_for_the_logs_below_it(home, capsys):
 
 def test_a_stage_that_fails_is_reported(simulate, monkeypatch):
     monkeypatch.setattr("trimtab.rewrite.propose.compaction.compact_result", lambda *_: 1 / 0)
-    assert "balanced: the compact stage failed on 4 requests" in simulate([calls_run()])["warnings"]
+    assert "balanced: the compact stage failed on 3 requests" in simulate([calls_run()])["warnings"]
 
 
 def test_standard_input_may_be_gzipped(monkeypatch, capsys):
@@ -307,3 +309,34 @@ def test_text_from_a_trace_stays_text_in_the_report(tmp_path):
     assert not {tag for tag, _ in page.tags} & {"script", "img", "link"}
     assert not any({"src", "href", "onerror"} & set(attributes) for _, attributes in page.tags)
     assert markup + "\\x00\ufffd" in page.text and "<img src=x>:1" in page.text and "`<b><img src=x>`" in page.text
+
+
+def test_sizes_follow_the_logs_own_usage(simulate):
+    steps = [(at, 15_000 + 4000 * n, 0, *rest) for n, (at, _, _, *rest) in enumerate(logs.session(rounds=9))]
+    direct = simulate(logs.claude_code(steps), "--window", "32000")["totals"]["direct"]
+    assert (direct["tokens"], direct["largest_prompt"], direct["overflows"]) == (330_000, 51_000, 5)
+
+
+def test_a_reply_that_quotes_what_was_cut_pays_to_read_it_again(simulate, tmp_path):
+    (tmp_path / "default.yaml").write_text("cache: {breaks: always}\nresults: {keep_last: 1, digest_share: 0}")
+
+    def column(*quotes):
+        messages = [*agent_run(5), *(each for text in quotes for each in step(9, "ok", text=text)), assistant("Done.")]
+        result = simulate([{"model": "m", "tools": TOOLS, "messages": messages}], "--policies", str(tmp_path))
+        assert result["totals"]["direct"]["rereads"] == result["totals"]["lossless"]["rereads"] == 0
+        return result["totals"]["team default"]
+
+    invented, in_sight, cut = column("See item_7_30."), column("See item_4_30."), column("See item_0_30.")
+    assert [each["rereads"] for each in (invented, in_sight, cut)] == [0, 0, 1]
+    assert in_sight["cost"] == pytest.approx(invented["cost"], abs=5) and cut["cost"] > invented["cost"] + 700
+    assert column("See item_0_30 and item_0_31.")["cost"] == pytest.approx(cut["cost"], abs=20)
+
+
+def test_it_ends_with_the_causes_of_the_logs_own_bill(simulate, tmp_path, capsys):
+    steps = [(at, prompt, 0, *rest) for at, prompt, _, *rest in logs.session(rounds=4, pause=7200)]
+    result = simulate(logs.claude_code(steps))
+    why = result["why"]
+    assert why["spent_usd"] == pytest.approx(result["totals"]["direct"]["usd"], abs=1e-6)
+    assert why["causes"][0]["cause"] == "expired" and [one["reason"] for one in why["not_cut"]] == ["too_short"]
+    assert main(["simulate", written(tmp_path, logs.claude_code(steps))]) == 0
+    assert "Pauses of about 2 hours" in capsys.readouterr().out.partition("without trimtab:")[2]

@@ -17,13 +17,14 @@ from rich.table import Table
 from trimtab.cli.options import CommandError
 from trimtab.cli.terminal import report_console
 from trimtab.cli.trace_options import add_trace_options, chosen_team, trace_files, typed_as
+from trimtab.ledger.why_text import lines_of
 from trimtab.policy.presets import PRESETS, preset
 from trimtab.policy.schema import Policy, Price
 from trimtab.policy.teams import DEFAULT, Team
 from trimtab.simulation.columns import PolicyFor, Replay
 from trimtab.simulation.comparison import Comparison
 from trimtab.simulation.report import report_of
-from trimtab.simulation.summary import as_json, heading_of, remarks_on, rows_of, verdict_of
+from trimtab.simulation.summary import as_json, heading_of, remarks_on, rows_of, verdict_of, why_of
 from trimtab.telemetry.plain_text import counted, printable, warn
 from trimtab.traces.finding import named_records, own_records
 from trimtab.traces.records import Record
@@ -128,3 +129,6 @@ def _print_table(comparison: Comparison) -> None:
     console.print(heading_of(comparison))
     console.print(table)
     console.print("\n".join(remarks_on(comparison)), style="dim")
+    heading, why = why_of(comparison)
+    console.print(f"\n{heading}\n", style="bold")
+    console.print("\n".join(lines_of(why, console.width)), soft_wrap=True)

@@ -1,45 +1,59 @@
-"""The bills of the same runs, direct and under each policy, and their totals."""
+"""The bills of the same runs, direct and under each policy, and their sums."""
 
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from trimtab.ledger.totals import Totals
+from trimtab.ledger.why import Why, explain
 from trimtab.providers.provider import Provider
 from trimtab.simulation.replay import Fit
+from trimtab.store.ledger_rows import add_counts
+from trimtab.telemetry.record import RequestRecord
 from trimtab.traces.runs import Run
 
 DIRECT = "direct"
-# A model that read less than this share of what the log holds was sent a shorter prompt. Tokenizers differ by less.
-SHORTENED = 0.75
 
 
 class Billed(NamedTuple):
+    """Sizes are in the model's tokens, where the log's usage shows them."""
+
     layers: dict[str, int]
     tokens: int
     cached: int
     broke: bool  # the prompt does not extend the one before it in its run
     fit: Fit
     window: int | None
-    cost: float  # of the prompt, in plain input tokens
-    usd: float | None  # of the prompt; None if the model's price is unknown
+    counted: int  # the prompt by our own count
+    cost: float  # of the prompt and of what is read again, in plain input tokens by our own count
+    token_usd: float | None  # None if the model's price is unknown
+    reread: bool = False  # the reply needed something that had been cut
+
+    @property
+    def usd(self) -> float:
+        return self.cost * (self.token_usd or 0)
 
 
 class Recorded(NamedTuple):
-    """One request's dollars by the log."""
+    """One request by the log."""
 
+    record: RequestRecord
     prompt_usd: float | None  # None where it has no usage
-    output_usd: float
-    prompt_tokens: int = 0
+    other_usd: float  # its output, and what the provider did on its own
+    is_whole: bool  # nothing had cut its prompt on the way
 
 
-class Totals(NamedTuple):
+class Sums(NamedTuple):
+    """One column of the report."""
+
     tokens: int
     cached_tokens: int
     cost: float
     usd: float | None  # with the output, of the requests whose model has a price
     largest_prompt: int
     breaks: int
+    rereads: int
     fitted: int
     overflows: int
 
@@ -48,7 +62,13 @@ class Totals(NamedTuple):
 class Column:
     name: str
     runs: list[list[Billed]] = field(default_factory=list)
+    totals: list[Totals] = field(default_factory=list)  # of each run, as the ledger would have them
     failures: Counter[str] = field(default_factory=Counter)  # requests, by stage
+
+    def add(self, billed: Billed, record: RequestRecord) -> None:
+        self.runs[-1].append(billed)
+        add_counts(self.totals[-1].counts, record.counts())
+        self.failures.update(record.failed_stages)
 
 
 @dataclass(slots=True)
@@ -66,8 +86,10 @@ class Comparison:
         self.models.append([])
         for column in self.columns:
             column.runs.append([])
+            column.totals.append(Totals())
 
     def note(self, model: str, provider: Provider, recorded: Recorded) -> None:
+        recorded.record.conversation = str(len(self.runs))
         self.models[-1].append(model)
         self.providers[provider] += 1
         self.recorded[-1].append(recorded)
@@ -79,65 +101,68 @@ class Comparison:
     def unpriced(self) -> Counter[str]:
         """The requests of each model that has no price."""
         runs = zip(self.models, self.columns[0].runs, strict=True)
-        return Counter(model for run in runs for model, step in zip(*run, strict=True) if step.usd is None)
+        return Counter(model for run in runs for model, step in zip(*run, strict=True) if step.token_usd is None)
 
-    def totals(self, run: int | None = None) -> dict[str, Totals]:
+    def sums(self, run: int | None = None) -> dict[str, Sums]:
         """By column: of one run, or of all."""
         chosen = range(len(self.runs)) if run is None else [run]
         return {
-            column.name: _totals_of(
+            column.name: _sums_of(
                 [step for index in chosen for step in column.runs[index]],
+                sum(self._cost(column, index) for index in chosen),
                 sum(self._usd(column, index) for index in chosen),
             )
             for column in self.columns
         }
 
-    def whole_requests(self, run: int) -> int:
-        """How many requests came before the first whose recorded prompt shrank while the log's did not.
-
-        From there on, something cut the prompts on their way, as in a session under `trimtab run`. Their usage has a
-        saving in it already, and to scale by it would count that twice.
-        """
-        read, logged = 0, 0
-        for place, (real, step) in enumerate(zip(self.recorded[run], self.columns[0].runs[run], strict=True)):
-            if real.prompt_usd:
-                if real.prompt_tokens < min(read, SHORTENED * step.tokens) and step.tokens >= logged:
-                    return place
-                read, logged = real.prompt_tokens, step.tokens
-        return len(self.recorded[run])
+    def why(self, column: str) -> Why:
+        """Of the bill that the logs show. The runs that it lists are those that this column left uncut."""
+        totals, records = Totals(), [one.record for run in self.recorded for one in run]
+        for record in records:
+            add_counts(totals.counts, record.counts())
+        own = next(each for each in self.columns if each.name == column).totals
+        runs = [(run.name or f"run {index + 1}", own[index]) for index, run in enumerate(self.runs)]
+        why = explain(totals, records, runs)
+        # A column's own totals go by our count, so the log's dollars replace theirs.
+        paid = {name: self.paid(index) for index, (name, _) in enumerate(runs)} if why.unit == "usd" else {}
+        uncut = [one._replace(paid=paid.get(one.conversation, one.paid)) for one in why.uncut]
+        return why._replace(uncut=sorted(uncut, key=lambda one: -one.paid))
 
     def shortened(self) -> list[int]:
         """The runs whose prompts were cut before the model read them."""
-        return [run for run, recorded in enumerate(self.recorded) if self.whole_requests(run) < len(recorded)]
+        return [run for run, recorded in enumerate(self.recorded) if not recorded[-1].is_whole]
 
     def paid(self, run: int) -> float:
         """By the recorded usage alone."""
-        return sum((real.prompt_usd or 0) + real.output_usd for real in self.recorded[run])
+        return sum(one.record.sent_usd or 0 for one in self.recorded[run])
+
+    def _cost(self, column: Column, run: int) -> float:
+        direct = self.columns[0].runs[run]
+        scale = ratio(sum(step.tokens for step in direct), sum(step.counted for step in direct))
+        return scale * sum(step.cost for step in column.runs[run])
 
     def _usd(self, column: Column, run: int) -> float:
-        """The replay gives a column's share of the direct bill, and the log's usage gives that bill's size.
-
-        A model counts more tokens than a log shows, since it has its own tokenizer and reads its own hidden thinking.
-        """
+        """The replay gives a column's share of the direct bill, and the log's usage gives that bill's size."""
         recorded = self.recorded[run]
-        pairs = zip(recorded[: self.whole_requests(run)], self.columns[0].runs[run], strict=False)
-        known = [(real.prompt_usd, step.usd) for real, step in pairs if real.prompt_usd and step.usd]
+        pairs = zip(recorded, self.columns[0].runs[run], strict=True)
+        known = [(real.prompt_usd, step.usd) for real, step in pairs if real.prompt_usd and real.is_whole and step.usd]
         scale = ratio(sum(real for real, _ in known), sum(modelled for _, modelled in known))
-        return scale * sum(step.usd or 0 for step in column.runs[run]) + sum(real.output_usd for real in recorded)
+        return scale * sum(step.usd for step in column.runs[run]) + sum(real.other_usd for real in recorded)
 
 
 def ratio(part: float, direct: float) -> float:
     return part / direct if direct else 1.0
 
 
-def _totals_of(steps: Sequence[Billed], usd: float) -> Totals:
-    return Totals(
+def _sums_of(steps: Sequence[Billed], cost: float, usd: float) -> Sums:
+    return Sums(
         tokens=sum(step.tokens for step in steps),
         cached_tokens=sum(step.cached for step in steps),
-        cost=round(sum(step.cost for step in steps), 2),
-        usd=round(usd, 6) if any(step.usd is not None for step in steps) else None,
+        cost=round(cost, 2),
+        usd=round(usd, 6) if any(step.token_usd is not None for step in steps) else None,
         largest_prompt=max(step.tokens for step in steps),
         breaks=sum(step.broke for step in steps),
+        rereads=sum(step.reread for step in steps),
         fitted=sum(step.fit is Fit.FITTED for step in steps),
         overflows=sum(step.fit is Fit.OVERFLOWS for step in steps),
     )

@@ -35,7 +35,7 @@ class Sent(NamedTuple):
 
 
 class Proxy:
-    """Starts with an empty store, in front of a server that counts tokens as we do and reports nothing of its cache."""
+    """Starts with an empty store, in front of a server that reports nothing of its cache."""
 
     def __init__(self, policy_for: Callable[[str], Policy], server: ModelProfile, clock: Callable[[], float]) -> None:
         store = InMemoryStore(clock)
@@ -43,15 +43,18 @@ class Proxy:
         self._backend = Backend(Upstream(NOWHERE), StatedServer(server), takes_side_calls=False)
         self._engine = Engine(store, Notebook(store), lambda url: self._backend, clock=clock)
 
-    async def send(self, dialect: Dialect, request: ChatRequest, reply: Message | None) -> Sent:
-        """Does what `chat` does for one request, with the recorded reply in place of the upstream's."""
+    async def send(self, dialect: Dialect, request: ChatRequest, reply: Message | None, ratio: float = 1) -> Sent:
+        """Does what `chat` does for one request, with the recorded reply in place of the upstream's.
+
+        `ratio`: how many tokens the server reports for one of ours.
+        """
         policy, record = self._policy_for(request.model), RequestRecord(dialect=dialect.name, team=DEFAULT)
         caller = Caller(Team(DEFAULT, policy), Route(None, dialect.path, dialect.path), "", "", False, (), ())
         planner = Planner(self._engine, caller, dialect, request, policy, record)
         plan = await planner.plan()
         record.planned(plan.figures, plan.rendered)
         if not plan.refusal:
-            answer = Round(complete=True, usage=Usage(prompt=plan.estimated))
+            answer = Round(complete=True, usage=Usage(prompt=round(plan.estimated * ratio)))
             answer = replace(answer, text=reply.text, client_calls=reply.calls) if reply else answer
             planner.answered(plan, answer, hidden=False)
             await planner.finish(plan, answer)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 from html import escape
 from importlib.resources import files
 
+from trimtab.ledger.totals import amount
 from trimtab.page.axes import CHART_STYLE
 from trimtab.page.context_chart import Point, ceiling_of, context_chart, context_legend
-from trimtab.simulation.comparison import DIRECT, Billed, Comparison, Totals
+from trimtab.simulation.comparison import DIRECT, Billed, Comparison, Sums
 from trimtab.simulation.replay import Fit
-from trimtab.simulation.summary import change, heading_of, remarks_on, rows_of, verdict_of
+from trimtab.simulation.summary import change, heading_of, remarks_on, rows_of, verdict_of, why_of
 from trimtab.telemetry.plain_text import counted, printable
 
 OPEN_RUNS = 10
@@ -33,6 +34,7 @@ def report_of(comparison: Comparison, warnings: Sequence[str]) -> str:
         *_table(comparison),
         *(f"<p>{_text(remark)}</p>" for remark in remarks_on(comparison)),
         *(f'<p class="warning">{_text(warning)}</p>' for warning in warnings),
+        *_causes(comparison),
         "<h2>Context size by layer, in tokens</h2>",
         context_legend([point for column in comparison.columns for run in column.runs for point in _points(run)]),
         *(part for index in range(len(comparison.runs)) for part in _run(comparison, index)),
@@ -54,12 +56,22 @@ def _table(comparison: Comparison) -> Iterator[str]:
     yield "</tbody></table></div>"
 
 
+def _causes(comparison: Comparison) -> Iterator[str]:
+    heading, why = why_of(comparison)
+    yield f"<h2>{_text(heading)}</h2><ul>"
+    for cause in why.causes:
+        figure = f"{amount(cause.amount, why.unit)}, {why.share_of(cause)}"
+        yield f"<li><b>{_text(figure)}: {_text(cause.title)}.</b> {_text(cause.advice)}</li>"
+    yield "</ul>"
+    yield from (f"<p>{_text(f'{one.conversation} was not cut: {one.sentence}.')}</p>" for one in why.uncut)
+
+
 def _points(steps: Sequence[Billed]) -> list[Point]:
     return [Point(s.tokens, s.layers, s.cached, s.window, s.broke, s.fit is Fit.OVERFLOWS) for s in steps]
 
 
 def _run(comparison: Comparison, index: int) -> Iterator[str]:
-    run, totals = comparison.runs[index], comparison.totals(index)
+    run, totals = comparison.runs[index], comparison.sums(index)
     ceiling = ceiling_of([point for column in comparison.columns for point in _points(column.runs[index])])
     about = f"{counted(len(run.steps), 'request')}, from {run.first.place}"
     yield "<details open>" if index < OPEN_RUNS else "<details>"
@@ -72,7 +84,7 @@ def _run(comparison: Comparison, index: int) -> Iterator[str]:
     yield "</div></details>"
 
 
-def _caption(totals: Totals, direct: Totals | None) -> str:
+def _caption(totals: Sums, direct: Sums | None) -> str:
     if direct is None:
         return f"tokens {totals.tokens:,}, cost {totals.cost:,.0f}"
     return f"tokens {change(totals.tokens, direct.tokens)}, cost {change(totals.cost, direct.cost)}"

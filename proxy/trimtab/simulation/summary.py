@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from trimtab.ledger.totals import amount
+from trimtab.ledger.why import Why
 from trimtab.policy.presets import PRESETS
-from trimtab.simulation.comparison import DIRECT, Comparison, Totals, ratio
+from trimtab.simulation.comparison import DIRECT, Comparison, Sums, ratio
 from trimtab.telemetry.plain_text import counted, excerpt
 
 DEFAULT_PRESET = "balanced"
@@ -19,8 +21,7 @@ class Row(NamedTuple):
 
 def verdict_of(comparison: Comparison) -> str:
     """One sentence on the team's policy if one was named, and otherwise on the default preset."""
-    totals, last = comparison.totals(), comparison.columns[-1].name
-    name = DEFAULT_PRESET if last in PRESETS else last
+    totals, name = comparison.sums(), _leading_column(comparison)
     direct, ours = totals[DIRECT], totals[name]
     through = f"Through trimtab ({name})"
     if direct.usd is None or ours.usd is None:
@@ -33,13 +34,24 @@ def verdict_of(comparison: Comparison) -> str:
     )
 
 
+def why_of(comparison: Comparison) -> tuple[str, Why]:
+    """The logs' own bill by cause, and its heading."""
+    why = comparison.why(_leading_column(comparison))
+    return f"Where the {amount(why.spent, why.unit)} went, without trimtab:", why
+
+
+def _leading_column(comparison: Comparison) -> str:
+    last = comparison.columns[-1].name
+    return DEFAULT_PRESET if last in PRESETS else last
+
+
 def _difference(figure: float, direct: float) -> str:
     share = ratio(figure, direct) - 1
     return f"{abs(share):.1%} {'more' if share > 0 else 'less'}" if round(share, 3) else "the same"
 
 
-def _dollars(amount: float) -> str:
-    return f"${amount:,.2f}" if amount >= 0.1 else f"${amount:.4f}"
+def _dollars(usd: float) -> str:
+    return f"${usd:,.2f}" if usd >= 0.1 else f"${usd:.4f}"
 
 
 def heading_of(comparison: Comparison) -> str:
@@ -48,12 +60,12 @@ def heading_of(comparison: Comparison) -> str:
 
 
 def rows_of(comparison: Comparison) -> list[Row]:
-    direct, *others = totals = list(comparison.totals().values())
+    direct, *others = totals = list(comparison.sums().values())
 
-    def row(label: str, figure: Callable[[Totals], float]) -> Row:
+    def row(label: str, figure: Callable[[Sums], float]) -> Row:
         return Row(label, [_amount(figure(column)) for column in totals])
 
-    def changes(figure: Callable[[Totals], float]) -> list[str]:
+    def changes(figure: Callable[[Sums], float]) -> list[str]:
         return ["", *(change(figure(column), figure(direct)) for column in others)]
 
     dollars = Row("dollars", [_dollars(column.usd or 0) for column in totals], is_headline=True)
@@ -65,6 +77,7 @@ def rows_of(comparison: Comparison) -> list[Row]:
         Row("  against direct", changes(lambda column: column.cost), is_headline=True),
         row("largest prompt", lambda column: column.largest_prompt),
         row("cache breaks", lambda column: column.breaks),
+        row("re-reads", lambda column: column.rereads),
         row("cut to fit", lambda column: column.fitted),
         row("overflows", lambda column: column.overflows),
     ]
@@ -85,13 +98,13 @@ def remarks_on(comparison: Comparison) -> list[str]:
     (read, write), *others = prices
     rule = "each at its model's price" if others else f"a cached one counts {read:g}, a fresh one {write:g}"
     remarks = [f"Cost is in prompt tokens: {rule}.", *_on_dollars(comparison), *lacks_of(comparison)]
-    if any(totals.overflows for totals in comparison.totals().values()):
+    if any(totals.overflows for totals in comparison.sums().values()):
         remarks.append("Direct, an overflow is a prompt over the window, which the server cuts or rejects.")
         remarks.append("trimtab also keeps room for the reply, and refuses what it cannot fit.")
         remarks.append("With --local an overflow is billed as Ollama would cut it, and otherwise as if it had fitted.")
     if not any(step.window for column in comparison.columns for run in column.runs for step in run):
         remarks.append("No window is set. Add --window N to see what would overflow.")
-    remarks.append("Replies are recorded: a live model may fetch back what was cut, and that is not billed here.")
+    remarks.append("Where a recorded reply quotes something that was cut, the cost of reading it again is included.")
     return remarks
 
 
@@ -102,7 +115,7 @@ def _on_dollars(comparison: Comparison) -> Iterator[str]:
         source = "the usage that the logs recorded" if is_recorded else "our own count of tokens"
         yield f"Dollars include the output, and go by {source}. A subscription is not billed by the token."
     if runs := comparison.shortened():
-        paid, uncut = sum(map(comparison.paid, runs)), sum(comparison.totals(run)[DIRECT].usd or 0 for run in runs)
+        paid, uncut = sum(map(comparison.paid, runs)), sum(comparison.sums(run)[DIRECT].usd or 0 for run in runs)
         yield (
             f"The prompts of {counted(len(runs), 'run')} were already cut, by trimtab or by the agent, and so cost "
             f"{_dollars(paid)}. Direct counts them uncut, at about {_dollars(uncut)}."
@@ -131,7 +144,7 @@ def as_json(comparison: Comparison, warnings: list[str]) -> dict[str, Any]:
         "window": comparison.window,
         "read_price": provider.read_price,
         "write_price": provider.write_price,
-        "totals": _with_ratios(comparison.totals()),
+        "totals": _with_ratios(comparison.sums()),
         "runs": [
             {
                 "name": run.name,
@@ -140,18 +153,19 @@ def as_json(comparison: Comparison, warnings: list[str]) -> dict[str, Any]:
                 "format": run.first.format,
                 "models": sorted(set(comparison.models[index])),
                 "requests": len(run.steps),
-                "totals": _with_ratios(comparison.totals(index)),
+                "totals": _with_ratios(comparison.sums(index)),
                 "already_cut": index in shortened,
             }
             for index, run in enumerate(comparison.runs)
         ],
+        "why": why_of(comparison)[1].as_json(),
         "lacks": lacks_of(comparison),
         "unpriced": comparison.unpriced(),
         "warnings": warnings,
     }
 
 
-def _with_ratios(totals: Mapping[str, Totals]) -> dict[str, dict[str, float | None]]:
+def _with_ratios(totals: Mapping[str, Sums]) -> dict[str, dict[str, float | None]]:
     direct = totals[DIRECT]
     return {
         name: column._asdict()

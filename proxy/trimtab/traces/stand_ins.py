@@ -1,5 +1,6 @@
 """Stands in for the system prompt and the tools that an agent's log leaves out, at the size that its usage shows."""
 
+from trimtab.conversation.model import ToolSet
 from trimtab.dialects import codec
 from trimtab.dialects.base import ProxyError, Unreadable
 from trimtab.dialects.codec import Json, as_text
@@ -41,6 +42,10 @@ def with_stand_ins(logged: Logged) -> Logged:
         else "sized from the recorded usage, and no saving on them is shown"
     )
     return logged._replace(body=body, turns=turns, lacks=[*logged.lacks, f"{' and '.join(missing)}: {remedy}"])
+
+
+def has_stand_in_tools(toolset: ToolSet) -> bool:
+    return [tool.description for tool in toolset.tools] == [STAND_IN_TOOL["description"]]
 
 
 def _tool_for(route: str) -> Json:
