@@ -129,6 +129,16 @@ def test_what_the_agent_fetched_again_is_ours_to_pay_for():
     assert later.direct == pytest.approx(usual - 90)
 
 
+def test_a_changed_opening_is_cold_on_both_sides_unless_the_provider_overlooks_it():
+    changed = CUT._replace(makeup=MAKEUP._replace(client_changed=True, intact=0))
+    for report in (COLD, Report()):
+        bill = bill_of(MARKS, changed, report)
+        assert (bill.direct, bill.causes["prefix_changed"]) == pytest.approx((62_500, 23_750)) and not bill.surprising
+    assert bill_of(MARKS, changed, HIT) == bill_of(MARKS, CUT, HIT)
+    broken = {"cached": 5000, "broke": True}, Report(20_000, 5000, 15_000)
+    assert bill_of(MARKS, changed._replace(**broken[0]), broken[1]).causes["breaks"] == 17_500
+
+
 NEW = {"new_input": 1250}
 OPENING = {"tools": 200, "system": 300}
 
@@ -159,7 +169,7 @@ def test_each_cause(forecast, report, causes):
 
 sizes = st.integers(0, 30_000)
 flags = st.booleans()
-makeups = st.builds(Makeup, sizes, sizes, st.none() | sizes, flags, flags, sizes, sizes, flags)
+makeups = st.builds(Makeup, sizes, sizes, st.none() | sizes, flags, st.none() | sizes, flags, sizes, sizes, flags)
 forecasts = st.builds(Forecast, *[sizes] * 5, *[flags] * 8, sizes, st.none() | sizes, makeups)
 providers = st.sampled_from([MARKS, Provider(granule=2048), Provider(read_price=0), MARKS.without_cache()])
 

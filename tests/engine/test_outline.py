@@ -3,7 +3,7 @@
 import pytest
 
 from trimtab.conversation.model import Call, Conversation, Message, Role, Tool, ToolSet
-from trimtab.engine.outline import compare
+from trimtab.engine.outline import place_in_system, place_in_tools, sketch_system, sketch_tools
 from trimtab.engine.tool_use import tool_use_of
 
 RULES = [f"Rule {n}." for n in range(1, 21)]
@@ -15,51 +15,37 @@ def step(number, tool="read", size=1):
     return [Message(Role.ASSISTANT, calls=(call,)), Message(Role.RESULT, f"Result {number}. " * size, call_id=call.id)]
 
 
-def talk(steps=3, rules=RULES, tools=TOOLS, edit=None):
+def talk(steps=3, rules=RULES, tools=TOOLS):
     messages = [Message(Role.SYSTEM, "\n".join(rules)), Message(Role.USER, "Go.")]
     messages += [message for number in range(steps) for message in step(number)]
-    if edit:
-        messages[edit] = messages[edit].with_text("Edited.")
     return Conversation(messages, ToolSet([Tool(name) for name in tools]))
 
 
-def difference(before, after, model="m"):
-    return compare(compare(b"", "m", before)[1], model, after)[0]
-
-
 @pytest.mark.parametrize(
-    ("after", "place"),
+    ("rules", "place"),
     [
-        (talk(4), ""),
-        (talk(2), ""),
-        (talk(4, rules=[*RULES[:6], "It is 09:05.", *RULES[7:]]), "line 7 of the system prompt"),
-        (talk(4, rules=[*RULES, "One more."]), "line 21 of the system prompt"),
-        (talk(4, rules=RULES[:-1]), "line 20 of the system prompt"),
-        (talk(4, tools=[*TOOLS[:2], "fetch", *TOOLS[2:]]), "the list of tools, at `fetch`"),
-        (talk(4, tools=TOOLS[:-1]), "the list of tools"),
-        (talk(4, edit=3), "message 3 of the history"),
-        (talk(4, edit=7), "the end of its previous request"),
+        ([*RULES[:6], "It is 09:05.", *RULES[7:]], "line 7 of the system prompt"),
+        ([*RULES[:6], "Inserted.", *RULES[6:]], "line 7 of the system prompt"),
+        ([*RULES, "One more."], "line 21 of the system prompt"),
+        (RULES[:-1], "line 20 of the system prompt"),
     ],
 )
-def test_the_place_of_a_change(after, place):
-    assert difference(talk(), after).place == place
+def test_the_line_that_changed(rules, place):
+    assert place_in_system(sketch_system(talk()), talk(rules=rules)) == place
 
 
-def test_another_model_is_a_change():
-    assert difference(talk(), talk(4), model="other").place == "the model"
+def test_the_tool_that_changed():
+    before = sketch_tools(talk())
+    assert place_in_tools(before, talk(tools=[*TOOLS[:2], "fetch", *TOOLS[2:]])) == "the list of tools, at `fetch`"
+    assert place_in_tools(before, talk(tools=TOOLS[:-1])) == "the list of tools"
 
 
-def test_what_is_new():
-    assert [difference(talk(), after).first_new for after in (talk(), talk(5), talk(5, edit=3))] == [8, 8, 10]
-    assert compare(b"", "m", talk())[0] == compare(b"damaged", "m", talk())[0] == ("", 0)
-
-
-def test_an_outline_is_small_and_holds_no_text_however_long_the_prompt():
-    rules, tools = [f"Rule {n}." for n in range(1, 1001)], [f"tool_{n}" for n in range(500)]
-    outline = compare(b"", "m", talk(400, rules, tools))[1]
-    assert len(outline) < 700 and b"Rule" not in outline and b"tool_" not in outline
+def test_a_sketch_stays_small_however_long_the_prompt():
+    rules = [f"Rule {n}." for n in range(1, 1001)]
+    before = sketch_system(talk(rules=rules))
     rules[500] = "It is 09:05."
-    assert compare(outline, "m", talk(401, rules, tools))[0].place == "one of lines 501 to 504 of the system prompt"
+    assert len(before.stretches) == 250
+    assert place_in_system(before, talk(rules=rules)) == "one of lines 501 to 504 of the system prompt"
 
 
 def test_tool_use_names_idle_servers_and_the_largest_results():

@@ -2,17 +2,22 @@
 
 from typing import NamedTuple
 
-from trimtab.conversation.model import Prompt, Role, digest_of
+from trimtab.conversation.model import Prompt, Role
 from trimtab.engine.facts import Setting
+from trimtab.engine.makeup import ClientChange, client_change, makeup_of, why_not_cut
 from trimtab.engine.past import Past
+from trimtab.engine.tool_use import tool_use_of
 from trimtab.engine.writing import Written
-from trimtab.providers.bill import Forecast, Makeup, uncached
+from trimtab.providers.bill import Forecast, uncached
 from trimtab.rewrite.breakpoints import long_tokens
 from trimtab.rewrite.facts import Facts
 from trimtab.rewrite.view import View
 from trimtab.telemetry.record import Figures, GuardAction
 
 UNKNOWN_LIFETIME_SECONDS = 3600
+# What a conversation does with its tools takes a walk of its history, so it is noted this often, more often at
+# first, and whenever a tool is called for the first time.
+TOOL_USE_STEPS = 16
 
 
 class Moment(NamedTuple):
@@ -44,9 +49,11 @@ def figures_of(written: Written, moment: Moment | None, setting: Setting) -> tup
     cause = "thinking" if view.dropped_thinking and not view.broke else view.broke
     cause = "drift" if drifted and cause != "thinking" else cause
     forecast = _forecast(written, view, moment, setting, is_lost=drifted or cause != view.broke)
-    forecast = forecast._replace(direct_marked=_direct_marked(setting, view))
-    if moment.is_first_round and past.account.model not in (b"", digest_of(setting.request.model)[:4]):
-        forecast = forecast._replace(expired=True, outlasts=False)  # each model has its own cache
+    last_at = max(past.account.at, setting.visits.previous.at if setting.visits.previous else 0)
+    figures.idle_seconds = max(setting.now - last_at, 0) if last_at else None
+    change = client_change(setting, past, view) if moment.is_first_round else ClientChange()
+    makeup = makeup_of(view, setting, change, figures.idle_seconds, is_unseen=forecast.opens and not last_at)
+    forecast = forecast._replace(direct_marked=_direct_marked(setting, view), makeup=makeup)
     figures.tokens_received = round(forecast.direct_tokens)
     if sizing.window and figures.tokens_received > sizing.window:
         forecast = _past_the_window(forecast, view, sizing.window, sizing.profile.truncates)
@@ -55,7 +62,11 @@ def figures_of(written: Written, moment: Moment | None, setting: Setting) -> tup
     figures.removed = {stage: round(count * sizing.ratio) for stage, count in view.removed_by_stage.items()}
     figures.breaks, figures.repeats = [cause] if cause else [], view.repeats
     figures.step, figures.dropped_thinking = view.step, view.dropped_thinking
-    figures.idle_seconds = max(setting.now - past.account.at, 0) if past.account.at else None
+    figures.changed, figures.not_cut = change.place, why_not_cut(view, moment.facts)
+    if view.step % TOOL_USE_STEPS == 0 or view.called != moment.before.called or view.step.bit_count() == 1:
+        conversation = setting.request.conversation
+        ours = [offer.tool for offer in view.offers if offer.source is not None]
+        figures.tool_use = tool_use_of(conversation, conversation.toolset.tools if setting.shadow else ours)
     own = view.decisions[len(past.journal.view.decisions) if found.account else 0 :]
     figures.decisions = [decision.scaled(sizing.ratio) for decision in own]
     return figures, forecast
@@ -101,7 +112,6 @@ def _forecast(written: Written, view: View, moment: Moment, setting: Setting, is
         own_breakpoints=long > 0,
         outlasts=outlasts,
         long_written=max(long * ratio - (in_cache if outlasts or not expired else 0), 0),
-        makeup=Makeup((view.declared_tokens - pruned) * ratio, view.system_tokens * ratio),
     )
 
 

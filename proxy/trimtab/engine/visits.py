@@ -7,6 +7,7 @@ from msgspec import structs
 
 from trimtab.conversation.model import Conversation, digest_of
 from trimtab.conversation.stems import stems_of
+from trimtab.engine.outline import sketch_system, sketch_tools
 from trimtab.rewrite.agent_stats import agent_of
 from trimtab.rewrite.visits import Visit, counts_from, visit_of
 from trimtab.store.base import Store
@@ -32,6 +33,7 @@ class Visits:
         self._opening_key = f"opened:{digest_of(team, model, tools.digest, *digests[: stems.system]).hex()}"
         self._agent_key = f"visits:{agent.hex()}"
         self._lessons: dict[str, int] = {}
+        self.previous: Visit | None = None  # once it has been read
 
     @property
     def keys(self) -> list[str]:
@@ -47,6 +49,7 @@ class Visits:
         visit, self._lessons = visit_of(
             self._conversation, now, previous, _decoded(sibling), float(opened_at) if opened_at else None, warm_seconds
         )
+        self.previous, visit = previous, self._sketched(visit, previous or Visit())
         if not learns:
             self._lessons = {}
         elif previous is None:
@@ -75,6 +78,11 @@ class Visits:
         """Tells the next request that so many of its prompt's leading entries were read again just now."""
         visit = structs.replace(visit, long=entries, renewed_at=now)
         await self._store.write({self.key: msgspec.msgpack.encode(visit)}, {})
+
+    def _sketched(self, visit: Visit, previous: Visit) -> Visit:
+        tools = previous.tools_sketch if previous.tools == visit.tools else sketch_tools(self._conversation)
+        system = previous.system_sketch if previous.system == visit.system else sketch_system(self._conversation)
+        return structs.replace(visit, tools_sketch=tools, system_sketch=system)
 
 
 def _decoded(value: bytes | None) -> Visit | None:

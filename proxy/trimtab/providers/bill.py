@@ -25,7 +25,8 @@ class Makeup(NamedTuple):
     system: float = 0
     new: float | None = None  # what no earlier request held; None for all that direct would not find cached
     client_changed: bool = False  # the client changed something that it had sent before
-    paused: bool = False  # for long enough that a cache of unknown lifetime may have let go
+    intact: float | None = None  # if that was in the opening: what the cache can still serve
+    paused: bool = False  # for long enough that the cache may have let go
     refetched: float = 0  # of `new`: results that the agent fetched again after we had cut them
     refetched_before: float = 0  # such results of earlier steps, which the client still sends
     only_refetched: bool = False  # the step did nothing else, so going direct it would not have been taken
@@ -94,7 +95,7 @@ def shadow_bill_of(provider: Provider, forecast: Forecast, report: Report) -> Bi
 
 
 def bill_of(provider: Provider, forecast: Forecast, report: Report) -> Bill:
-    forecast = _without_refetches(forecast)
+    forecast = _after_client_change(provider, _without_refetches(forecast), report)
     tokens = report.tokens or forecast.tokens
     direct_tokens = max(tokens + forecast.direct_tokens - forecast.tokens, 0)
     expected = max(min(forecast.cached / max(forecast.tokens, 1), 1) * tokens - provider.granule / 2, 0)
@@ -158,6 +159,22 @@ def _without_refetches(forecast: Forecast) -> Forecast:
     )
 
 
+def _after_client_change(provider: Provider, forecast: Forecast, report: Report) -> Forecast:
+    """A changed opening loses both sides the cache, unless the report shows that the provider overlooked the change."""
+    makeup = forecast.makeup
+    if makeup.intact is None:
+        return forecast
+    intact = makeup.intact
+    if report.read is not None:
+        read = report.read * forecast.tokens / max(report.tokens or forecast.tokens, 1)
+        fell_short = not forecast.broke and read < forecast.cached - _tolerance(provider, forecast.cached)
+        if not fell_short and read >= (1 - SHORTFALL_SHARE) * (makeup.tools + makeup.system) > 0:
+            return forecast._replace(makeup=makeup._replace(client_changed=False, intact=None))
+        intact = read
+    direct_cached = min(forecast.direct_cached, intact + forecast.pruned if intact else 0)
+    return forecast._replace(cached=min(forecast.cached, intact), direct_cached=direct_cached, outlasts=False)
+
+
 def _caches_nothing(provider: Provider, report: Report) -> bool:
     return report.read == 0 and report.written == 0 and provider.write_price > 1
 
@@ -194,7 +211,7 @@ def _causes(
     new = min(max(direct_fresh, 0) if makeup.new is None else makeup.new * scale, fresh)
     again, miss = fresh - new, _miss(provider, forecast, report, tokens, fresh - new)
     ours = 0.0
-    if forecast.broke and miss not in ("uncached", "expired"):
+    if forecast.broke and miss not in ("uncached", "expired") and not (miss and forecast.expired):
         ours = again - (min(again, max(direct_fresh - new, 0)) if miss else 0)
     refetched = min(makeup.refetched * scale, new)
     written = {"new_input": new - refetched, "rereads": refetched, "breaks": ours}
@@ -219,10 +236,10 @@ def _miss(provider: Provider, forecast: Forecast, report: Report, tokens: float,
     ):
         return "uncached"
     is_much = again > _tolerance(provider, tokens)
+    if forecast.makeup.client_changed and not (forecast.expired and forecast.makeup.paused):
+        return "prefix_changed"
     if forecast.expired and (is_much or not report.read):
         return "expired"
-    if forecast.makeup.client_changed:
-        return "prefix_changed"
     if forecast.broke or not (is_much or report.read == 0):
         return None
     return "expired" if forecast.makeup.paused else "uncached"

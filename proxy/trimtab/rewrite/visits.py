@@ -36,6 +36,13 @@ class Counts(Struct, frozen=True, omit_defaults=True):
     changed_tools: int = 0
 
 
+class Sketch(Struct, frozen=True, array_like=True):
+    """Of a list of tools or of lines: one byte of a hash for each stretch of it. A stored format."""
+
+    length: int = 0
+    stretches: bytes = b""
+
+
 class Visit(Struct, frozen=True, omit_defaults=True):
     """One request, and what its conversation has shown up to it. A stored format."""
 
@@ -43,6 +50,8 @@ class Visit(Struct, frozen=True, omit_defaults=True):
     requests: int = 1  # in this conversation so far
     tools: bytes = b""
     system: bytes = b""
+    tools_sketch: Sketch = Sketch()  # these two name the place of a change
+    system_sketch: Sketch = Sketch()
     ending: tuple[bytes, ...] = ()
     passing: int = 1  # how many messages the client changed when it last changed an ending
     long: int = 0  # how many of its prompt's leading entries lie in a long-lived entry of the cache
