@@ -1,6 +1,6 @@
 import pytest
 
-from trimtab.recognise.instructions import brings_instructions, holds_users_words, reads_rules, sounds_like_a_rule
+from trimtab.recognise.instructions import brings_instructions, holds_users_words, reads_rules
 
 
 @pytest.mark.parametrize(
@@ -13,8 +13,6 @@ from trimtab.recognise.instructions import brings_instructions, holds_users_word
         (reads_rules, ["Read", '{"file_path": "docs/AGENTS.md"}', ()], True),
         (reads_rules, ["Write", '{"file_path": "docs/AGENTS.md"}', ()], False),
         (reads_rules, ["bash", '{"command": "cat runbooks/db.md"}', ("runbooks/*.md",)], True),
-        (sounds_like_a_rule, ["Never push to main."], True),
-        (sounds_like_a_rule, ["Thanks, go on."], False),
     ],
 )
 def test_rules_and_peoples_words(test, given, expected):

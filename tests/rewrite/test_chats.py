@@ -5,6 +5,7 @@ from itertools import pairwise
 
 import pytest
 
+from tests.bench.chats import truncated
 from tests.support.chats import LANGUAGES, chat, small_talk
 from tests.support.folding import Session, fold, folded, parsed, texts
 from tests.support.histories import TOOLS, assistant, opening, prose, step, user
@@ -64,7 +65,7 @@ def test_a_long_chat_keeps_its_newest_turns_its_rule_and_the_facts_that_are_aske
             assert talk.asked[turn].key in prompt
     for before, after in pairwise(states):
         assert after.broke or texts(after)[: len(before.slots)] == texts(before)
-    assert 0 < sum(bool(state.broke) for state in states) <= len(states) // 4
+    assert 0 < sum(bool(state.broke) for state in states) <= len(states) // 3
     assert texts(shown(talk.at(59))) == texts(states[-1]), "a restart changes the prompt"
 
 
@@ -88,19 +89,87 @@ def test_a_later_instruction_follows_the_one_that_it_undoes():
     assert prompt.index(rules[0]) < prompt.index(rules[1])
 
 
+@pytest.mark.parametrize("answer_sentences", [0, 8])
+@pytest.mark.parametrize(
+    ("stated", "request_for"),
+    [
+        ("My dog is called Pretzel.", "Tell me something about {}"),
+        ("Vastaa aina lyhyesti.", "Kerro minulle jotakin aiheesta {}."),
+        ("У меня аллергия на орехи.", "Расскажи мне про {}"),
+        ("必ず箇条書きで答えてください。", "{}について教えてください。"),
+        ("ผมแพ้กุ้งและปู", "ช่วยเล่าเรื่องเกี่ยวกับ {}"),
+    ],
+)
+def test_what_the_user_stated_outlasts_old_requests_in_any_language(stated, request_for, answer_sentences):
+    topics = [topic.split()[-1] + ending for topic in LANGUAGES["English"]["topics"] for ending in ("", "s", "2")]
+    messages = [m for n, topic in enumerate(topics) for m in (user(request_for.format(topic)), assistant(prose(n, 8)))]
+    messages[6:8] = [user(stated), assistant(prose(99, answer_sentences) or "OK.")]
+    recap = texts(shown([*messages, user("Hm?")]))[0].partition("[The chat goes on]")[0]
+    assert stated in recap
+    assert sum(request_for.format(topic) in recap for topic in topics[1:]) <= 2
+
+
+def test_a_rule_beside_a_question_outlasts_its_long_answer():
+    messages = [*small_talk(3), user("Always answer in French. What is a quasar?"), assistant(prose(1, 10))]
+    prompt = prompt_of(shown([*messages, *small_talk(60, seed=1), user("Thanks.")]))
+    assert "Always answer in French." in prompt and "quasar" not in prompt
+
+
+def test_a_statement_is_never_kept_without_its_correction():
+    told = [
+        user("My locker number is 52."),
+        assistant("Noted."),
+        user("Sorry, my locker number is 25."),
+        assistant(prose(0, 9)),
+    ]
+    others = [m for n in range(40) for m in (user(prose(n, 1)), assistant(prose(n, 1 + n % 3)))]
+    for count in (0, 20, 80):
+        prompt = prompt_of(shown([*small_talk(2), *told, *others[:count], *small_talk(30, seed=2), user("Thanks.")]))
+        assert "is 25" in prompt or ("is 52" not in prompt and count)
+
+
+def test_the_lines_of_a_pasted_or_retrieved_document_are_not_the_users_statements():
+    filler = "\n\n".join(prose(number, 2) for number in range(30))
+    for paste in (
+        f"{filler}\n\nNever feed pigeons.\n\n{filler}",
+        f"<context>\nNever feed pigeons.\n{filler}</context>\nWhy?",
+    ):
+        assert "pigeons" not in prompt_of(
+            shown([*small_talk(2), user(paste), assistant("OK."), *small_talk(40), user("Hm?")])
+        )
+
+
+def test_a_user_who_writes_as_much_as_the_model_still_sees_recent_answers():
+    messages, stories = small_talk(48), small_talk(48, seed=5)[1::2]
+    messages[::2] = [
+        user(f"{story['content']} {ask['content']}") for story, ask in zip(stories, messages[::2], strict=True)
+    ]
+    ours = direct = 0
+    for turn, state in list(enumerate(turn_by_turn(messages, 1666)))[29:]:
+        answers = {message["content"] for message in messages[1 : 2 * turn : 2]}
+        ours += len(answers.intersection(texts(state)))
+        direct += len(answers.intersection(truncated(messages[: 2 * turn + 1], 2048)))
+    assert ours >= 0.45 * direct
+
+
 def test_a_question_that_matches_nothing_brings_nothing_back():
     assert texts(shown([*small_talk(50), user("How far away is Neptune?")]))[-1] == "How far away is Neptune?"
 
 
-def test_a_fact_and_its_correction_come_back_in_order():
+def test_a_fact_and_its_correction_are_shown_once_and_in_order():
     told = [user("My locker number is 52."), assistant("Noted."), *small_talk(3, seed=1)]
     told += [user("Sorry, my locker number is 25."), assistant("Noted.")]
-    last = texts(shown([*small_talk(2), *told, *small_talk(40, seed=2), user("What is my locker number?")]))[-1]
-    assert last.index("is 52") < last.index("is 25")
+    prompt = prompt_of(shown([*small_talk(2), *told, *small_talk(40, seed=2), user("What is my locker number?")]))
+    assert prompt.index("is 52") < prompt.index("is 25") and prompt.count("is 25") == 1
 
 
 def test_with_the_summary_off_nothing_is_brought_back():
-    messages = [*small_talk(2), user("My locker number is 52."), assistant("Noted."), *small_talk(40, seed=2)]
+    messages = [
+        *small_talk(2),
+        user("Which locker is mine?"),
+        assistant("Your locker number is 52."),
+        *small_talk(40, seed=2),
+    ]
     messages.append(user("What is my locker number?"))
     assert BROUGHT_BACK in prompt_of(shown(messages))
     assert BROUGHT_BACK not in prompt_of(shown(messages, policy="history: {summary: off}"))

@@ -21,14 +21,6 @@ _SHOWS_A_REVISION = re.compile(r"\bgit show [^\s:]{0,200}+:")
 # Clients wrap a denial as they wrap any failed call.
 _ERROR_LABEL = re.compile(r"\s*+(?:Error: |<(?:tool_use_)?error>)?")
 _VERDICT_WITH_WORDS = re.compile(r'\{\s*+"status": ?"(?:denied|approved)",[^{}]{0,200}?"feedback": ?"')
-_RULE = re.compile(
-    r"\b(?:must|never|always|only|don't|do not|avoid|alone|instead|from now|не|нельзя|всегда|только)\b|不要|必须|禁止",
-    re.IGNORECASE,
-)
-
-
-def sounds_like_a_rule(said: str) -> bool:
-    return _RULE.search(said) is not None
 
 
 def holds_users_words(text: str) -> bool:

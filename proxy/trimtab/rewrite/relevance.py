@@ -60,8 +60,8 @@ def relevant_passages(
 
 class _Query:
     def __init__(self, question: str, indexes: Sequence[PassageIndex]) -> None:
-        self._text = question.strip()
-        self._sentences = [terms for sentence in sentences(question) if (terms := search_terms(sentence))]
+        self._said = sentences(question)
+        self._sentences = [terms for sentence in self._said if (terms := search_terms(sentence))]
         self._counts = {
             term: sum(index.count(term) for index in indexes) for terms in self._sentences for term in terms
         }
@@ -88,8 +88,8 @@ class _Query:
         asks = is_question(said[best]) or (best == len(said) - 1 and passage.span.end == len(message.text))
         covers = self._weight(held[best]) >= COVERAGE_OF_TALK * self._weight(self._weights)
         # Whoever asks the very same thing again wants a new answer, not the old one.
-        refers_back = passage.span.of(message.text).strip() != self._text
-        return Match(score, passage, terms, is_fact, by_user and asks and covers and refers_back)
+        is_repeat = by_user and said[best] in self._said
+        return Match(score, passage, frozenset() if is_repeat else terms, is_fact, by_user and asks and covers)
 
     def is_covered(self, match: Match) -> bool:
         """Whether the match holds enough of the question, or of one sentence of it. One common word is not enough."""

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from trimtab.conversation.asking import instructions_in
+from trimtab.conversation.asking import question_in
+from trimtab.conversation.spans import is_question
+from trimtab.conversation.statements import LINE_TOKENS, answer_tokens, by_worth, latest_of, statements_in
 from trimtab.conversation.steps import Kind
 from trimtab.conversation.stretches import trace_step
 from trimtab.conversation.tokens import count_tokens
@@ -13,7 +15,7 @@ from trimtab.rewrite import rules
 from trimtab.rewrite.excerpt.select import key_line
 from trimtab.rewrite.facts import Facts
 from trimtab.rewrite.view import Collapsed, Slot, View
-from trimtab.rewrite.write.chat_recap import ChatRecap, fit_instructions
+from trimtab.rewrite.write.chat_recap import ChatRecap, fitting
 from trimtab.rewrite.write.marks import middle_cut, ref_of, shortened
 from trimtab.rewrite.write.pastes import without_retrieved
 from trimtab.rewrite.write.recap import Quote, Recap, fit_quotes
@@ -25,10 +27,13 @@ FINDING_TOKENS = 48
 REMARK_TOKENS = 80
 # Shares of a chat's limit. They are allowances, not tunings: a recap is as small as its contents.
 OPENING_SHARE = 0.2  # an opening up to this size stays whole, since it may be a role or a task
-INSTRUCTIONS_SHARE = 0.125
+STATEMENTS_SHARE = 0.125
+ASIDES_SHARE = 0.03  # statements from longer messages fill the list only so far, since there is no end to them
+# A bound: the statements that are remembered, shown or not, to compare new ones with.
+REMEMBERED_STATEMENTS = 256
 LIMIT_WITHOUT_WINDOW = 16_000
 LONG_OPENING_TOKENS = 96
-FIRST_ANSWER_TOKENS = 48
+FIRST_ANSWER_TOKENS = 16
 
 
 class _Known(NamedTuple):
@@ -54,14 +59,14 @@ def recap_of(view: View, facts: Facts, leaving: Collapsed | None = None) -> Reca
 
 def _with_steps(recap: Recap, batch: Collapsed, facts: Facts) -> Recap:
     if isinstance(recap, ChatRecap):  # the chat has become a run
-        standing = tuple(Quote(recap.ref, rule.text, count_tokens(rule.text)) for rule in recap.standing)
+        standing = tuple(Quote(recap.ref, *statement[:3]) for statement in recap.statements())
         recap = Recap(recap.ref, recap.span, recap.steps, standing, recap.instructions_dropped)
     members = [member for slot in batch.slots for member in slot.members or (slot,)]
     theirs = [slot for slot in members if slot.entry.source is not None]
     results = [slot for slot in theirs if slot.kind is Kind.RESULT]
     turns = [slot for slot in theirs if slot.kind is Kind.TURN]
     said = [
-        _quote(slot, slot.output if slot.kind is Kind.REQUEST else slot.follow_up.strip())
+        _quote(slot, slot.output if slot.kind is Kind.REQUEST else slot.follow_up.strip(), _answer_tokens(slot, facts))
         for slot in theirs
         if slot.kind is Kind.REQUEST or slot.follow_up
     ]
@@ -95,15 +100,20 @@ def _with_exchanges(recap: Recap, batch: Collapsed, facts: Facts) -> Recap:
     leaving, limit = batch.slots, batch.limit or LIMIT_WITHOUT_WINDOW
     if not isinstance(recap, ChatRecap):
         recap = ChatRecap(opening=_opening(leaving, limit))
-    said = (slot.original.text for slot in leaving if slot.kind in (Kind.TASK, Kind.REQUEST))
-    found = [*recap.standing, *(rule for text in said for rule in instructions_in(text))]
-    distinct = list(dict.fromkeys(reversed(found)))[::-1]
-    standing = fit_instructions(distinct, int(INSTRUCTIONS_SHARE * limit))
+    spoken = (slot for slot in leaving if slot.kind in (Kind.TASK, Kind.REQUEST))
+    new = (each for slot in spoken for each in statements_in(slot.original.text, _answer_tokens(slot, facts)))
+    said = latest_of((*recap.said, *new))
+    if len(said) > REMEMBERED_STATEMENTS:
+        said = [said[place] for place, _ in sorted(by_worth(said)[:REMEMBERED_STATEMENTS])]
+    likely = [place for place, is_likely in by_worth(said) if is_likely]
+    asides = [place for place in likely if said[place].is_aside]
+    left_out = set(asides).difference(fitting(said, asides, int(ASIDES_SHARE * limit)))
+    likely = [place for place in likely if place not in left_out]
     recap = replace(
         recap,
         steps=recap.steps + sum(slot.kind is Kind.TURN and slot.step > 0 for slot in leaving),
-        standing=tuple(standing),
-        instructions_dropped=recap.instructions_dropped + len(distinct) - len(standing),
+        said=tuple(said),
+        standing=tuple(fitting(said, likely, int(STATEMENTS_SHARE * limit))),
     )
     return _spanning(recap, leaving, facts)
 
@@ -121,7 +131,9 @@ def _opening(leaving: Sequence[Slot], limit: int) -> str:
     answer = next((slot.body.strip() for slot in leaving if slot.kind is Kind.TURN and slot.step), "")
     if not (asked.strip() and answer):
         return ""
-    if middle_cut(asked, int(OPENING_SHARE * limit), "") != asked:
+    if is_question(asked) and count_tokens(asked) > LINE_TOKENS:
+        asked = shortened(question_in(asked), LINE_TOKENS)
+    elif middle_cut(asked, int(OPENING_SHARE * limit), "") != asked:
         asked = middle_cut(asked, LONG_OPENING_TOKENS, "")
     return f"User: {asked}\nAssistant: {shortened(answer, FIRST_ANSWER_TOKENS)}"
 
@@ -135,5 +147,9 @@ def _finding(slot: Slot) -> Quote | None:
     return _quote(slot, shortened(line, FINDING_TOKENS)) if line else None
 
 
-def _quote(slot: Slot, text: str) -> Quote:
-    return Quote(slot.ref, text, count_tokens(text))
+def _answer_tokens(slot: Slot, facts: Facts) -> int:
+    return answer_tokens(facts.conversation.messages, slot.entry.source or 0)
+
+
+def _quote(slot: Slot, text: str, answer_tokens: int = 0) -> Quote:
+    return Quote(slot.ref, text, count_tokens(text), answer_tokens)

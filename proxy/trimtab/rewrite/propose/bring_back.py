@@ -7,11 +7,12 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 from typing import NamedTuple
 
-from trimtab.conversation.asking import own_words
+from trimtab.conversation.asking import is_brief, question_in
 from trimtab.conversation.model import Conversation, Message, Role
 from trimtab.conversation.passage_index import Passage, PassageIndex
 from trimtab.conversation.retrieved import retrieved_spans
 from trimtab.conversation.spans import Span, passage_spans
+from trimtab.conversation.statements import answer_tokens
 from trimtab.conversation.steps import Kind, parts_of
 from trimtab.conversation.tokens import count_tokens, head_within
 from trimtab.rewrite.edits import Annotate
@@ -23,6 +24,7 @@ from trimtab.rewrite.write import marks
 # Allowances, not measured. What one question may bring back: a share of the limit, and a cap for large windows.
 ROOM_SHARE = 0.2
 MOST_TOKENS = 800
+NOD_TOKENS = 8  # an answer this short only acknowledges
 ANSWER_TOKENS = 16  # of an answer that is shown only so that its question does not look open
 
 
@@ -33,7 +35,12 @@ class _Indexes(NamedTuple):
 
 
 def room_wanted(view: View, facts: Facts) -> int:
-    """The tokens that the passages would take, if the prompt may have to make room for them."""
+    """The tokens that the passages would take, if the prompt may have to make room for them.
+
+    A long message brings its own context, so what it matches never takes the place of a recent answer.
+    """
+    if not is_brief(view.request):
+        return 0
     limit, allowance = facts.limit(view), _allowance(view, facts)
     passages = _passages(view, facts, allowance) if limit is not None and view.tokens + allowance + 2 > limit else []
     return count_tokens(_transcript(passages, facts.conversation.messages)) + 2 if passages else 0
@@ -86,13 +93,19 @@ def _passages(view: View, facts: Facts, room: int) -> list[Passage]:
     messages = facts.conversation.messages
     if facts.conversation.toolset.tools or facts.policy.history.summary == "off" or not (view.step and view.has_cut):
         return []
-    if not (question := "\n".join(own_words(view.request))):
+    if not (question := question_in(view.request)):
         return []
     whole = {slot.entry.source for slot in view.slots if slot.form is Form.WHOLE and not slot.members}
     partial = "\n".join(slot.entry.message.text for slot in view.slots if slot.entry.edited)
+    recap = "".join(slot.recap for slot in view.slots)
 
     def is_shown(passage: Passage) -> bool:
-        return passage.message in whole or passage.span.of(messages[passage.message].text).strip() in partial
+        """The recap quotes a user's line without its answer, which may be what is asked for."""
+        if passage.message in whole:
+            return True
+        text = passage.span.of(messages[passage.message].text).strip()
+        lacks_answer = text in recap and partial.count(text) == recap.count(text)
+        return text in partial and not (lacks_answer and answer_tokens(messages, passage.message) > NOD_TOKENS)
 
     memo = _indexed(view, facts.conversation)
     chosen: list[Passage] = []

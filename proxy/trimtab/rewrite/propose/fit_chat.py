@@ -2,18 +2,19 @@
 
 from trimtab.conversation.model import Role
 from trimtab.conversation.steps import Kind
-from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.draft.collapse import collapse_exchanges, exchange_starts, recap_tokens, restate
 from trimtab.rewrite.draft.recap_contents import recap_of
 from trimtab.rewrite.draft.requests import NO_ROOM, USEFUL_CUT_TOKENS, cut_requests, drop_attached, drop_retrieved
 from trimtab.rewrite.edits import Annotate
 from trimtab.rewrite.facts import Facts, Proposal, Proposer, Stage, required
-from trimtab.rewrite.limits import HIGH_WATERMARK, LOW_WATERMARK
 from trimtab.rewrite.view import Slot, View
-from trimtab.rewrite.write.chat_recap import ChatRecap
+from trimtab.rewrite.write.chat_recap import ChatRecap, size_of
 from trimtab.rewrite.write.marks import CUT_MARK_TOKENS
 
 WHOLE_EXCHANGES = 2
+# Higher than a run's, since a person refers to recent answers and no tool brings them back. In chats of 48 turns in
+# 2,048 and 4,096 tokens, 0.55 showed an eighth fewer of them, with an eighth fewer breaks.
+LOW_WATERMARK, HIGH_WATERMARK = 0.7, 0.9
 # A message with more than this share of the limit is a paste: it may be cut, where others stay whole or go whole.
 PASTE_SHARE = 0.25
 
@@ -43,7 +44,7 @@ def _cut_oversized_request(view: View, facts: Facts) -> Proposal | None:
 
 def _drop_old_passages(view: View, facts: Facts) -> Proposal | None:
     """What was brought back for old questions is no reason to lose an exchange, and the cache breaks anyway."""
-    end = max(exchange_starts(view)[:-WHOLE_EXCHANGES], default=0)
+    end = max(exchange_starts(view), default=0)
     return required("window", NO_ROOM, "overflow", (Annotate(i) for i in range(end) if view.slots[i].annotation))
 
 
@@ -84,9 +85,9 @@ def _keep_exchanges(count: int) -> Proposer:
 
 
 def _drop_opening(view: View, facts: Facts) -> Proposal | None:
-    """From the recap, which keeps the user's instructions."""
+    """From the recap, which keeps what the user stated."""
     recap = recap_of(view, facts)
-    least = sum(count_tokens(rule.text) + 2 for rule in recap.standing) if isinstance(recap, ChatRecap) else 0
+    least = size_of(recap.statements()) if isinstance(recap, ChatRecap) else 0
     return _shrink_recap(facts.limit(view) or 0, least, view, facts)
 
 
@@ -120,7 +121,7 @@ def _system_tokens(view: View) -> int:
 
 
 def _watermark(share: float, view: View, facts: Facts) -> int:
-    fixed, limit = view.request_tokens + _system_tokens(view), facts.limit(view) or 0
+    fixed, limit = view.request_tokens + _system_tokens(view) + recap_tokens(view), facts.limit(view) or 0
     return min(limit, fixed + int(share * (limit - fixed)))
 
 

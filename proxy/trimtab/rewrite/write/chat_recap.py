@@ -1,11 +1,13 @@
-"""The recap of a plain chat: how it began, and the user's standing instructions."""
+"""The recap of a plain chat: how it began, and what the user has stated since."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from trimtab.conversation.asking import Instruction
+from trimtab.conversation.statements import Statement
 from trimtab.conversation.tokens import count_tokens
 from trimtab.rewrite.write.recap import Recap, Room
+
+FRAME_TOKENS = 2  # of a line in a list
 
 
 @dataclass(frozen=True, slots=True)
@@ -13,20 +15,22 @@ class ChatRecap(Recap):
     """It stands before the oldest question that is left. `steps` counts exchanges."""
 
     opening: str = ""  # the first exchange, as a transcript
-    standing: tuple[Instruction, ...] = ()
+    said: tuple[Statement, ...] = ()  # all that may be statements, in order
+    standing: tuple[int, ...] = ()  # the places of those that have room, the first to keep first
+
+    def statements(self, room: int | None = None) -> list[Statement]:
+        return [self.said[place] for place in sorted(fitting(self.said, self.standing, room))]
 
     def render(self, room: int | None, extractive: bool, refs: bool) -> str:
-        """When `room` binds, the instructions have it first. No other old question is shown, as no answer is."""
+        """When `room` binds, the statements have it first. No other old question is shown, as no answer is."""
         left = Room(room)
-        standing = fit_instructions(self.standing, left.tokens)
-        shows_opening = count_tokens(self.opening) + _size(_not_in(self.opening, standing)) < left.tokens
+        standing = self.statements(left.tokens)
+        shows_opening = count_tokens(self.opening) + size_of(_not_in(self.opening, standing)) < left.tokens
         opening = left.take("It began:", [self.opening], always=True) if self.opening and shows_opening else ""
-        dropped = self.instructions_dropped + len(self.standing) - len(standing)
-        older = f" ({dropped} more not shown)" if dropped else ""
-        rules = [f"- {rule.text}" for rule in _not_in(opening, standing)]
+        lines = [f"- {statement.text}" for statement in _not_in(opening, standing)]
         layers = [
             opening,
-            left.take(f"The user's instructions since, in order{older}:", rules, always=True),
+            left.take("Among what the user said in them, oldest first:", lines, always=True),
             left.take("Task state:", [note.text for note in self.task_state]),
             left.take("Summary by a model:", self.summary.splitlines()),
         ]
@@ -35,21 +39,22 @@ class ChatRecap(Recap):
         return "\n".join([head, *filter(None, layers), "[The chat goes on]"]) if any(layers) else head
 
 
-def fit_instructions(instructions: Sequence[Instruction], room: int) -> list[Instruction]:
-    """Those that fit, in their order. Lasting ones come before other commands, and newer before older."""
-    kept = []
-    for place in sorted(range(len(instructions)), key=lambda place: (not instructions[place].lasting, -place)):
-        if (size := _size([instructions[place]])) <= room:
-            kept.append(place)
-            room -= size
-    return [instructions[place] for place in sorted(kept)]
+def fitting(statements: Sequence[Statement], places: Sequence[int], room: int | None) -> list[int]:
+    """The leading places that fit. None is skipped for a shorter one, which might be what it corrects."""
+    kept, spent = [], 0
+    for place in places:
+        spent += statements[place].tokens + FRAME_TOKENS
+        if room is not None and spent > room:
+            break
+        kept.append(place)
+    return kept
 
 
-def _not_in(text: str, instructions: Sequence[Instruction]) -> list[Instruction]:
+def size_of(statements: Sequence[Statement]) -> int:
+    return sum(statement.tokens + FRAME_TOKENS for statement in statements)
+
+
+def _not_in(text: str, statements: Sequence[Statement]) -> list[Statement]:
     """Without those at the start that `text` shows. A later one may undo another, so it stays."""
-    shown = next((place for place, rule in enumerate(instructions) if rule.text not in text), len(instructions))
-    return list(instructions[shown:])
-
-
-def _size(instructions: Sequence[Instruction]) -> int:
-    return sum(count_tokens(rule.text) + 2 for rule in instructions)
+    shown = next((place for place, each in enumerate(statements) if each.text not in text), len(statements))
+    return list(statements[shown:])

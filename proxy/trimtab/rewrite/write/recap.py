@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from trimtab.conversation.episodes import Episode
+from trimtab.conversation.statements import Statement, by_worth
 from trimtab.conversation.tokens import count_tokens
-from trimtab.recognise.instructions import sounds_like_a_rule
 from trimtab.recognise.todos import open_items_in
 from trimtab.rewrite.edits import Note
 from trimtab.rewrite.write.marks import citing, data_tag, middle_cut
@@ -19,6 +19,7 @@ class Quote(NamedTuple):
     ref: str
     text: str
     tokens: int
+    answer_tokens: int = 0  # if these are the user's words
 
 
 @dataclass(frozen=True, slots=True)
@@ -73,13 +74,13 @@ class Recap:
 def fit_quotes(quotes: Sequence[Quote], room: int, refs: bool, frame: int = 2) -> list[Quote]:
     """The quotes that fit in `room`, each with `frame` tokens around it.
 
-    Long ones lose their middles; then the oldest go, and rules last.
+    Long ones lose their middles; then those go that are least like a statement.
     """
     if sum(quote.tokens + frame for quote in quotes) <= room:
         return list(quotes)
     kept = dict(enumerate(quotes))
     excess = sum(min(quote.tokens, SHORTEST_QUOTE_TOKENS) + frame for quote in quotes) - room
-    for place in sorted(kept, key=lambda place: (sounds_like_a_rule(quotes[place].text), place)):
+    for place, _ in reversed(by_worth([Statement(*quote[1:]) for quote in quotes]) if excess > 0 else []):
         if excess <= 0:
             break
         excess -= min(kept.pop(place).tokens, SHORTEST_QUOTE_TOKENS) + frame
@@ -87,7 +88,7 @@ def fit_quotes(quotes: Sequence[Quote], room: int, refs: bool, frame: int = 2) -
     return [
         quote
         if quote.tokens <= cap
-        else Quote(quote.ref, middle_cut(quote.text, cap, quote.ref if refs else "", quote.tokens), cap)
+        else quote._replace(text=middle_cut(quote.text, cap, quote.ref if refs else "", quote.tokens), tokens=cap)
         for quote in kept.values()
     ]
 
