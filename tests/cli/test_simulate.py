@@ -339,4 +339,4 @@ def test_it_ends_with_the_causes_of_the_logs_own_bill(simulate, tmp_path, capsys
     assert why["spent_usd"] == pytest.approx(result["totals"]["direct"]["usd"], abs=1e-6)
     assert why["causes"][0]["cause"] == "expired" and [one["reason"] for one in why["not_cut"]] == ["too_short"]
     assert main(["simulate", written(tmp_path, logs.claude_code(steps))]) == 0
-    assert "Pauses of about 2 hours" in capsys.readouterr().out.partition("without trimtab:")[2]
+    assert "Pauses of about 2 hours" in capsys.readouterr().out.partition("Where the $")[2]

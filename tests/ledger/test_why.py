@@ -13,8 +13,10 @@ from tests.support.histories import TOOLS, opening, run
 from tests.support.ledger import entry, file
 from tests.support.providers_runs import records_in
 from trimtab.cli.main import main
+from trimtab.launch.receipt import receipt
 from trimtab.ledger import writer
 from trimtab.ledger.reader import LedgerReader, Viewer
+from trimtab.ledger.tally import Tally
 from trimtab.ledger.totals import Totals
 from trimtab.ledger.why import explain
 from trimtab.store.ledger_rows import add_counts
@@ -41,7 +43,7 @@ def test_the_causes_add_up_dearest_first_and_older_rows_are_said():
     why = why_of(paid({"output": 1, "history": 3}), paid({"output": 1, "system": 0.5}), entry(sent_usd=7))
     assert [(cause.name, cause.amount) for cause in why.causes] == [("history", 3), ("output", 2), ("system", 0.5)]
     assert (why.spent, why.unexplained, why.dearest_to_change) == (5.5, 7, None)
-    assert why.remarks() == ["Another $7.00 is from an earlier release, which kept no causes."]
+    assert why.remarks() == ["An earlier release recorded $7.00 with no causes, which is left out."]
 
 
 def test_a_shadow_request_is_explained_by_what_it_really_paid():
@@ -74,7 +76,7 @@ def test_the_tool_whose_results_cost_most_is_named_as_text():
     ("records", "words"),
     [
         ([paid({"uncached": 2}, avoidable=1.8)], "`cache.mark: auto`"),
-        ([paid({"uncached": 2}, avoidable=1.8), paid({"history": 1}, usage={"cache_read": 9})], "one key, region"),
+        ([paid({"uncached": 2}, avoidable=1.8), paid({"history": 1}, usage={"cache_read": 9})], "one key, server"),
         ([paid({"uncached": 2})], "nothing to change"),
         ([paid({"expired": 2}, avoidable=1.8, idle_seconds=720)], "Pauses of about 12 minutes"),
         ([paid({"breaks": 2}, cuts_saved=5)], "have saved $5.00 so far: nothing to change"),
@@ -172,3 +174,11 @@ async def test_the_log_has_the_conversation_and_a_sound_traceparent(start, log):
     await outcomes(proxy, 2)
     assert [record.traceparent for record in records_in(log)] == [parent, ""]
     assert f' conversation="s 1" traceparent={parent}' in log.text
+
+
+def test_a_receipt_ends_with_the_dearest_cause_that_the_user_can_change():
+    tally = Tally()
+    tally.add(paid({"output": 7, "prefix_changed": 3}, avoidable=2, changed="the model", not_cut="waiting"))
+    *_, uncut, remark, last = receipt(tally, ["a remark"])
+    assert uncut.startswith("nothing was cut: a cut is waiting") and remark == "a remark"
+    assert last.startswith("30% of the bill is `prefix_changed`. The client keeps changing the model")

@@ -70,11 +70,11 @@ def run(arguments: argparse.Namespace) -> int:
             return _CANNOT_START
         tally = proxies.tally
         with suppress(OSError):  # a full disk or a closed terminal must not change the exit status
+            warnings = _keep_warnings(scratch / "log")
             if tally.recent:
-                _say(receipt(tally, _on_policies(arguments.policies, tally.teams) + command.advice))
+                _say(receipt(tally, _on_policies(arguments.policies, tally.teams) + command.advice + warnings))
             else:
-                _say(why_nothing(words[0], status, proxies.requests, command.bypasses + command.caveats))
-            _say(_keep_warnings(scratch / "log"))
+                _say(why_nothing(words[0], status, proxies.requests, command.bypasses + command.caveats) + warnings)
     return end_like(status)
 
 

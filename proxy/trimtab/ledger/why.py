@@ -82,7 +82,7 @@ class Why(NamedTuple):
     def remarks(self) -> list[str]:
         """What the causes leave out."""
         remarks = {
-            f"Another {amount(self.unexplained, self.unit)} is from an earlier release, which kept no causes.": (
+            f"An earlier release recorded {amount(self.unexplained, self.unit)} with no causes, which is left out.": (
                 self.unexplained
             ),
             "Requests to local models, and to models with no known price, are left out.": self.has_other_units,
@@ -199,7 +199,7 @@ class _Adviser:
         for record in self._with("uncached"):
             weights[(record.conversation, record.model) in hit] += 1
         if weights[True] > weights[False] or self._unit == "prefill":
-            advice = "The cache missed with nothing changed: keep each conversation on one key, region and server"
+            advice = "The cache missed for no visible reason: keep a conversation to one key, server and set of options"
         else:
             advice = "The provider's cache is off: set `cache.mark: auto`, or have the client or its gateway turn it on"
         return f"{advice}, to save up to {self._said(saves)}.", saves

@@ -3,7 +3,7 @@
 from textwrap import wrap
 
 from trimtab.ledger.totals import amount, plural
-from trimtab.ledger.why import Why
+from trimtab.ledger.why import LEAST_SHARE, Why
 from trimtab.telemetry.plain_text import excerpt
 
 UNCUT_SHOWN = 20
@@ -16,7 +16,8 @@ def lines_of(why: Why, width: int) -> list[str]:
     indent, lines = " " * (size + 10), []
     for cause, figure in zip(why.causes, amounts, strict=True):
         lines.append(f"  {figure:>{size}} {why.share_of(cause):>5}  {cause.name}: {cause.title}")
-        lines += wrap(cause.advice, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False)
+        if cause.amount >= LEAST_SHARE * why.spent:
+            lines += wrap(cause.advice, width, initial_indent=indent, subsequent_indent=indent, break_long_words=False)
     if why.uncut:
         lines += ["", "Not cut:"]
     for one in why.uncut[:UNCUT_SHOWN]:
@@ -32,4 +33,4 @@ def lines_of(why: Why, width: int) -> list[str]:
 def dearest_line(why: Why) -> str | None:
     """The dearest cause that the user can change."""
     cause = why.dearest_to_change
-    return cause and f"{why.share_of(cause)} went on {cause.title}. {cause.advice}"
+    return cause and f"{why.share_of(cause)} of the bill is `{cause.name}`. {cause.advice}"

@@ -8,6 +8,7 @@ from trimtab.ledger.why import Why
 from trimtab.policy.presets import PRESETS
 from trimtab.simulation.comparison import DIRECT, Comparison, Sums, ratio
 from trimtab.telemetry.plain_text import counted, excerpt
+from trimtab.traces.stand_ins import has_stand_in_tools
 
 DEFAULT_PRESET = "balanced"
 MODELS_NAMED, MODEL_CHARS = 3, 60
@@ -37,7 +38,9 @@ def verdict_of(comparison: Comparison) -> str:
 def why_of(comparison: Comparison) -> tuple[str, Why]:
     """The logs' own bill by cause, and its heading."""
     why = comparison.why(_leading_column(comparison))
-    return f"Where the {amount(why.spent, why.unit)} went, without trimtab:", why
+    has_filler = any(has_stand_in_tools(run.first.conversation.toolset) for run in comparison.runs)
+    remark = " (`system` includes the tools that the logs leave out)" * has_filler
+    return f"Where the {amount(why.spent, why.unit)} went{remark}:", why
 
 
 def _leading_column(comparison: Comparison) -> str:
