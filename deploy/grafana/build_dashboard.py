@@ -298,7 +298,7 @@ def harm() -> list[Json]:
         ),
         stat(
             "Store errors (all teams)",
-            "Requests go on without notes and pins.",
+            "Requests go on without notes and journals.",
             events("store_errors_total", scope=""),
             steps=ANY_IS_BAD,
             width=6,

@@ -101,7 +101,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: The store is failing. Requests still work, without notes and pins.
+          summary: The store is failing. Requests still work, without notes and journals.
 
       - alert: TrimtabPolicyBroken
         expr: max by (team) (trimtab_policy_broken) == 1

@@ -149,7 +149,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: The store is failing. Requests still work, without notes and pins.
+              summary: The store is failing. Requests still work, without notes and journals.
 
   - name: a broken file fires until it is mended
     interval: 1m

@@ -204,8 +204,8 @@ def test_workers_agree_on_which_models_have_a_place(tmp_path):
 
 
 def test_every_family_is_in_the_manual():
-    manual = (ROOT / "docs" / "metrics.md").read_text()
-    names = [family.name.removeprefix("trimtab_") for family in after().families]
+    manual = (ROOT / "docs" / "reference.md").read_text()
+    names = [family.name for family in after().families]
     assert [name for name in names if f"`{name}" not in manual] == []
 
 

@@ -122,7 +122,7 @@ async def _check_store(url: str | None) -> list[Finding]:
         finally:
             await store.close()
     except StoreUnavailable as error:
-        advice = "Bring it up, or correct --store. Until then requests go through, but without notes and pins."
+        advice = "Bring it up, or correct --store. Until then requests go through, but without notes and journals."
         return [Finding(Verdict.PROBLEM, f"store: {error}", advice)]
     except StoreError as error:
         return [Finding(Verdict.PROBLEM, f"store: {error}")]

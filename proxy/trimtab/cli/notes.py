@@ -53,7 +53,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add.add_argument("--kind", help=f"{', '.join(KINDS)} (default: fact)")
     add.add_argument("--confidence", help="from 0 to 1 (default: 1)")
     add.add_argument("--source", help="where it comes from; shown to the model")
-    add.add_argument("--tag", "--tags", dest="tags", action="extend", type=lambda tags: tags.split(","))
+    add.add_argument(
+        "--tag",
+        "--tags",
+        dest="tags",
+        action="extend",
+        type=lambda tags: tags.split(","),
+        help="more words to be found by, with commas",
+    )
     add.add_argument("--key", help="replaces the note with this key in the same scope")
     add.add_argument("--status", help="of a plan step")
     add.add_argument("--evidence", help="for a plan step's status")
@@ -62,12 +69,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
     listing = action("list", _list, "show the notes that this user and conversation see")
     listing.add_argument("--all", action="store_true", help="those of every user and conversation")
     search = action("search", _search, "show the notes that best match a query")
-    search.add_argument("query", nargs="+")
-    search.add_argument("--limit", type=int, default=10)
+    search.add_argument("query", nargs="+", help="the words to look for")
+    search.add_argument("--limit", type=int, default=10, help="how many notes (default: 10)")
     for command in (add, listing, search):
         command.add_argument("--json", action="store_true", help="print whole notes as JSON Lines")
 
-    action("rm", _remove, "delete notes").add_argument("ids", nargs="+", metavar="ID")
+    action("rm", _remove, "delete notes").add_argument("ids", nargs="+", metavar="ID", help="as `list` shows them")
     load = action("import", _import, "store the notes in files or folders")
     load.add_argument(
         "paths", nargs="+", metavar="PATH", help="Markdown, text, JSON Lines, CSV or TSV; - for standard input"

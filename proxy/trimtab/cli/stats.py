@@ -31,7 +31,7 @@ class Report(NamedTuple):
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--since", default="7d", help="an age such as 24h, or a date or time in UTC (default: 7d)")
     groupings = ("team", "model", "user", "agent", "project", "conversation", "day")
-    parser.add_argument("--by", default="team", choices=groupings)
+    parser.add_argument("--by", default="team", choices=groupings, help="what each row is (default: team)")
     about = "which conversations come first: the newest, the dearest, or those that saved most (default: time)"
     parser.add_argument("--sort", default="time", choices=("time", "cost", "saving"), help=about)
     parser.add_argument("--limit", type=int, default=200, help="how many conversations (default: 200)")

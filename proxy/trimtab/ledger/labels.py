@@ -1,6 +1,6 @@
 """Whose request it is, which conversation it belongs to, and which side of a rollout that is on.
 
-These labels serve the ledger and the rollout alone. Notes and pins keep their own scope.
+These labels serve the ledger and the rollout alone. Notes and journals keep their own scope.
 """
 
 import re

@@ -40,7 +40,7 @@ _BREAKS = {
     "overflow": "to fit the window",
     "notes": "a note was deleted",
     "thinking": "signed thinking was left out",
-    "drift": "a new policy, an upgrade, or a lost pin",
+    "drift": "the record of what was sent was lost or out of reach",
 }
 _OUTCOMES = {
     "unchanged": "sent as it came",

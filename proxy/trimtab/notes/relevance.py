@@ -13,7 +13,8 @@ from trimtab.conversation.ranking import terms
 from trimtab.notes.index import Match
 from trimtab.notes.word_weights import term_weights
 
-# Chosen on the tuning set that docs/notes.md describes, and checked on its held-out set.
+# Chosen on 50 model-written questions and 807 unrelated messages, against a handbook and a list of facts: 48 got
+# their answer, and 4 to 7% of the messages a note. docs/measurements.md has the held-out set.
 FLOOR = 4.0
 COVERAGE_BONUS = 4.0
 UNSHARED_COST = 0.2

@@ -24,7 +24,7 @@ _FIXES = {
     "unreadable": "send a JSON object in this route's format",
     "encoding": "send the body plain, or with Content-Encoding: gzip or zstd",
     "overloaded": "add replicas, or raise the limits: outside shadow mode it would get a 503",
-    "rejected": "keep it within the limits of docs/failures.md: outside shadow mode it would be rejected",
+    "rejected": "keep it within the limits of docs/deployment.md: outside shadow mode it would be rejected",
     "threads": "send the whole history to /v1/responses instead",
     "native": "call the provider's /v1/chat/completions, /v1/responses or /v1/messages instead",
     "batch": "send each prompt by itself",

@@ -117,7 +117,7 @@ class Runtime:
         try:
             await self.store.check()
         except (StoreUnavailable, StoreError) as error:
-            logger.warning("serving without notes and pins until the store answers: %s", error)
+            logger.warning("serving without notes and journals until the store answers: %s", error)
         self.ledger.start()
         self.tracing = Tracing.from_environment()
         self._loops.append(asyncio.create_task(self._delete_expired_notes()))

@@ -1,4 +1,4 @@
-"""Every metric family, and what a request adds to each. docs/metrics.md explains them to operators."""
+"""Every metric family, and what a request adds to each. docs/reference.md is written from their help texts."""
 
 from collections.abc import Collection
 from functools import lru_cache
@@ -7,6 +7,7 @@ from typing import TypeVar, get_args
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram
 
+from trimtab.conversation.layers import LAYERS
 from trimtab.telemetry.exposition import CONTENT_TYPE, Exposition
 from trimtab.telemetry.labels import ModelLabels, safe_label
 from trimtab.telemetry.record import Outcome, RequestRecord
@@ -19,6 +20,10 @@ _FIRST_BYTE_BUCKETS = (0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 180, 600)  #
 _WHO = ("team", "model")
 
 Family = TypeVar("Family", Counter, Gauge, Histogram)
+
+
+def _among(values: Collection[str]) -> str:
+    return ", ".join(values) + "."
 
 
 def _add(counter: Counter, amount: float | None, *labels: str) -> None:
@@ -42,10 +47,12 @@ class _Savings:
                 name, help = "shadow_" + name.removeprefix("team_"), f"Had shadow requests been rewritten: {help}"
             return Counter(f"trimtab_{name}_total", help, (*_WHO, *labels), registry=registry)
 
-        self.tokens = counter("prompt_tokens", "Prompt tokens received, and sent with our own calls.", "side")
-        self.cost = counter("prompt_cost", "The prompt bill in plain input tokens: direct, and as sent.", "side")
-        self.removed = counter("removed_tokens", "Prompt tokens removed, by policy.", "policy")
-        self.layers = counter("layer_tokens", "Prompt tokens sent, by layer.", "layer")
+        self.tokens = counter("prompt_tokens", "Prompt tokens: received, and sent with trimtab's own calls.", "side")
+        self.cost = counter("prompt_cost", "The prompt bill in plain input tokens: direct, and sent.", "side")
+        self.removed = counter(
+            "removed_tokens", "Prompt tokens left out by compact, clear, window, prune or cut.", "policy"
+        )
+        self.layers = counter("layer_tokens", f"Prompt tokens sent as {_among(LAYERS)}", "layer")
         self.breaks = counter("team_cache_breaks", "Deliberate breaks of the upstream's cache.", "reason")
         self.overflows = counter("team_overflows", "Times that the guard had to act.", "action")
         self.oversized = counter("oversized_requests", "Requests that were too large for the window as they came.")
@@ -93,25 +100,43 @@ class Metrics:
         def histogram(name: str, help: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
             return Histogram(f"trimtab_{name}_seconds", help, labels, registry=registry, buckets=buckets)
 
-        self._requests = counter("requests", "Chat requests.", *_WHO, "outcome")
+        self._requests = counter("requests", f"Prompts, by outcome: {_among(get_args(Outcome))}", *_WHO, "outcome")
         self._real = _Savings(registry, shadow=False)
         self._shadow = _Savings(registry, shadow=True)
-        self._overflows = counter("overflows", "Times that the guard had to act, over all teams.", "action")
-        self._breaks = counter("cache_breaks", "Deliberate breaks of the upstream's cache, over all teams.", "reason")
-        self._reported = counter("upstream_tokens", "Tokens as the upstream reports them.", *_WHO, "kind")
-        self._bill = counter(
-            "bill_usd", "The bill in US dollars, output included: direct, and as sent.", *_WHO, "mode", "side"
+        self._overflows = counter(
+            "overflows", f"The guard's actions over all teams: {_among(_OVERFLOW_ACTIONS)}", "action"
         )
-        self._causes = counter("cause_usd", "What was paid in US dollars, by cause.", *_WHO, "cause")
+        self._breaks = counter("cache_breaks", f"Cache breaks over all teams, for {_among(_BREAK_REASONS)}", "reason")
+        self._reported = counter(
+            "upstream_tokens",
+            "Reported tokens: completion, and prompt, which includes cache_read and cache_write.",
+            *_WHO,
+            "kind",
+        )
+        self._bill = counter(
+            "bill_usd",
+            "The bill in US dollars, output included: direct, and sent. The mode is enforce or shadow.",
+            *_WHO,
+            "mode",
+            "side",
+        )
+        self._causes = counter(
+            "cause_usd", "What was paid in US dollars, by the causes of `trimtab why`.", *_WHO, "cause"
+        )
         self._prefill = counter(
-            "prefill_tokens", "Tokens that a local server reads afresh: direct, and as sent.", *_WHO, "mode", "side"
+            "prefill_tokens", "Tokens that a local server reads afresh: direct, and sent.", *_WHO, "mode", "side"
         )
         self._retries = counter(
-            "upstream_retries", "Second tries after the upstream refused a change of ours.", *_WHO, "cause"
+            "upstream_retries",
+            "Second tries, for usage, breakpoints, late_tools, thinking, rewrite or busy.",
+            *_WHO,
+            "cause",
         )
         self._thinking = counter("dropped_thinking", "Turns whose signed thinking was left out after a break.", *_WHO)
-        self._own_calls = counter("own_tool_calls", "Calls of our own tools, such as recalls.", *_WHO, "tool")
-        self._repeats = counter("repeated_calls", "Calls that repeat one whose result was cleared.", *_WHO)
+        self._own_calls = counter("own_tool_calls", "Calls of trimtab's own tools, such as recalls.", *_WHO, "tool")
+        self._repeats = counter(
+            "repeated_calls", "Calls that repeat one whose result was cleared: a sign of cutting too much.", *_WHO
+        )
         self._unguarded = counter("unguarded_prompts", "Prompts passed through with no guard.", "team", "route")
         self._fail_opens = counter("fail_opens", "Stages that failed and were skipped.", "stage")
         self._team_fail_opens = counter("team_fail_opens", "Stages skipped within a chat request.", *_WHO, "stage")
@@ -131,7 +156,7 @@ class Metrics:
         )
         self._fill = Gauge(
             "trimtab_admission_fill_ratio",
-            "The share of a limit that is in use, on the fullest worker.",
+            f"The share of a limit in use on the fullest worker: {_among(_LIMITS)}",
             ("limit",),
             registry=registry,
             multiprocess_mode="livemax",
