@@ -35,7 +35,7 @@ LEAN = Allowance(share=0.2, max_chars=5000, rating_factor=1.0, argument_chars=24
 
 # In place. Measured on 66 recorded runs of coding and MCP agents, billed by GPT-5.6's rules. A tool's data is mostly
 # ids that later calls need. Of a command's output or a file, an agent is after a few lines.
-DATA = Allowance(1.0, 8000, 1.0, miss_weight=0.6)
+DATA = Allowance(1.0, 8000, 1.0, miss_weight=0.85)
 OUTPUT = Allowance(0.1, 2400, 0.6)
 FILE = Allowance(0.1, 2400, 0.6)
 UNFETCHABLE_FILE = Allowance(1.0, 8000, 2.0)
