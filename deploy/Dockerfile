@@ -3,7 +3,7 @@ FROM python:3.11-slim AS build
 WORKDIR /src
 COPY . .
 RUN python -m venv /opt/trimtab \
-    && /opt/trimtab/bin/pip install --no-cache-dir --disable-pip-version-check -c constraints.txt ".[aws]"
+    && /opt/trimtab/bin/pip install --no-cache-dir --disable-pip-version-check -c constraints.txt ".[aws,otel]"
 
 FROM python:3.11-slim
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/trimtab trimtab \

@@ -11,6 +11,7 @@ from tests.bench.prompts import Run
 @pytest.mark.parametrize(
     ("row", "lines"), [("known", 4), ("herd", 3), ("crowd", 1), ("endurance", 4), ("recording", 4)]
 )
+@pytest.mark.slow
 async def test_a_row_runs_against_real_servers(row, lines):
     figures = await bench.run(bench.ROWS[row], kit=None, scale=0.002)
     assert len(figures) == lines

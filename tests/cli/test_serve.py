@@ -9,7 +9,6 @@ import signal
 import socket
 import subprocess
 import sys
-import sysconfig
 from contextlib import AsyncExitStack, suppress
 
 import httpx
@@ -164,7 +163,7 @@ async def test_installed_from_a_wheel_it_serves_offline_with_empty_caches(served
     (tmp_path / "teams").mkdir()
     (tmp_path / "teams/default.yaml").write_text("extends: aggressive")
     # Without `site`, the dependencies are found and the link to the checkout is not.
-    path = os.pathsep.join([str(tmp_path / "site"), sysconfig.get_path("purelib"), sysconfig.get_path("platlib")])
+    path = os.pathsep.join([str(tmp_path / "site"), *(entry for entry in sys.path if entry.endswith("-packages"))])
     command = ("-S", "-c", FENCED, str(ROOT), str(tmp_path / "site/bin/trimtab"))
     await served.start("--policies=teams", command=command, PYTHONPATH=path)
     response = await served.client.post("/api/chat", content=body_of("ollama", run(20), tools=TOOLS))

@@ -14,6 +14,7 @@ CASES = Path(__file__).with_name("alerts_test.yml")
     [("check", "config", DEPLOY / "prometheus/prometheus.yml"), ("test", "rules", CASES)],
     ids=["check", "test"],
 )
+@pytest.mark.slow
 def test_promtool_passes(words):
     result = subprocess.run([program("promtool"), *words], capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -54,6 +54,7 @@ def schema_faults(document):
     return unknown_keys(document, understood) + type_faults(model)
 
 
+@pytest.mark.slow
 def test_the_dashboard_follows_grafanas_schema():
     assert schema_faults(json.loads(DASHBOARD.read_text())) == []
 
@@ -66,6 +67,7 @@ def test_the_dashboard_follows_grafanas_schema():
         ('"h": 4', '"h": "4"', "GridPos.h"),
     ],
 )
+@pytest.mark.slow
 def test_the_schema_check_finds_mistakes(right, wrong, fault):
     assert fault in schema_faults(json.loads(DASHBOARD.read_text().replace(right, wrong)))
 

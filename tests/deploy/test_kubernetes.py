@@ -19,10 +19,12 @@ POD = RESOURCES["Deployment/trimtab"]["spec"]["template"]["spec"]
 
 @pytest.mark.parametrize("version", ["1.30", "1.37"])
 @pytest.mark.parametrize("name", RESOURCES)
+@pytest.mark.slow
 def test_manifests_follow_kubernetes_schemas(name, version):
     assert library("kubernetes_validate").validate(RESOURCES[name], version, strict=True) == version
 
 
+@pytest.mark.slow
 def test_the_schema_check_finds_a_mistyped_key():
     validator = library("kubernetes_validate")
     mistyped = copy.deepcopy(RESOURCES["Deployment/trimtab"])

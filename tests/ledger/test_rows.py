@@ -4,6 +4,8 @@ import asyncio
 import random
 import time
 
+import pytest
+
 from tests.support.histories import opening
 from tests.support.redis_server import RedisServer
 from tests.support.stores import keys_in
@@ -124,6 +126,7 @@ async def test_any_proxy_narrows_the_bounds_once_the_rows_of_serve_are_gone(stor
     assert await keys(run, NOW + 3800 * SECOND) == []
 
 
+@pytest.mark.slow
 async def test_the_ledger_makes_room_in_a_crowded_redis(tmp_path, connect):
     with RedisServer(tmp_path) as redis:
         store = connect(redis.url)

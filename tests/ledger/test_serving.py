@@ -156,6 +156,7 @@ async def test_runs_that_share_a_preamble_are_told_apart_by_their_tasks(start):
     assert first == later != other
 
 
+@pytest.mark.slow
 async def test_a_frozen_store_costs_no_request_and_loses_no_entry(start, tmp_path):
     with RedisServer(tmp_path) as redis:
         proxy = await start(store=redis.url)
@@ -173,6 +174,7 @@ async def test_a_frozen_store_costs_no_request_and_loses_no_entry(start, tmp_pat
         assert (await reader.summary(Viewer(["default"]), 0)).totals.count("requests") == 4
 
 
+@pytest.mark.slow
 async def test_what_waits_for_a_dead_store_is_bounded(start, monkeypatch, tmp_path):
     monkeypatch.setattr(writer, "MAX_WAITING", 2)
     with RedisServer(tmp_path) as redis:

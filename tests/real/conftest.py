@@ -8,9 +8,10 @@ from tests.support.small_ollama import small_ollama_running
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """One worker runs them all, so that each server starts once."""
+    """All are slow. One worker runs them, so that each server starts once."""
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
+            item.add_marker(pytest.mark.slow)
             item.add_marker(pytest.mark.xdist_group("real"))
 
 

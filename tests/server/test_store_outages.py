@@ -48,6 +48,7 @@ async def survives(proxy, outage, log):
 
 
 @pytest.mark.parametrize(("fault", "cure"), [("freeze", "thaw"), ("kill", "start"), ("fill", "make_room")])
+@pytest.mark.slow
 async def test_no_chat_fails_with_redis(start, tmp_path, log, fault, cure):
     @contextmanager
     def outage():
@@ -61,6 +62,7 @@ async def test_no_chat_fails_with_redis(start, tmp_path, log, fault, cure):
     await survives(proxy, outage(), log)
 
 
+@pytest.mark.slow
 async def test_a_conversation_goes_on_unchanged_when_redis_restarts_empty(start, tmp_path):
     redis = start.enter_context(RedisServer(tmp_path))
     proxy = await start("budget: {max_tokens: 6000}\nresults: {keep_last: off}", store=redis.url)
@@ -71,6 +73,7 @@ async def test_a_conversation_goes_on_unchanged_when_redis_restarts_empty(start,
     assert (await proxy.sent(run(10), tools=TOOLS)).extends(before)
 
 
+@pytest.mark.slow
 async def test_a_proxy_starts_and_serves_while_redis_is_down(start, tmp_path, log):
     redis = start.enter_context(RedisServer(tmp_path, password=PASSWORD))
     redis.kill()

@@ -31,7 +31,8 @@ from trimtab.store.ledger_rows import SECOND, Pool, Row, Scan
 from trimtab.store.redis_link import Link
 from trimtab.store.redis_url import read_url
 
-KINDS = ["sqlite", "redis", "sentinel"]  # Format 1 never ran on a cluster.
+# Format 1 never ran on a cluster.
+KINDS = ["sqlite", *(pytest.param(kind, marks=pytest.mark.slow) for kind in ("redis", "sentinel"))]
 FIXTURES = Path(__file__).parent / "fixtures"
 ANN = Scope("acme", "ann", "c1", reach=Reach.ANY_SENDER)
 
@@ -206,6 +207,7 @@ async def test_a_reader_leaves_version_1_to_the_release_that_serves_from_it(serv
     assert served.version() == 1
 
 
+@pytest.mark.slow
 async def test_a_full_redis_is_migrated(restore, connect):
     old = restore("served-1", "redis")
     old.redis.fill()
@@ -216,6 +218,7 @@ async def test_a_full_redis_is_migrated(restore, connect):
 
 
 @pytest.mark.parametrize("steps", [1, 3, 8, 20, 40])
+@pytest.mark.slow
 async def test_another_worker_finishes_an_interrupted_migration_of_redis(restore, connect, monkeypatch, steps):
     old, left = restore("served-1", "redis"), iter(range(steps))
     old.redis.command("SET", "trimtab:other", "not of format 1")

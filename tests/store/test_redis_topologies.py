@@ -19,6 +19,8 @@ from trimtab.store import redis_clients, redis_keys
 from trimtab.store.base import StoreError, StoreUnavailable
 from trimtab.store.ledger_rows import Scan
 
+pytestmark = pytest.mark.slow
+
 TEAM = Scope("team")
 SPREAD = {f"j:{{{tag}}}": b"v" for tag in range(20)}  # over every node of a cluster
 

@@ -8,7 +8,7 @@ from contextlib import closing
 
 import pytest
 
-from tests.support.stores import REDISES, emptied, keys_in
+from tests.support.stores import ON_REDIS, emptied, keys_in
 from trimtab.store import sqlite_store
 from trimtab.store.base import DAY_SECONDS, PIN_SECONDS, NoteRow, Quota, StoreError
 from trimtab.store.in_memory import InMemoryStore
@@ -129,7 +129,7 @@ async def test_the_store_in_memory_goes_by_its_own_clock():
     assert (await store.write({}, {"pin": b"new"}), await store.counters("c")) == ({"pin": b"new"}, {})
 
 
-@pytest.mark.parametrize("kind", REDISES)
+@pytest.mark.parametrize("kind", ON_REDIS)
 async def test_redis_expires_drafts_pins_and_counters(shared_redis, connect, kind):
     redis = emptied(shared_redis(kind))
     store = connect(redis.url)
@@ -150,6 +150,7 @@ async def test_keys_of_many_hash_tags_go_in_one_call(store):
     assert await store.read([*drafts, "j:{0}:absent", "{}{a}"]) == [*drafts.values(), None, b"{}{a}"]
 
 
+@pytest.mark.slow
 async def test_a_cluster_spreads_conversations_and_keeps_each_on_one_node(shared_redis, connect):
     cluster = emptied(shared_redis("cluster"))
     await connect(cluster.url).write({f"j:{{{tag}}}:{step}": b"" for step in range(5) for tag in range(20)}, {})

@@ -28,6 +28,7 @@ async def texts(notebook):
     return [note.text for note in await notebook.list(TEAM)]
 
 
+@pytest.mark.slow
 async def test_a_frozen_redis_costs_one_deadline_and_then_recovers(redis, connect, caplog):
     errors = []
     store = connect(redis.url, on_error=errors.append)
@@ -42,6 +43,7 @@ async def test_a_frozen_redis_costs_one_deadline_and_then_recovers(redis, connec
     assert await recovered(lambda: store.read(["absent", "p"])) == [None, b"v"]
 
 
+@pytest.mark.slow
 async def test_a_killed_redis_that_comes_back_empty_is_used_again(redis, connect):
     notebook = Notebook(connect(redis.url))
     lost = await notebook.add(TEAM, Draft("old"))
@@ -57,6 +59,7 @@ async def test_a_killed_redis_that_comes_back_empty_is_used_again(redis, connect
     assert redis.command("GET", "trimtab:format") == b"2"
 
 
+@pytest.mark.slow
 async def test_a_restart_between_calls_fails_none(redis, connect):
     store = connect(redis.url)
     await asyncio.gather(*(store.add("c", {"n": 1}) for _ in range(5)))
@@ -65,6 +68,7 @@ async def test_a_restart_between_calls_fails_none(redis, connect):
     assert await store.counters("c") == {"n": 5}
 
 
+@pytest.mark.slow
 async def test_a_redis_restored_from_an_older_snapshot_is_read_afresh(redis, connect):
     reader, writer = Notebook(connect(redis.url)), Notebook(connect(redis.url))
     await writer.add(TEAM, Draft("saved"))
@@ -76,6 +80,7 @@ async def test_a_redis_restored_from_an_older_snapshot_is_read_afresh(redis, con
     assert await texts(reader) == ["saved", "later"]
 
 
+@pytest.mark.slow
 async def test_notes_survive_a_crash_of_redis_with_the_documented_settings(tmp_path, connect):
     with RedisServer(tmp_path, "--appendonly", "yes", "--appendfsync", "always") as redis:
         await recovered(lambda: Notebook(connect(redis.url)).add(TEAM, Draft("kept", key="k")))
@@ -83,6 +88,7 @@ async def test_notes_survive_a_crash_of_redis_with_the_documented_settings(tmp_p
         assert await texts(Notebook(connect(redis.url))) == ["kept"]
 
 
+@pytest.mark.slow
 async def test_a_full_redis_refuses_writes_and_still_reads_and_deletes(redis, connect):
     notebook = Notebook(store := connect(redis.url))
     await notebook.add(TEAM, Draft("kept", key="k"))
@@ -97,6 +103,7 @@ async def test_a_full_redis_refuses_writes_and_still_reads_and_deletes(redis, co
     assert await store.write({}, {"p": b"v"}) == {"p": b"v"}
 
 
+@pytest.mark.slow
 async def test_a_wrong_password_is_named_and_never_shown(redis, connect, caplog):
     wrong = redis.url.replace("hunter2", "hunter3")
     with pytest.raises(StoreUnavailable, match="password is missing or wrong") as failure:
@@ -104,6 +111,7 @@ async def test_a_wrong_password_is_named_and_never_shown(redis, connect, caplog)
     assert "hunter" not in "".join(traceback.format_exception(failure.value)) + caplog.text
 
 
+@pytest.mark.slow
 async def test_a_redis_that_was_down_at_start_is_verified_when_it_appears(redis, connect):
     redis.command("SET", "trimtab:format", 3)
     redis.freeze()
@@ -117,6 +125,7 @@ async def test_a_redis_that_was_down_at_start_is_verified_when_it_appears(redis,
     assert redis.command("KEYS", "*") == [b"trimtab:format"]
 
 
+@pytest.mark.slow
 async def test_a_redis_upgraded_by_a_newer_replica_is_written_no_more(redis, connect, monkeypatch):
     monkeypatch.setattr(redis_link, "VERIFIED_SECONDS", 0)
     store = connect(redis.url)

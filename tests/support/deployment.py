@@ -6,32 +6,27 @@ import os
 import shutil
 from pathlib import Path
 
-import pytest
 from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support.lab import missing
 
 ROOT = Path(__file__).parents[2]
 DEPLOY = ROOT / "deploy"
 DASHBOARD = DEPLOY / "grafana" / "dashboards" / "trimtab.json"
 
 
-def _absent(reason):
-    if os.environ.get("TRIMTAB_REQUIRE_REAL") == "1":
-        pytest.fail(reason)
-    pytest.skip(reason)
-
-
 def program(name):
     lab = os.environ.get("TRIMTAB_LAB")
     in_lab = sorted(Path(lab).glob(f"*/bin/{name}")) if lab else []
     found = str(in_lab[0]) if in_lab else shutil.which(name)
-    return found or _absent(f"{name} is not on PATH or under $TRIMTAB_LAB/*/bin")
+    return found or missing(f"{name} is not on PATH or under $TRIMTAB_LAB/*/bin")
 
 
 def library(name):
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError:
-        return _absent(f"{name} is not installed: pip install -c constraints.txt -e '.[deploy]'")
+        return missing(f"{name} is not installed: pip install -c constraints.txt -e '.[deploy]'")
 
 
 def dashboard_queries():

@@ -26,10 +26,11 @@ def lab_path(relative):
     lab = os.environ.get("TRIMTAB_LAB")
     if lab and (path := Path(lab, relative).absolute()).exists():
         return path
-    return missing(f"needs {relative}: run `.ci/lab DIR` and `.ci/agents DIR`, and set TRIMTAB_LAB=DIR")
+    return missing(f"needs {relative}: run `make lab`, then `make test-slow`")
 
 
 def missing(reason):
+    """Skips the test, or fails it under TRIMTAB_REQUIRE_REAL=1."""
     if os.environ.get("TRIMTAB_REQUIRE_REAL") == "1":
         pytest.fail(reason, pytrace=False)
     pytest.skip(reason)

@@ -8,21 +8,18 @@ import subprocess
 import time
 from pathlib import Path
 
-import pytest
 import redis
 import trustme
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
+from tests.support.lab import missing
+
 
 def redis_binary():
-    """Skips the test where there is no Redis, or fails it under TRIMTAB_REQUIRE_REAL=1."""
     lab = os.environ.get("TRIMTAB_LAB")
     found = shutil.which("redis-server") or (lab and shutil.which(Path(lab, "redis/bin/redis-server")))
-    if not found:
-        stop = pytest.fail if os.environ.get("TRIMTAB_REQUIRE_REAL") == "1" else pytest.skip
-        stop("no redis-server on PATH or in $TRIMTAB_LAB/redis/bin")
-    return found
+    return found or missing("no redis-server on PATH or in $TRIMTAB_LAB/redis/bin")
 
 
 def reserved_port():

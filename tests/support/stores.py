@@ -14,6 +14,7 @@ from trimtab.store.in_memory import InMemoryStore
 from trimtab.store.open import open_store
 
 REDISES = {"redis": RedisServer, "sentinel": Sentinels, "cluster": Cluster}
+ON_REDIS = [pytest.param(kind, marks=pytest.mark.slow) for kind in REDISES]
 
 
 @pytest.fixture(scope="session")
@@ -23,7 +24,7 @@ def shared_redis(tmp_path_factory):
         yield cache(lambda kind: running.enter_context(REDISES[kind](tmp_path_factory.mktemp(kind))))
 
 
-@pytest.fixture(params=["sqlite", *REDISES])
+@pytest.fixture(params=["sqlite", *ON_REDIS])
 def store_url(request, tmp_path):
     return _fresh_url(request, tmp_path)
 
@@ -64,7 +65,7 @@ def store(store_url, connect):
     return connect(store_url)
 
 
-@pytest.fixture(params=["sqlite", *REDISES, "memory"])
+@pytest.fixture(params=["sqlite", *ON_REDIS, "memory"])
 def any_store(request, tmp_path, connect):
     """For a test that needs no second connection, which the store in memory cannot give."""
     return InMemoryStore() if request.param == "memory" else connect(_fresh_url(request, tmp_path))
