@@ -59,7 +59,8 @@ async def test_a_stage_that_fails_is_skipped_and_the_guard_holds(start, monkeypa
                 else:
                     assert f"maximum context length is {WINDOW}" in error_in(dialect, response.json())
             serve_blindly(proxy, dialect)
-            body = body_of(dialect, run(12, task=task), tools=TOOLS)
+            # Another conversation, since one that is under way keeps its cuts in shadow.
+            body = body_of(dialect, run(12, task=f"In shadow. {task}"), tools=TOOLS)
             response = await proxy.client.post(PATHS[dialect], content=body, headers={"x-trimtab-mode": "shadow"})
             assert (response.status_code, proxy.upstream.prompts.pop().body) == (200, body)
     assert all(seen.conversation.tokens < WINDOW and SECRET in seen.text for seen in proxy.upstream.prompts)
