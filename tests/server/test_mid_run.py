@@ -1,13 +1,17 @@
 """What was sent stays sent, whatever changes while a conversation runs."""
 
+import json
+import sqlite3
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from tests.support.edge import CLEARING
-from tests.support.histories import TASK, TOOLS, many_tools, user
+from tests.support.histories import TASK, TOOLS, many_tools, tool, user
 from tests.support.providers_client import reads
 from tests.support.providers_runs import REF, ROUTES, breaks_in, recall_of, records_in, share_clock, through_proxy
+from trimtab.recognise.agents import COMPACTION_OPENINGS
 from trimtab.rewrite import strategy
 from trimtab.rewrite.facts import Quote
 from trimtab.rewrite.write import allowance, marks
@@ -144,6 +148,78 @@ async def test_a_retry_gets_the_same_prompt_though_the_cache_has_expired_since(s
     provider.wait(1000)
     await agent.send()
     assert provider.prompts[-1].body == provider.prompts[-2].body
+
+
+async def test_the_same_history_with_other_tools_is_no_retry(start):
+    provider, _, agent = await under_way(start, ROUTES["chat"], "tools: {never: [drop_*]}")
+    await agent.send()
+    agent.fields["tools"] = [*TOOLS, tool("drop_table"), tool("list_tables")]
+    await agent.send()
+    assert "list_tables" in provider.last.tools and "drop_table" not in provider.last.tools
+
+
+async def test_the_same_history_that_demands_a_pruned_tool_keeps_its_cuts(start, log):
+    tools = TOOLS + many_tools(20)
+    provider, _, agent = await under_way(start, ROUTES["chat"], CLEARING + "tools: {max: 3}", tools=tools)
+    await agent.send()
+    assert "handle_topic17" not in provider.last.tools
+    await agent.send(agent.body() | {"tool_choice": {"type": "function", "function": {"name": "handle_topic17"}}})
+    assert "handle_topic17" in provider.last.tools and "tokens cleared" in provider.last.text
+    assert not records_in(log)[-1].failed_stages
+
+
+@pytest.mark.parametrize("policy", [CLEARING, "mode: shadow"])
+async def test_a_store_that_has_dropped_a_checkpoint_costs_one_counted_break_and_no_error(start, log, policy):
+    provider, _, agent = await under_way(start)
+    await work(provider, agent, 6)
+    with closing(sqlite3.connect(start.folder / "store.db")) as store, store:
+        assert store.execute("DELETE FROM pins WHERE key LIKE 'j:%' AND length(key) = 45").rowcount
+    before = len(records_in(log))
+    broke = await work(provider, agent, 4, await another(start, provider, policy))
+    assert len(broke) <= 1 and [bool(each.breaks) for each in records_in(log)[before:]] == [True, False, False, False]
+
+
+async def test_the_agents_own_compaction_request_gets_no_notes(start):
+    provider, proxy, agent = await under_way(start, ROUTES["chat"])
+    await proxy.client.post("/api/context/notes", json={"text": "The ocelot ledger is rebuilt by the walrus job."})
+    question = "How is the ocelot ledger rebuilt?"
+    for opening, has_note in ((COMPACTION_OPENINGS[0], False), ("Tell me.", True)):
+        body = agent.body()
+        await agent.send(body | {"messages": [*body["messages"], user(f"{opening}\n{question}")]})
+        assert ("walrus" in provider.last.text) is has_note
+
+
+def read_with_id(number, run):
+    return {"calls": [("read_file", {"path": f"src/part_{number}.py"}, f"call_of_run_{run}_{number}")]}
+
+
+@pytest.mark.parametrize("steps", [2, 5])
+async def test_a_hidden_turn_follows_a_history_to_another_key_only_with_its_call_ids(start, steps):
+    headers = {"authorization": "Bearer first"}
+    provider, _, agent = await through_proxy(start, ROUTES["chat"], "own_tools: [remember]", headers=headers)
+    agent.history.append(user(TASK))
+    provider.script.append({"calls": [("context_remember", {"text": "ocelot"})]})
+    for number in range(steps):
+        provider.script.append(read_with_id(number, "one"))
+        await agent.step()
+    agent.headers = {"authorization": "Bearer second"}
+    await agent.send(json.loads(json.dumps(agent.body()).replace("run_one", "run_two")))
+    assert "ocelot" not in provider.last.text
+    await agent.send()
+    assert "ocelot" in provider.last.text
+
+
+async def test_runs_that_read_alike_at_every_step_each_keep_their_own_hidden_turns(start):
+    provider, proxy, first = await through_proxy(start, ROUTES["chat"], "own_tools: [remember]")
+    runs = {"ocelot": first, "walrus": ROUTES["chat"].agent(proxy.client)}
+    for number in range(5):
+        for name, agent in runs.items():
+            if not number:
+                agent.history.append(user(TASK))
+                provider.script.append({"calls": [("context_remember", {"text": name})]})
+            provider.script.append(read_with_id(number, name))
+            await agent.step()
+            assert [each for each in runs if each in provider.last.text] == [name]
 
 
 async def test_a_fallback_credit_repeats_the_last_round_under_another_policy_and_model(start):

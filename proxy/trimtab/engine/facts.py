@@ -171,7 +171,7 @@ def _in_force(policy: Policy, shadow: bool, found: Found) -> tuple[Policy, bool]
     history may have outgrown the window unnoticed. So it keeps its guard and our tools, and in shadow gets no new edit.
     """
     view, account = found.journal.view, found.account
-    if account is None or account.shadow or not view.decisions:
+    if account is None or not found.was_edited:
         return policy, shadow
     keeps_guard = shadow or (_fits(account.guard) and not _fits(policy.guard))
     policy = structs.replace(policy, guard=account.guard) if keeps_guard else policy

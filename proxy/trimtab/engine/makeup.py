@@ -31,7 +31,7 @@ def client_change(setting: Setting, past: Past, view: View) -> ClientChange:
         return ClientChange("the list of tools", 0)
     if previous is None:
         # The journal knows an earlier step of this history, and nobody has sent the step before this one.
-        is_edited = setting.found.account is not None and past.caught_up and setting.shelf.is_shared
+        is_edited = bool(setting.found.journal.entries) and past.caught_up and setting.shelf.is_shared
         return ClientChange(f"its history after step {setting.found.journal.view.step}" if is_edited else "")
     if previous.tools != visit.tools:
         return ClientChange(place_in_tools(previous.tools_sketch, conversation), 0)

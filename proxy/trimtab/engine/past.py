@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from msgspec import structs
 
+from trimtab.conversation.model import Conversation
 from trimtab.engine.facts import Setting
 from trimtab.engine.journal.account import Account
 from trimtab.engine.journal.entries import unpacked
@@ -15,6 +16,7 @@ from trimtab.rewrite.catch_up import decide_each, take_as_they_came
 from trimtab.rewrite.decide import Decided
 from trimtab.rewrite.edits import Attach, Change, DropThinking, Note, Open, Send
 from trimtab.rewrite.facts import Balance, Facts
+from trimtab.rewrite.view import View
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,8 +54,9 @@ async def past_of(setting: Setting, facts: Facts) -> Past:
     if found.is_stand_in:
         return await _caught_up(journal, account, 0, setting, facts)
 
-    # Another worker has served the steps that are missing, and could not store them. While that lasts, each keeps to
-    # what any other would decide alike, and gives up what only it knows. So the two never alternate.
+    # The client has edited its history, the store has lost steps, or another worker has served them and could not store
+    # them. While that lasts, each worker gives up what only it knows, and keeps to what any other would decide alike.
+    # So the two never alternate.
     gives_up, was_contended = journal.agreed < len(journal.entries), account.contended
     if gives_up:
         entries = journal.entries[: journal.agreed]
@@ -61,7 +64,7 @@ async def past_of(setting: Setting, facts: Facts) -> Past:
     account = structs.replace(account, contended=not is_shared)
     facts = replace(facts, hold=facts.hold or account.contended)
     past = await _caught_up(journal, account, 0, setting, facts, stale_at=known + 1 if gives_up else None)
-    may_differ = (bool(journal.view.decisions) or not is_shared) and not (was_contended and not is_shared)
+    may_differ = found.was_edited if is_shared else not was_contended
     return replace(past, drifted=gives_up or may_differ)
 
 
@@ -69,8 +72,7 @@ async def past_as_it_came(setting: Setting, facts: Facts) -> Past:
     """The client's own history, for when what we made of it cannot go on."""
     account = setting.found.account or Account()
     past = await _caught_up(Journal(), account, setting.chain.newest, setting, facts)
-    was_edited = bool(setting.found.journal.view.decisions) and not account.shadow
-    return replace(past, account=account, is_new=setting.found.account is None, drifted=was_edited)
+    return replace(past, account=account, is_new=setting.found.account is None, drifted=setting.found.was_edited)
 
 
 async def _repeated(setting: Setting) -> Past | None:
@@ -81,6 +83,8 @@ async def _repeated(setting: Setting) -> Past | None:
     is_alike = (head.terms, head.parent) == (setting.shelf.terms, found.journal.id)
     is_retry = is_alike and (chain.newest > 0 or not head.answered)
     if not (is_retry or setting.request.repeats) or not (whole := await setting.shelf.journal_of(head)):
+        return None
+    if not _offers_what_is_asked(whole.view, chain.conversation):
         return None
     before, own = whole.entries[: head.found], whole.entries[head.found :]
     journal = found.journal
@@ -93,6 +97,13 @@ async def _repeated(setting: Setting) -> Past | None:
         changes = [change for entry in own[:-1] for change in unpacked(entry, chain)]  # that turn was never sent
     account = structs.replace(found.account or head.account, at=head.account.at)
     return Past(journal, account, is_new=found.account is None, repeat=tuple(changes[:-1]))
+
+
+def _offers_what_is_asked(view: View, conversation: Conversation) -> bool:
+    """A request with other tools, or one that demands a tool that was pruned, is no retry."""
+    tools, offered = conversation.toolset.tools, {offer.tool.name for offer in view.offers}
+    has_chosen = all(tool.name in offered for tool in tools if tool.name in conversation.chosen_tools)
+    return not tools or (view.toolset == view.declared and has_chosen)
 
 
 async def _caught_up(

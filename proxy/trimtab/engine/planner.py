@@ -180,11 +180,12 @@ class Planner:
     async def _from(self, past: Past) -> Plan:
         setting, view, account = self._setting, past.journal.view, past.account
         chain, facts, policy = setting.chain, setting.facts(), setting.policy
-        has_paused = 0 < facts.provider.lifetime < setting.now - account.at and account.at > 0
+        has_paused = account.at > 0 and 0 < facts.provider.lifetime < setting.now - account.at
         has_new_tools = view.step >= 0 and view.toolset not in (b"", view.declared)
         expired, model = has_paused or has_new_tools, digest_of(self._request.model)[:4]
         is_same_cache = (account.model, account.shadow) == (model, setting.shadow) and not has_new_tools
-        request = "" if self._request.repeats or account.contended else chain.request_at(chain.newest)
+        must_extend = setting.is_compacting or self._request.repeats
+        request = "" if must_extend or account.contended else chain.request_at(chain.newest)
         notes = await setting.notes.select(chain, request, view, view.notes, facts.limits.soft) if request else ()
         if request and list(notes) != past.repeated_notes:
             past = replace(past, repeat=())  # the team's notes have changed since the earlier try
@@ -195,7 +196,7 @@ class Planner:
             expired=expired,
             long=setting.visit.long if is_same_cache or setting.visit.changed_ending else 0,
             hold=account.contended or account.backoff > 0 or (account.is_behind and not expired),
-            must_extend=setting.is_compacting or self._request.repeats,
+            must_extend=must_extend,
             stale_thinking=in_doubt
             or (past.drifted and Objection.REWRITE in setting.objections and facts.provider.binds_thinking),
             notes=notes,

@@ -25,7 +25,6 @@ class Account(Struct, frozen=True, omit_defaults=True):
     guard: GuardPolicy = GuardPolicy()  # in force
     shadow: bool = False  # the journal's edits were only worked out, and the client's own bytes went on
     objections: dict[str, float] = {}  # until when each holds
-    proven: bool = False  # the history holds something of the model's that only its owner can know
     # While the store is out of reach:
     contended: bool = False  # another worker serves it too
     thinking_refusals: int = 0

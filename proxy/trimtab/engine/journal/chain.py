@@ -12,7 +12,10 @@ from trimtab.conversation.model import Call, Conversation, Message, Role, digest
 from trimtab.conversation.steps import lineage_of, parts_of, request_in, step_ends
 from trimtab.recognise.clocks import without_clocks
 
+# A reply with no calls is known by its end, since hidden rounds may have added to its start.
 REPLY_CHARS = 64
+# So many replies of a model are beyond guessing even with no signature and no unique id in them.
+LATEST_REPLIES = 3
 # A shorter id, such as call_0, may be a server's counter, which every conversation shares.
 UNIQUE_ID_CHARS = 12
 # A call that the client wrote out as text, as smolagents does.
@@ -64,13 +67,22 @@ class Chain:
     def reply_ids(self, step: int) -> tuple[str, str]:
         """Of the reply that the client says it got to this step."""
         turn = self.conversation.messages[self.ends[step]]
-        unique, said = reply_ids(turn.text, turn.calls)
-        spelled = None if turn.calls else _SPELLED_CALL.search(turn.text)
-        return digest_of(spelled[1]).hex() if spelled else unique, said
+        return _unique_id(turn), reply_ids(turn.text, turn.calls)[1]
 
-    def proves(self, step: int) -> bool:
-        """Whether the reply to this step holds something that nobody could know who had not been given it."""
-        return bool(self.conversation.messages[self.ends[step]].signature or self.reply_ids(step)[0])
+    def call_id(self, step: int) -> str:
+        """Tells apart runs that read alike up to this step: a digest of the last unique id in their latest replies.
+
+        A step's name leaves ids out, since some clients change them. Empty where a signature tells the runs apart.
+        """
+        turns = self._latest_replies(step)
+        return "" if any(turn.signature for turn in turns) else next(filter(None, map(_unique_id, turns)), "")
+
+    def is_signed(self, step: int) -> bool:
+        """Whether the step's name holds a signature, which only its owner has been given."""
+        return any(turn.signature for turn in self._latest_replies(step))
+
+    def _latest_replies(self, step: int) -> list[Message]:
+        return [self.conversation.messages[end] for end in reversed(self.ends[max(step - LATEST_REPLIES, 0) : step])]
 
 
 def reply_ids(text: str, calls: Sequence[Call]) -> tuple[str, str]:
@@ -81,6 +93,13 @@ def reply_ids(text: str, calls: Sequence[Call]) -> tuple[str, str]:
     said = [part for call in calls for part in (call.name, call.arguments)] or ["".join(text.split())[-REPLY_CHARS:]]
     is_unique = bool(calls) and len(calls[0].id) >= UNIQUE_ID_CHARS
     return digest_of(calls[0].id).hex() if is_unique else "", digest_of(*said).hex()
+
+
+def _unique_id(turn: Message) -> str:
+    if turn.calls:
+        return digest_of(turn.calls[0].id).hex() if len(turn.calls[0].id) >= UNIQUE_ID_CHARS else ""
+    spelled = _SPELLED_CALL.search(turn.text)
+    return digest_of(spelled[1]).hex() if spelled else ""
 
 
 def _steady_digest(message: Message, known: BoundedCache[bytes, bytes]) -> bytes:

@@ -16,7 +16,7 @@ from msgspec import Struct
 from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.memos import Caches, Use
 from trimtab.engine.journal.account import Account
-from trimtab.engine.journal.chain import Chain
+from trimtab.engine.journal.chain import LATEST_REPLIES, Chain
 from trimtab.engine.journal.entries import Entry, Unreadable
 from trimtab.engine.journal.journal import Journal
 from trimtab.engine.offload import computed
@@ -31,8 +31,6 @@ Stored = TypeVar("Stored", bound=Struct)
 NEAR_STEPS, STEPS_A_CALL = 8, 200
 # What it takes to apply an entry again, in new characters that take as long to count and cut.
 ENTRY_CHARS = 150
-# Where a provider signs nothing and its call ids are counters, a history counts as beyond guessing from this step on.
-UNGUESSABLE_STEPS = 3
 
 
 class Head(Struct, frozen=True, omit_defaults=True):
@@ -51,6 +49,14 @@ class Head(Struct, frozen=True, omit_defaults=True):
 class _Checkpoint(Struct, frozen=True, array_like=True):
     earlier: tuple[bytes, ...]  # the ids of all before it
     entries: tuple[Entry, ...]
+
+
+class _Names(NamedTuple):
+    """Where one head may stand, the surest first. An empty name is not used."""
+
+    by_call_id: str
+    by_key: str
+    for_anyone: str
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,6 +81,18 @@ class Found(NamedTuple):
     is_stand_in: bool = False  # that step was never sent as it is here: the client has since reworded its ending
     repeat: Head | None = None  # of a request for this very step: an earlier try, or a run that reads alike
 
+    @property
+    def is_lost(self) -> bool:
+        """The store has the head, and has dropped a part of the journal that it points at."""
+        return self.account is not None and not self.journal.entries
+
+    @property
+    def was_edited(self) -> bool:
+        """Whether what went upstream may differ from the client's history."""
+        return (
+            self.account is not None and not self.account.shadow and (self.is_lost or bool(self.journal.view.decisions))
+        )
+
 
 class Shelf:
     """One request's way to its conversation's journal."""
@@ -91,7 +109,7 @@ class Shelf:
     async def find(self, last_round: bool) -> Found:
         """`last_round`: a repeat is to be of the earlier request's last round, with its hidden turns."""
         chain, step = self._chain, self._chain.newest - 1
-        own = [self._last_round_name()] * last_round + self._names(chain.newest)
+        own = [self._last_round_name()] * last_round + list(filter(None, self._names(chain.newest)))
         earlier = self._names_after_reply(step) if step >= 0 else []
         stored = await self._read([*own, *earlier])
         (repeat, _), (head, is_stored) = self._first_head(own, stored), self._first_head(earlier, stored)
@@ -103,9 +121,8 @@ class Shelf:
             head, is_stored = self._first_head(stand_in if is_stand_in else earlier, stored)
         if head and (journal := await self.journal_of(head, is_stored)):
             self._held = journal.id
-            account = msgspec.structs.replace(head.account, proven=head.account.proven or chain.proves(step))
-            return Found(journal, account, is_stand_in, repeat)
-        return Found(Journal(), repeat=repeat)
+            return Found(journal, head.account, is_stand_in, repeat)
+        return Found(Journal(), head.account if head and not head.account.shadow else None, repeat=repeat)
 
     async def journal_of(self, head: Head, is_stored: bool = False) -> Journal | None:
         """None if a part of it is lost or cannot be read."""
@@ -129,12 +146,12 @@ class Shelf:
 
     def heads(self, head: Head, journal: Journal) -> dict[str, Head]:
         """For the newest step, whatever its reply."""
-        return dict.fromkeys(self._names_for(head, journal.view), head)
+        return dict.fromkeys(self._names_for(journal.view), head)
 
     def reply_heads(self, head: Head, journal: Journal, replies: tuple[str, str], hidden: bool) -> dict[str, Head]:
         """For only those histories that go on from this reply."""
         step, (unique, said) = self._chain.newest, replies
-        names = self._names_for(head, journal.view, said)
+        names = self._names_for(journal.view, said)
         names += [self._chain.name(step) + unique] * bool(unique) + [self._last_round_name()] * hidden
         return dict.fromkeys(names, head)
 
@@ -163,24 +180,30 @@ class Shelf:
         self.is_shared = False
         return False
 
-    def _names(self, step: int, reply: str = "") -> list[str]:
-        """A head's two names: for this caller's key alone, and for any."""
-        name = self._chain.name(step) + reply
-        return [f"{name}:{self._key}", name]
+    def _names(self, step: int, reply: str = "") -> _Names:
+        name, call_id = self._chain.name(step) + reply, self._chain.call_id(step)
+        return _Names(call_id and f"{name}:id:{call_id}", f"{name}:{self._key}", name)
 
-    def _names_for(self, head: Head, view: View, reply: str = "") -> list[str]:
-        """Anyone can send a history that opens alike, so notes and hidden turns follow one to another key only once
-        it is beyond guessing. A twin's head may stand under either name, and is replaced under both.
+    def _names_for(self, view: View, reply: str = "") -> list[str]:
+        """Anyone can send a history that reads alike, so notes and hidden turns follow one to another key only by
+        what is beyond guessing. A twin's head may stand under the key's name, and is replaced there too.
         """
-        names = self._names(self._chain.newest, reply)
-        if head.account.proven or not (view.notes or any(slot.entry.wire for slot in view.slots)):
-            return names if self._has_twin else names[1:]
-        return names if self._chain.newest >= UNGUESSABLE_STEPS and not self._has_twin else names[:1]
+        chain, step = self._chain, self._chain.newest
+        names = self._names(step, reply)
+        is_private = bool(view.notes) or any(slot.entry.wire for slot in view.slots)
+        is_long = step >= LATEST_REPLIES and not names.by_call_id and not self._has_twin
+        if is_private and not (chain.is_signed(step) or is_long):
+            names = names._replace(for_anyone="")
+        elif not self._has_twin:
+            names = names._replace(by_key="")
+        return list(filter(None, names))
 
     def _names_after_reply(self, step: int) -> list[str]:
-        """The surest first: by the reply's id, by what the reply says, and then by the step alone."""
+        """The surest first: by an id, and then by what the reply says before by the step alone."""
         unique, said = self._chain.reply_ids(step)
-        return [self._chain.name(step) + unique] * bool(unique) + self._names(step, said) + self._names(step)
+        replied, bare = self._names(step, said), self._names(step)
+        by_ids = (unique and self._chain.name(step) + unique, replied.by_call_id, bare.by_call_id)
+        return list(filter(None, (*by_ids, replied.by_key, replied.for_anyone, bare.by_key, bare.for_anyone)))
 
     def _last_round_name(self) -> str:
         return f"{self._chain.name(self._chain.newest)}:last:{self._key}"
@@ -204,7 +227,7 @@ class Shelf:
         stop, count = self._chain.newest - 1, NEAR_STEPS
         while stop > 0:
             steps = range(stop - 1, max(stop - count, 0) - 1, -1)
-            names = {name: step for step in steps for name in (*self._names(step), self._stand_in_name(step))}
+            names = {name: step for step in steps for name in (*self._names(step), self._stand_in_name(step)) if name}
             stored = await self._read(list(names))
             for name, step in names.items():
                 if name in stored or self._journals.copies.get(name):
