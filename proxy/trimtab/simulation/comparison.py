@@ -106,10 +106,13 @@ class Comparison:
     def sums(self, run: int | None = None) -> dict[str, Sums]:
         """By column: of one run, or of all."""
         chosen = range(len(self.runs)) if run is None else [run]
+        direct = [step for index in chosen for step in self.columns[0].runs[index]]
+        # The replay's own bill, on the scale of the sizes. Only the dollars weigh each run by its recorded usage.
+        scale = ratio(sum(step.tokens for step in direct), sum(step.counted for step in direct))
         return {
             column.name: _sums_of(
                 [step for index in chosen for step in column.runs[index]],
-                sum(self._cost(column, index) for index in chosen),
+                scale * sum(step.cost for index in chosen for step in column.runs[index]),
                 sum(self._usd(column, index) for index in chosen),
             )
             for column in self.columns
@@ -135,11 +138,6 @@ class Comparison:
     def paid(self, run: int) -> float:
         """By the recorded usage alone."""
         return sum(one.record.sent_usd or 0 for one in self.recorded[run])
-
-    def _cost(self, column: Column, run: int) -> float:
-        direct = self.columns[0].runs[run]
-        scale = ratio(sum(step.tokens for step in direct), sum(step.counted for step in direct))
-        return scale * sum(step.cost for step in column.runs[run])
 
     def _usd(self, column: Column, run: int) -> float:
         """The replay gives a column's share of the direct bill, and the log's usage gives that bill's size."""
