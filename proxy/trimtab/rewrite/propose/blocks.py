@@ -28,6 +28,9 @@ from trimtab.rewrite.write.result import cleared_result
 EXPIRED_TOKENS, REQUEST_TOKENS, MID_TASK_TOKENS = 2000, 12_000, 40_000
 # In mid-task fewer will do, once this many times `min_age` steps have gathered.
 MID_TASK_AGE, GATHERED_TOKENS = 12, 4000
+# Under bound thinking a block holds a finished task, but the next request often builds on its last steps. On the Claude
+# Code runs, the last 8 held a fifth of the tokens and caused two fifths of the re-reads.
+RECENT_STEPS = 8
 GUESSED_SAVING = 0.7
 # The share of what a block leaves out that the agent reads again.
 REREAD_SHARE = 0.05
@@ -116,7 +119,8 @@ def _folded(start: int, end: int, view: View, facts: Facts) -> list[Block | Clea
     said = "\n".join(spoken)
     earlier = shown_by_last([slot.entry.message.text for slot in view.slots[:start]], LOOK_BACK_CHARS)
     shown, edits = Shown(earlier | shown_by(said), frozenset(words_in(said))), list[Block | Clear]()
-    runs = groupby(range(start, end), lambda i: (folds[i - start], is_bound or view.slots[i].step <= view.anchor_step))
+    over = max(view.anchor_step, view.step - 1 - RECENT_STEPS) if is_bound else view.anchor_step
+    runs = groupby(range(start, end), lambda i: (folds[i - start], view.slots[i].step <= over))
     for (goes, finished), run in reversed([(kind, list(run)) for kind, run in runs]):
         allowance = block_allowance(facts.policy.results.digest_share, finished)
         if goes:

@@ -44,7 +44,7 @@ FORCED = Allowance(0.25, 2800, 1.0, miss_weight=0.5)
 
 
 def block_allowance(digest_share: float, finished: bool) -> Allowance:
-    """`finished` says that the work is surely over: it was folded once already, or no break comes in mid-task."""
+    """`finished` says that the work is surely over: it was folded once already, or lies early in a finished task."""
     allowance = LEAN if finished else FULL
     return allowance._replace(share=digest_share * allowance.share)
 
