@@ -180,3 +180,9 @@ def test_a_read_from_a_cache_that_should_not_exist_is_a_surprise():
 def test_in_shadow_mode_the_report_is_of_the_direct_side():
     bill = shadow_bill_of(MARKS, STEADY, Report(30_000, 29_000, 1000))
     assert (bill.direct, bill.sent) == pytest.approx((STEADY_DIRECT, 900 + 1250))
+
+
+def test_a_miss_of_a_cache_that_promises_no_lifetime_holds_back_no_cut():
+    provider = described("gemini-2.5-pro")
+    assert not bill_of(provider, STEADY, Report(10_000, 0)).surprising
+    assert bill_of(provider, STEADY._replace(broke=True), Report(10_000, 0)).surprising

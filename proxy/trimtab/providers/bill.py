@@ -250,6 +250,8 @@ def _is_surprising(provider: Provider, forecast: Forecast, expected: float, repo
         return False
     if provider.rule == "none":
         return report.read > 0
+    if not (provider.lifetime or report.read or forecast.broke):
+        return False  # a cache that promises no lifetime may miss at any time, and cuts then only pay more
     return not (forecast.expired or forecast.opens) and report.read < expected - _tolerance(provider, expected)
 
 
