@@ -26,6 +26,7 @@ _OURS = (
     histories.known,
     histories.restart,
     histories.crowd,
+    histories.journal,
     histories.growth,
     histories.blocking,
     load.herd,

@@ -1,8 +1,10 @@
 """The rows on long histories: what a known one costs, how the cost grows, and who waits for it."""
 
 import asyncio
+import sqlite3
 import statistics
 from collections import defaultdict
+from contextlib import closing
 from itertools import count, pairwise
 
 from tests.bench.contestants import PAUSABLE
@@ -78,6 +80,18 @@ async def restart(arena):
             costs.append(await _cpu_of(server, [body], "openai") * 1e3)
         figures.append(Figure(f"CPU, {name}", "ms", *costs, "unseen", 1 / 4))
     return figures
+
+
+async def journal(arena):
+    """what the store holds of one run of 500 steps, beside its history"""
+    path, run = arena.folder / "journal.db", Run("journal", 0, model=TIMED_MODEL)
+    server = await arena.trimtab("--store", f"sqlite:///{path}")
+    for _ in range(arena.scaled(500)):
+        await server.ask(run.next_body())
+    with closing(sqlite3.connect(path)) as database:
+        query = "SELECT sum(length(key) + length(value)) FROM pins WHERE CAST(key AS TEXT) LIKE 'j:%'"
+        (stored,) = database.execute(query).fetchone()
+    return [Figure("the journal's keys and values", "KB", stored / 1e3, len(run.body()) / 1e3, "history")]
 
 
 async def crowd(arena):
