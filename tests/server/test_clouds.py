@@ -191,6 +191,18 @@ async def test_a_side_call_goes_unstreamed_to_the_same_model(cloud, endpoint):
     assert provider.refused + provider.turned_away == []
 
 
+@own_endpoints
+async def test_a_question_about_a_cut_result_is_put_to_the_same_endpoint(cloud, endpoint):
+    def asking(seen):
+        ref = re.search(r"<user>.*?ref=([\w-]+)", seen.text, re.S)[1]
+        return {"calls": [("context_ask", {"ref": ref, "question": "Which item?"})]}
+
+    _, provider, client = await cloud(endpoint, CLEARING + "own_tools: [ask]")
+    provider.script += [asking, {"text": "The ocelot."}]
+    await client.send(body_of(run(4)))
+    assert provider.refused == [] and "The ocelot." in provider.last.text
+
+
 async def test_a_new_oauth_token_does_not_change_what_was_sent(cloud):
     _, provider, client = await cloud("vertex", FITTING)
     provider.script += [*reads(6)[:-1], recalling(), {"text": "Found it."}]

@@ -79,7 +79,10 @@ class SideCalls:
 
         async def read(instruction: str, piece: str) -> str:
             prompt, request = f"{piece}\n\nQuestion: {question}", self._request
-            ask = SideCall(request.model, instruction, prompt, size, request.runner_fields, self._caller.route.target)
+            target, repeated = self._caller.route.target, request.endpoint_fields
+            ask = SideCall(
+                request.model, instruction, prompt, size, request.runner_fields, target, endpoint_fields=repeated
+            )
             completion = await complete(self._backend.upstream, self._dialect, ask, self._caller.headers, ASK_SECONDS)
             await self._charge(self._backend, request.model, count_tokens(prompt), completion.usage)
             return head_within(completion.text.strip(), size)
