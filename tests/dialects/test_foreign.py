@@ -112,9 +112,9 @@ def test_what_stands_before_a_compaction_is_superseded(summary, skipped):
 
 
 def test_a_token_that_binds_the_prompt_marks_a_repeat():
-    assert claude(fallback_credit_token="t").repeats
-    assert claude(resumption={"type": "enabled", "token": "t"}).repeats
-    assert not claude(resumption={"type": "enabled"}).repeats
+    assert claude(fallback_credit_token="t").must_repeat
+    assert claude(resumption={"type": "enabled", "token": "t"}).must_repeat
+    assert not claude(resumption={"type": "enabled"}).must_repeat
 
 
 @pytest.mark.parametrize("dialect", CHAT_DIALECTS)

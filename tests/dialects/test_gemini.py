@@ -119,7 +119,7 @@ def test_overrides():
     body = rendered(request, final_round=True, reply_allowance=100)
     assert body["generationConfig"] == {"maxOutputTokens": 100, "topK": 1}
     assert body["toolConfig"] == {"functionCallingConfig": {"mode": "NONE"}}
-    assert parse(user("go"), continuationToken="t").repeats
+    assert parse(user("go"), continuationToken="t").must_repeat
 
 
 def test_turns_that_a_cut_makes_meet_become_one():

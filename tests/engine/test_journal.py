@@ -10,7 +10,7 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.engine.journal import entries
 from trimtab.engine.journal.account import BACKOFF_AFTER_BREAK, BACKOFF_REQUESTS, Account
 from trimtab.engine.journal.chain import Chain
-from trimtab.engine.journal.entries import Unreadable, unpacked
+from trimtab.engine.journal.entries import UnreadableEntry, unpacked
 from trimtab.engine.journal.journal import Journal
 from trimtab.rewrite import edits
 from trimtab.rewrite.anchor import send
@@ -67,7 +67,7 @@ def test_an_entry_is_unreadable_without_its_history_or_when_it_is_damaged():
     assert unpacked(entry, chain)
     other, damaged = chain_of(run(3, task="Another task.")), msgspec.structs.replace(entry, data=entry.data[:-1] + b"?")
     for arguments in ((entry, other), (damaged, chain)):
-        with pytest.raises(Unreadable):
+        with pytest.raises(UnreadableEntry):
             unpacked(*arguments)
 
 

@@ -20,7 +20,7 @@ FAULTS = {
     "engine.writing.check_promises": ("rewrite", False),
     "dialects.request.WireRequest.render": ("rewrite", False),
     "notes.notebook.Notebook.select": ("notes", True),
-    "engine.journal.shelf.Shelf.find": ("journal", True),
+    "engine.journal.storage.Storage.find": ("journal", True),
     "engine.learning.stats_from": ("habits", True),
     "upstream.models.Models.count": ("count", True),
     "conversation.model.count_tokens": ("rewrite", False),

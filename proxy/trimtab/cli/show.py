@@ -11,7 +11,7 @@ from trimtab.cli.options import CommandError
 from trimtab.cli.terminal import report_console
 from trimtab.conversation.decision import Decision
 from trimtab.ledger.changes import by_decision
-from trimtab.ledger.reader import Found, LedgerReader, Viewer
+from trimtab.ledger.reader import LedgerReader, Recorded, Viewer
 from trimtab.ledger.times import parse_time
 from trimtab.ledger.wording import (
     NO_TEXT,
@@ -48,7 +48,7 @@ def run(arguments: argparse.Namespace) -> int:
         _list(arguments)
         return 0
 
-    async def read(reader: LedgerReader, viewer: Viewer) -> tuple[Found, list[RequestRecord]]:
+    async def read(reader: LedgerReader, viewer: Viewer) -> tuple[Recorded, list[RequestRecord]]:
         if (found := await reader.request(viewer, arguments.id.strip().removeprefix("id="))) is None:
             raise CommandError(
                 f"the ledger has no request {printable(arguments.id)[:40]!r}. "
@@ -95,7 +95,7 @@ def _list(arguments: argparse.Namespace) -> None:
         console.print(f"\n`trimtab show ID` gives each cut and its reason.{older}")
 
 
-def _print(console: Console, found: Found, earlier: list[RequestRecord]) -> None:
+def _print(console: Console, found: Recorded, earlier: list[RequestRecord]) -> None:
     entry = found.entry
     console.print(f"{headline_of(entry)}\n")
     facts = Table("", "", box=None, pad_edge=False, show_header=False)

@@ -1,4 +1,4 @@
-"""An index of a history's passages that grows without changing, so that the states of a fold can share it."""
+"""An index of a history's passages that grows without changing, so that the views of a conversation can share it."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence

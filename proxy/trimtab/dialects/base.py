@@ -147,7 +147,7 @@ class ChatRequest(ABC):
     may_continue: bool = False
     compacting: bool = False  # the agent asks for a summary that will replace its history
     continues: bool = False  # of a history on the server: its new results may be compacted
-    repeats: bool = False  # it holds a token that is valid only with the prompt of an earlier request
+    must_repeat: bool = False  # it holds a token that is valid only with the prompt of an earlier request
     foreign_fields: frozenset[str] = frozenset()  # the names in every `Message.foreign`
     caching: Caching = field(default_factory=Caching)
 

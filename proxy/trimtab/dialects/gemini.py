@@ -438,7 +438,7 @@ def _read(body: bytes, fields: Fields) -> ChatRequest:
         reply_allowance=as_count(config.get(_key(config, "maxOutputTokens"))) or None,
         bypass="server_history" if is_cached else "" if contents else "no_prompt",
         advice="send the whole prompt, without `cachedContent`" if is_cached else "",
-        repeats=bool(fields.get(_key(fields.encoded, "continuationToken"))),
+        must_repeat=bool(fields.get(_key(fields.encoded, "continuationToken"))),
         fields=fields,
         pieces=pieces,
         tools=tools,

@@ -399,7 +399,7 @@ def _read(body: bytes, fields: Fields) -> ChatRequest:
         advice="send the whole history in `messages`, without `thread`" if threaded else "",
         adds_tools=True,
         compacting=bool(fields.get("compaction")),
-        repeats=bool(fields.get("fallback_credit_token") or as_object(fields.get("resumption")).get("token")),
+        must_repeat=bool(fields.get("fallback_credit_token") or as_object(fields.get("resumption")).get("token")),
         fields=fields,
         pieces=pieces,
         tools=tools,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 
 from trimtab.conversation.cache import BoundedCache, ReadOnlyCache
 from trimtab.dialects.base import ChatRequest
-from trimtab.engine.guard.calibration import Finding
+from trimtab.engine.guard.calibration import Measurement
 from trimtab.engine.objections import Objections
 from trimtab.upstream.client import Headers, Upstream
 from trimtab.upstream.models import OTHER, Models
@@ -15,7 +15,7 @@ from trimtab.upstream.profile import ModelProfile
 class Backend:
     upstream: Upstream
     server: Models
-    findings: BoundedCache[str, Finding] = field(default_factory=lambda: BoundedCache(16 << 20))  # by store key
+    measurements: BoundedCache[str, Measurement] = field(default_factory=lambda: BoundedCache(16 << 20))
     grown_windows: BoundedCache[str, int] = field(default_factory=lambda: BoundedCache(1 << 20))
     objections: Objections = field(default_factory=Objections)
     takes_side_calls: bool = True

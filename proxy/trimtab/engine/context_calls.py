@@ -5,7 +5,7 @@ from typing import Any
 
 from trimtab.conversation.model import Call
 from trimtab.dialects.base import Round
-from trimtab.engine.facts import Setting
+from trimtab.engine.setting import Setting
 from trimtab.notes.notes import MODEL_SOURCE, NoteError, parse_draft
 from trimtab.rewrite.context_tools.definitions import DID_NOT_WORK, job_of
 from trimtab.rewrite.context_tools.recall import UNKNOWN_REF, arguments_of, ref_in, text_behind

@@ -36,7 +36,7 @@ class Continuation:
         prompt, body, saved = Prompt.unchanged(conversation), request.body, 0
         with record.failing_open("window"):
             server = self._engine.backend(self._policy.upstream).server
-            self._local = await server.kind(self._caller.auth) not in ("other", None)
+            self._local = await server.is_local(self._caller.auth)
         chars = sum(len(message.text) for message in conversation.messages)
         received = await computed(lambda: conversation.tokens, chars)
         if request.continues and self._policy.results.compact != "off":

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from trimtab.conversation.memos import Caches
 from trimtab.engine.backend import Backend
 from trimtab.engine.chores import Chores
-from trimtab.engine.journal.shelf import Journals
+from trimtab.engine.journal.storage import Journals
 from trimtab.notes.notebook import Notebook
 from trimtab.rewrite.facts import Strategy
 from trimtab.rewrite.strategy import when_it_pays

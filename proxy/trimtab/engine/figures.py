@@ -3,11 +3,11 @@
 from typing import NamedTuple
 
 from trimtab.conversation.model import Prompt, Role
-from trimtab.engine.facts import Setting
 from trimtab.engine.makeup import ClientChange, client_change, makeup_of, why_not_cut
 from trimtab.engine.past import Past
+from trimtab.engine.setting import Setting
 from trimtab.engine.tool_use import tool_use_of
-from trimtab.engine.writing import Written
+from trimtab.engine.writing import Rendered
 from trimtab.providers.bill import Forecast, uncached
 from trimtab.rewrite.breakpoints import long_tokens
 from trimtab.rewrite.facts import Facts
@@ -30,7 +30,7 @@ class Moment(NamedTuple):
     is_first_round: bool
 
 
-def figures_of(written: Written, moment: Moment | None, setting: Setting) -> tuple[Figures, Forecast]:
+def figures_of(written: Rendered, moment: Moment | None, setting: Setting) -> tuple[Figures, Forecast]:
     sizing, view, tokens = setting.window.sizing, written.view, written.tokens
     action: GuardAction = "refuse" if not written.fits else "grow" if setting.window.grew else ""
     figures = Figures(
@@ -72,7 +72,7 @@ def figures_of(written: Written, moment: Moment | None, setting: Setting) -> tup
     return figures, forecast
 
 
-def _forecast(written: Written, view: View, moment: Moment, setting: Setting, is_lost: bool) -> Forecast:
+def _forecast(written: Rendered, view: View, moment: Moment, setting: Setting, is_lost: bool) -> Forecast:
     """`is_lost`: the earlier steps were sent otherwise."""
     ratio, opened_ago = setting.window.sizing.ratio, setting.visit.opened_ago
     provider, tokens, unseen = moment.facts.provider, written.tokens, moment.past.is_new and moment.is_first_round

@@ -22,7 +22,7 @@ class Latest(msgspec.Struct, frozen=True):
 
 
 def latest_draft(
-    caller: Caller, has_tools: bool, most: int | None, view: View, tokens: int, layers: Mapping[str, int]
+    caller: Caller, has_tools: bool, max_tokens: int | None, view: View, tokens: int, layers: Mapping[str, int]
 ) -> dict[str, bytes]:
     layers = dict(layers)
     if tokens != view.tokens:
@@ -31,7 +31,7 @@ def latest_draft(
     latest = Latest(
         time.time(),
         caller.conversation and digest_of(caller.conversation).hex(),
-        most,
+        max_tokens,
         tokens,
         layers,
         [note.id for note in view.notes],

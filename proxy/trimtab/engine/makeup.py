@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from trimtab.conversation.model import Conversation, digest_of
 from trimtab.conversation.steps import Kind
-from trimtab.engine.facts import Setting
 from trimtab.engine.outline import place_in_system, place_in_tools
 from trimtab.engine.past import Past
+from trimtab.engine.setting import Setting
 from trimtab.providers.bill import Makeup
 from trimtab.providers.makers import FIVE_MINUTES
 from trimtab.rewrite import rules
@@ -31,7 +31,7 @@ def client_change(setting: Setting, past: Past, view: View) -> ClientChange:
         return ClientChange("the list of tools", 0)
     if previous is None:
         # The journal knows an earlier step of this history, and nobody has sent the step before this one.
-        is_edited = bool(setting.found.journal.entries) and past.caught_up and setting.shelf.is_shared
+        is_edited = bool(setting.found.journal.entries) and past.caught_up and setting.storage.is_shared
         return ClientChange(f"its history after step {setting.found.journal.view.step}" if is_edited else "")
     if previous.tools != visit.tools:
         return ClientChange(place_in_tools(previous.tools_sketch, conversation), 0)

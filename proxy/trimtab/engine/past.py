@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 from msgspec import structs
 
 from trimtab.conversation.model import Conversation
-from trimtab.engine.facts import Setting
 from trimtab.engine.journal.account import Account
 from trimtab.engine.journal.entries import unpacked
 from trimtab.engine.journal.journal import Journal
 from trimtab.engine.offload import computed
+from trimtab.engine.setting import Setting
 from trimtab.rewrite import rules
 from trimtab.rewrite.apply import apply
 from trimtab.rewrite.catch_up import decide_each, take_as_they_came
@@ -37,7 +37,7 @@ class Past:
 
 
 async def past_of(setting: Setting, facts: Facts) -> Past:
-    chain, found, is_shared = setting.chain, setting.found, setting.shelf.is_shared
+    chain, found, is_shared = setting.chain, setting.found, setting.storage.is_shared
     journal, account, known = found.journal, found.account or Account(), found.journal.view.step
     if repeat := await _repeated(setting):
         return repeat
@@ -51,7 +51,7 @@ async def past_of(setting: Setting, facts: Facts) -> Past:
         came_direct = is_signed and facts.provider.binds_thinking and is_shared and not setting.shadow
         past = await _caught_up(journal, account, chain.newest * came_direct, setting, facts)
         return replace(past, is_new=True, drifted=chain.newest > 0 and not is_shared)
-    if found.is_stand_in:
+    if found.is_unsent:
         return await _caught_up(journal, account, 0, setting, facts)
 
     # The client has edited its history, the store has lost steps, or another worker has served them and could not store
@@ -80,13 +80,13 @@ async def _repeated(setting: Setting) -> Past | None:
     head, found, chain = setting.found.repeat, setting.found, setting.chain
     if head is None or head.account.shadow != setting.shadow:
         return None
-    is_alike = (head.terms, head.parent) == (setting.shelf.terms, found.journal.id)
+    is_alike = (head.terms, head.parent) == (setting.storage.terms, found.journal.id)
     is_retry = is_alike and (chain.newest > 0 or not head.answered)
-    if not (is_retry or setting.request.repeats) or not (whole := await setting.shelf.journal_of(head)):
+    if not (is_retry or setting.request.must_repeat) or not (whole := await setting.storage.journal_of(head)):
         return None
     if not _offers_what_is_asked(whole.view, chain.conversation):
         return None
-    before, own = whole.entries[: head.found], whole.entries[head.found :]
+    before, own = whole.entries[: head.inherited], whole.entries[head.inherited :]
     journal = found.journal
     if not before or journal.id != before[-1].nonce:
         journal = await computed(

@@ -12,7 +12,6 @@ from trimtab.engine.caller import Caller
 from trimtab.engine.commit import Commits
 from trimtab.engine.context_calls import hidden_turn
 from trimtab.engine.engine import Engine
-from trimtab.engine.facts import Setting, load
 from trimtab.engine.figures import Moment, figures_of
 from trimtab.engine.journal.account import Account
 from trimtab.engine.journal.journal import Journal
@@ -22,7 +21,8 @@ from trimtab.engine.past import Past, past_as_it_came, past_of
 from trimtab.engine.plan import Plan
 from trimtab.engine.recap import decide_with_recap
 from trimtab.engine.renewal import Renewal, renewal_of
-from trimtab.engine.writing import Written, write_decided, write_original
+from trimtab.engine.setting import Setting, load
+from trimtab.engine.writing import Rendered, write_decided, write_original
 from trimtab.policy.schema import Policy
 from trimtab.providers.bill import Forecast
 from trimtab.providers.provider import Provider
@@ -167,10 +167,10 @@ class Planner:
         """The plan is stored before it is sent. If that fails, another worker may be serving this conversation too."""
         setting = self._setting
         while True:
-            was_shared = setting.shelf.is_shared
+            was_shared = setting.storage.is_shared
             plan = await self._from(past := await past_of(setting, setting.facts()))
             await self._commits.before_sending(plan, past, self._forecast(plan))
-            if setting.shelf.is_shared or not was_shared or not past.caught_up:
+            if setting.storage.is_shared or not was_shared or not past.caught_up:
                 return plan
 
     async def _from_scratch(self) -> Plan:
@@ -184,12 +184,12 @@ class Planner:
         has_new_tools = view.step >= 0 and view.toolset not in (b"", view.declared)
         expired, model = has_paused or has_new_tools, digest_of(self._request.model)[:4]
         is_same_cache = (account.model, account.shadow) == (model, setting.shadow) and not has_new_tools
-        must_extend = setting.is_compacting or self._request.repeats
+        must_extend = setting.is_compacting or self._request.must_repeat
         request = "" if must_extend or account.contended else chain.request_at(chain.newest)
         notes = await setting.notes.select(chain, request, view, view.notes, facts.limits.soft) if request else ()
         if request and list(notes) != past.repeated_notes:
             past = replace(past, repeat=())  # the team's notes have changed since the earlier try
-        in_doubt = account.contended and past.caught_up and account.thinking_refusals >= THINKING_REFUSALS
+        is_refused_often = account.contended and past.caught_up and account.thinking_refusals >= THINKING_REFUSALS
         self._facts = replace(
             facts,
             balance=account.balance,
@@ -197,7 +197,7 @@ class Planner:
             long=setting.visit.long if is_same_cache or setting.visit.changed_ending else 0,
             hold=account.contended or account.backoff > 0 or (account.is_behind and not expired),
             must_extend=must_extend,
-            stale_thinking=in_doubt
+            stale_thinking=is_refused_often
             or (past.drifted and Objection.REWRITE in setting.objections and facts.provider.binds_thinking),
             notes=notes,
             deleted_notes=await setting.notes.withdrawn([*view.notes, *past.repeated_notes]),
@@ -261,7 +261,7 @@ class Planner:
         journal = await computed(lambda: self._sent.extended(sent, setting.chain))
         return self._plan_of(written, moment, journal, asks_usage)
 
-    def _plan_of(self, written: Written, moment: Moment | None, journal: Journal | None, asks_usage: bool) -> Plan:
+    def _plan_of(self, written: Rendered, moment: Moment | None, journal: Journal | None, asks_usage: bool) -> Plan:
         setting, request, view, sizing = self._setting, self._request, written.view, self._setting.window.sizing
         rendered = written.body is not request.body
         figures, forecast = figures_of(written, moment, setting)

@@ -2,8 +2,8 @@
 
 from dataclasses import replace
 
-from trimtab.engine.facts import Setting
 from trimtab.engine.offload import computed
+from trimtab.engine.setting import Setting
 from trimtab.rewrite.decide import Decided, decide
 from trimtab.rewrite.draft.recap_contents import recap_of
 from trimtab.rewrite.edits import Enrich

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from trimtab.conversation.model import OPENING, Entry, Message, Prompt, Role
 from trimtab.dialects.base import ChatRequest, Overrides, Usage
 from trimtab.engine.billing import Meter
-from trimtab.engine.facts import Setting
+from trimtab.engine.setting import Setting
 from trimtab.engine.visits import Visits
 from trimtab.providers.bill import Forecast
 from trimtab.providers.makers import HOUR

@@ -105,7 +105,7 @@ class SideCalls:
             headers = [(b"authorization", f"Bearer {key}".encode())]
         same = model == self._request.model and not elsewhere
         room = min(SOURCE_TOKENS, limit * 2 // 3) if limit else SOURCE_TOKENS
-        if not same and await backend.server.kind(headers) not in ("other", None):
+        if not same and await backend.server.is_local(headers):
             room = min(room, OTHER_MODEL_SOURCE_TOKENS)
         size = min(SUMMARY_TOKENS, limit // 12) if limit else SUMMARY_TOKENS
 
@@ -129,7 +129,7 @@ class SideCalls:
         return mask(summary, allow_contacts=self._policy.notes.allow_contacts)[0]
 
     async def _charge(self, backend: Backend, model: str, estimated: int, usage: Usage) -> None:
-        policy, local = self._policy, await backend.server.kind(self._caller.auth) not in ("other", None)
+        policy, local = self._policy, await backend.server.is_local(self._caller.auth)
         prices = policy.prices if model == self._request.model else PricesPolicy()
         tariff = await tariff_of(model, None if local else backend.upstream.address, prices, self._engine.clock())
         provider = describe(model, Route(local), tariff.listed(), policy.cache)

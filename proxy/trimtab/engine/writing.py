@@ -8,9 +8,9 @@ from trimtab.conversation.checks import check_promises
 from trimtab.conversation.layers import layers_received
 from trimtab.conversation.model import Prompt
 from trimtab.dialects.base import ChatRequest, Overrides
-from trimtab.engine.facts import Setting
 from trimtab.engine.guard.window import Window
 from trimtab.engine.offload import computed
+from trimtab.engine.setting import Setting
 from trimtab.providers.rules import RULES
 from trimtab.rewrite import rules
 from trimtab.rewrite.anchor import cache_layout
@@ -25,7 +25,7 @@ from trimtab.rewrite.view import View
 PASSES = 4
 
 
-class Written(NamedTuple):
+class Rendered(NamedTuple):
     body: bytes
     prompt: Prompt
     estimated: int  # by our count
@@ -38,10 +38,10 @@ class Written(NamedTuple):
 
 async def write_decided(
     decide: Callable[[Facts], Awaitable[Decided]], facts: Facts, setting: Setting, wanted: Overrides
-) -> tuple[Decided, Written]:
+) -> tuple[Decided, Rendered]:
     """Decides again, under a better limit, each time that the upstream's count gives one."""
     request, sizing, provider = setting.request, setting.window.sizing, facts.provider
-    limit, outlook = sizing.limit(), outlook_of(setting.visit, request.conversation, provider)
+    limit, outlook = sizing.soft_limit(), outlook_of(setting.visit, request.conversation, provider)
     for _ in range(PASSES):
         decided = await decide(replace(facts, limits=setting.limits(limit)))
         view = with_prefill(decided.view, setting.chain.prefill)
@@ -56,10 +56,10 @@ async def write_decided(
         if (limit := sizing.better_limit(limit, view.tokens, tokens, exact, decided.overflowed)) is None:
             break
     fits, layers = sizing.admits(view.tokens, tokens, exact), await computed(view.layers)
-    return decided, Written(body, prompt, view.tokens, tokens, fits, layers, view, layout.long)
+    return decided, Rendered(body, prompt, view.tokens, tokens, fits, layers, view, layout.long)
 
 
-async def write_original(request: ChatRequest, window: Window, wanted: Overrides) -> Written:
+async def write_original(request: ChatRequest, window: Window, wanted: Overrides) -> Rendered:
     conversation, prompt = request.conversation, Prompt.unchanged(request.conversation)
 
     def measured() -> tuple[int, Mapping[str, int]]:
@@ -68,7 +68,7 @@ async def write_original(request: ChatRequest, window: Window, wanted: Overrides
 
     estimated, layers = await computed(measured, sum(len(message.text) for message in conversation.messages))
     body, tokens, exact = await _write(request, prompt, estimated, window, wanted)
-    return Written(body, prompt, estimated, tokens, window.sizing.admits(estimated, tokens, exact), layers)
+    return Rendered(body, prompt, estimated, tokens, window.sizing.admits(estimated, tokens, exact), layers)
 
 
 async def _write(

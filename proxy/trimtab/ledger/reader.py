@@ -47,7 +47,7 @@ class Viewer(NamedTuple):
         return narrow._replace(teams=[name for name in self.teams if fits and team in ("", name)])
 
 
-class Found(NamedTuple):
+class Recorded(NamedTuple):
     entry: RequestRecord
     prompts: Prompts | None
     no_text: NoText | None = None
@@ -64,7 +64,7 @@ class LedgerReader:
     async def teams(self) -> list[str]:
         return sorted({team_of(pool) for pool in await self._rows.pools()})
 
-    async def request(self, viewer: Viewer, request_id: str) -> Found | None:
+    async def request(self, viewer: Viewer, request_id: str) -> Recorded | None:
         if not (request_id.isascii() and request_id.isalnum()):
             return None
         for team in viewer.teams:
@@ -73,16 +73,16 @@ class LedgerReader:
                 return await self._with_text(viewer, _entry(row.body))
         return None
 
-    async def _with_text(self, viewer: Viewer, entry: RequestRecord) -> Found:
+    async def _with_text(self, viewer: Viewer, entry: RequestRecord) -> Recorded:
         pools = [pool_name(kind, entry.team) for kind in ("prompts", "cuts")]
         for pool in pools:
             if row := await self._rows.get(pool, entry.id, now()):
                 prompts = unpacked(row.body)
-                return Found(entry, prompts) if viewer.reads(prompts) else Found(entry, None, "withheld")
+                return Recorded(entry, prompts) if viewer.reads(prompts) else Recorded(entry, None, "withheld")
         watermarks = await self._rows.pools()
         if not (known := [watermarks[pool] for pool in pools if pool in watermarks]):
-            return Found(entry, None, "unrecorded")
-        return Found(entry, None, "evicted" if max(known) >= entry.time else "skipped")
+            return Recorded(entry, None, "unrecorded")
+        return Recorded(entry, None, "evicted" if max(known) >= entry.time else "skipped")
 
     async def evicted_until(self, viewer: Viewer, kind: str) -> int:
         """The time of the newest row of this kind that gave way to newer ones. 0 if none has."""

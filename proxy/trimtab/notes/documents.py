@@ -9,7 +9,7 @@ import yaml
 
 from trimtab.notes.notes import DRAFT_FIELDS, Draft, NoteError, parse_draft
 from trimtab.notes.passages import PASSAGE_CHARS, passages
-from trimtab.notes.sensitive import Finding, mask_by_line
+from trimtab.notes.sensitive import Masked, mask_by_line
 from trimtab.policy.problems import Mistake
 
 HEADING_CHARS = 120
@@ -22,13 +22,13 @@ _HEADING = re.compile(r" {0,3}(#{1,6})[ \t]")
 
 def document_drafts(
     text: str, *, key: str, source: str, modified: datetime, allow_contacts: bool
-) -> tuple[list[Draft], list[Finding]]:
+) -> tuple[list[Draft], list[Masked]]:
     """The drafts, and what was masked on which line. Front matter overrides the arguments."""
     settings, body = _front_matter(text)
     # Before it is split, since a cut could part a secret from the words that give it away.
     above = text.rstrip().count("\n") - body.strip().count("\n")
     body, findings = mask_by_line(body.strip(), allow_contacts=allow_contacts)
-    masked = [Finding(max(above + line, 1), name) for line, name in findings]
+    masked = [Masked(max(above + line, 1), name) for line, name in findings]
     if not body:
         return [], masked
     try:

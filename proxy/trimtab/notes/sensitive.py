@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 
-class Finding(NamedTuple):
+class Masked(NamedTuple):
     line: int
     name: str
 
@@ -142,9 +142,9 @@ def mask(text: str, *, allow_contacts: bool = False) -> tuple[str, list[str]]:
     return text, list(dict.fromkeys(finding.name for finding in findings))
 
 
-def mask_by_line(text: str, *, allow_contacts: bool = False) -> tuple[str, list[Finding]]:
+def mask_by_line(text: str, *, allow_contacts: bool = False) -> tuple[str, list[Masked]]:
     """As `mask`, with the line of the given text on which each finding starts."""
-    findings: list[Finding] = []
+    findings: list[Masked] = []
     lines: Sequence[int] = range(1, text.count("\n") + 2)  # of the given text, for each line that is left
     for rule in _SECRETS if allow_contacts else _SECRETS + _CONTACTS:
         pieces, kept_from, line, gone = [], 0, 0, set[int]()
@@ -154,7 +154,7 @@ def mask_by_line(text: str, *, allow_contacts: bool = False) -> tuple[str, list[
                 first = line + text.count("\n", kept_from, start)
                 line = first + text.count("\n", start, end)
                 gone.update(lines[first + 1 : line + 1])
-                findings.append(Finding(lines[first], rule.name))
+                findings.append(Masked(lines[first], rule.name))
                 pieces += [text[kept_from:start], f"[masked {rule.name}]"]
                 kept_from = end
         if pieces:

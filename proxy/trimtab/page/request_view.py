@@ -9,7 +9,7 @@ import htpy as h
 from trimtab.conversation.decision import Decision
 from trimtab.ledger.changes import Change, by_decision, narrowed
 from trimtab.ledger.prompts import Prompts
-from trimtab.ledger.reader import Found
+from trimtab.ledger.reader import Recorded
 from trimtab.ledger.wording import NO_TEXT, SHORTENED, change_of, deed_of, facts_of, headline_of, is_cut, subject_of
 from trimtab.page.address import Address
 from trimtab.page.parts import View, about, badge, card, named, note, prose, table, when
@@ -20,7 +20,7 @@ MOST_CHARS = 200_000
 OPEN_CHANGES = 3
 
 
-def request_view(found: Found, earlier: Sequence[RequestRecord], address: Address) -> View:
+def request_view(found: Recorded, earlier: Sequence[RequestRecord], address: Address) -> View:
     entry, prompts = found.entry, found.prompts
     place = h.a(href=address.conversation(entry.team, entry.user, entry.conversation))["its conversation"]
     eyebrow = ["Request ", h.code[entry.id], ", ", when(entry.time, seconds=True)]
@@ -44,7 +44,7 @@ def request_view(found: Found, earlier: Sequence[RequestRecord], address: Addres
     return View("Request", body)
 
 
-def _about_text(found: Found) -> h.Node:
+def _about_text(found: Recorded) -> h.Node:
     if found.prompts:
         return None if found.prompts.is_whole else note(SHORTENED)
     is_missed = bool(found.entry.decisions) or found.no_text == "withheld"

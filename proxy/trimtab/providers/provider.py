@@ -47,10 +47,6 @@ class Provider(Struct, frozen=True, omit_defaults=True):
     def write_price_for(self, lifetime: int) -> float:
         return self.long_write_price if self.long_lifetime and lifetime > self.lifetime else self.write_price
 
-    def price_factor(self, prompt_tokens: float) -> float:
-        """Multiplies the bill of a prompt with so many of the model's tokens. No other method applies it."""
-        return self.long_prompt_factor if 0 < self.long_prompt_tokens < prompt_tokens else 1.0
-
     def rent(self, tokens: float, steps: float = 1) -> float:
         """What it costs to keep cached tokens in the prompt for some steps."""
         return tokens * steps * self.read_price

@@ -13,7 +13,7 @@ from trimtab.traces.documents import Document, Place, TraceError, Warn, name_of,
 from trimtab.traces.formats import FORMATS, pi_transcript
 from trimtab.traces.formats.foreign import foreign_form
 from trimtab.traces.logged import Format, Logged
-from trimtab.traces.shapes import Found, find_requests, is_message_list, request_of
+from trimtab.traces.shapes import Candidate, find_requests, is_message_list, request_of
 
 LINES_NAMED = 5
 
@@ -136,17 +136,17 @@ def _with_formats(entries: Iterator[tuple[object, Place]]) -> Iterator[tuple[For
         yield current, value, place
 
 
-def _found_in(entries: Iterator[tuple[object, Place]], omissions: _Omissions) -> Iterator[tuple[Place, Found]]:
+def _found_in(entries: Iterator[tuple[object, Place]], omissions: _Omissions) -> Iterator[tuple[Place, Candidate]]:
     for value, place in entries:
-        findings = find_requests(value)
-        if not findings:
+        candidates = find_requests(value)
+        if not candidates:
             omissions.add(_NO_REQUEST, place)
-        for found in findings:
+        for found in candidates:
             if form := foreign_form(found.value):
                 raise TraceError(place, f"this is {form}, which trimtab does not read")
-        for key in dict.fromkeys(key for found in findings for key in found.rivals):
+        for key in dict.fromkeys(key for found in candidates for key in found.rivals):
             omissions.add(f"further messages under the key `{key[:40]}`", place)
-        yield from ((place, found) for found in findings)
+        yield from ((place, found) for found in candidates)
 
 
 def _entries_of(document: Document) -> Iterator[tuple[object, Place]]:
@@ -160,15 +160,15 @@ def _entries_of(document: Document) -> Iterator[tuple[object, Place]]:
             yield item, Place(place.file, line)
 
 
-def _with_messages_gathered(findings: Iterator[tuple[Place, Found]]) -> Iterator[tuple[Place, Found]]:
+def _with_messages_gathered(candidates: Iterator[tuple[Place, Candidate]]) -> Iterator[tuple[Place, Candidate]]:
     """Lone messages make one run for each conversation label. Another starts where the system prompt comes again."""
     runs: dict[str, tuple[Place, list[Json]]] = {}
 
-    def close(name: str) -> tuple[Place, Found]:
+    def close(name: str) -> tuple[Place, Candidate]:
         start, messages = runs.pop(name)
-        return start, Found(request_of(messages), is_message=False, name=name)
+        return start, Candidate(request_of(messages), is_message=False, name=name)
 
-    for place, found in findings:
+    for place, found in candidates:
         if not found.is_message:
             yield place, found
             continue

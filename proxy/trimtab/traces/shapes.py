@@ -17,7 +17,7 @@ _ROUTE_KEYS = ("path", "url", "endpoint", "route")
 _ITEM_TYPES = ("reasoning", "item_reference")
 
 
-class Found(NamedTuple):
+class Candidate(NamedTuple):
     value: Json
     is_message: bool
     name: str = ""
@@ -25,19 +25,19 @@ class Found(NamedTuple):
     rivals: tuple[str, ...] = ()  # the record's other keys that hold requests
 
 
-def find_requests(value: Any, depth: int = 0) -> list[Found]:
+def find_requests(value: Any, depth: int = 0) -> list[Candidate]:
     if depth > MAX_WRAPPERS:
         return []
     value = unquoted(value)
     if is_message_list(value):
-        return [Found(request_of(value), is_message=False)]
+        return [Candidate(request_of(value), is_message=False)]
     if isinstance(value, list):
         return [found for item in value for found in find_requests(item, depth + 1)]
     if not isinstance(value, dict):
         return []
     name, route = _first_of(value, _NAME_KEYS), _first_of(value, _ROUTE_KEYS)
     if _is_message(value):
-        return [Found(value, is_message=True, name=_first_of(value, _CONVERSATION_KEYS))]
+        return [Candidate(value, is_message=True, name=_first_of(value, _CONVERSATION_KEYS))]
     return [
         found._replace(
             name=found.name or (_first_of(value, _CONVERSATION_KEYS) if found.is_message else name),
@@ -55,7 +55,7 @@ def request_of(messages: list[Any]) -> Json:
     return {_list_key(messages): messages}
 
 
-def _within(record: Json, depth: int) -> list[Found]:
+def _within(record: Json, depth: int) -> list[Candidate]:
     messages = unquoted(record.get("messages"))
     if isinstance(messages, list):
         return [_request(_relisted(record | {"messages": messages}, "messages"))]
@@ -79,8 +79,8 @@ def _relisted(record: Json, key: str) -> Json:
     return {name: value for name, value in record.items() if name != key} | request_of(record[key])
 
 
-def _request(body: Json) -> Found:
-    return Found(body | {"tools": unquoted(body["tools"]) or None} if "tools" in body else body, is_message=False)
+def _request(body: Json) -> Candidate:
+    return Candidate(body | {"tools": unquoted(body["tools"]) or None} if "tools" in body else body, is_message=False)
 
 
 def _likely_first(record: Json) -> Iterator[str]:

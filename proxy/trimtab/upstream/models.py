@@ -34,6 +34,9 @@ class Models:
             return None if found.status is None else OTHER
         return found
 
+    async def is_local(self, auth: Headers = ()) -> bool:
+        return await self.kind(auth) not in (OTHER, None)
+
     async def recognised(self, auth: Headers = ()) -> ModelServer | None:
         return self._servers.get(await self.kind(auth) or OTHER)
 

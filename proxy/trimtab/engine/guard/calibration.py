@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 from msgspec import Struct, structs
 
+# What a prompt may count beyond our estimate: with no report of the model, beyond the worst lower bound, and beyond
+# the worst trusted report. Allowances, not measured.
 BLIND_MARGIN = 1.25
 UNPROVEN_MARGIN = 1.10
 PROVEN_MARGIN = 1.03
 # Under this size a template's fixed text outweighs the tokenizer, so a report says nothing of the ratio.
 SMALL_PROMPT = 1000
+# A report beyond these is taken for a wrong one.
 MAX_OVERHEAD = 2000
 MAX_RATIO = 3
 SAMPLES = 8
@@ -37,8 +40,8 @@ class Calibration(Struct, frozen=True):
         if estimated <= 0 or not estimated / MAX_RATIO <= actual <= estimated * MAX_RATIO + MAX_OVERHEAD:
             return self
         if estimated < SMALL_PROMPT:
-            tells = trusted or actual > estimated
-            return structs.replace(self, overhead=max(actual - estimated, 0)) if tells else self
+            is_evidence = trusted or actual > estimated
+            return structs.replace(self, overhead=max(actual - estimated, 0)) if is_evidence else self
         sample = Sample(estimated, actual)
         if trusted:
             return _fitted((*self.trusted, sample)[-SAMPLES:], self.lower_bounds, self.overhead)
@@ -50,7 +53,7 @@ class Calibration(Struct, frozen=True):
             return scaled
         return max(scaled, estimated + self.overhead)
 
-    def capacity(self, real_tokens: int) -> int:
+    def largest_estimate(self, real_tokens: int) -> int:
         """The largest estimate that safely fits in this many of the model's tokens."""
         fits = int(real_tokens / self.safe_ratio)
         if not self.trusted or fits < SMALL_PROMPT:
@@ -67,7 +70,7 @@ class Calibration(Struct, frozen=True):
         )
 
 
-class Finding(Struct, frozen=True, omit_defaults=True):
+class Measurement(Struct, frozen=True, omit_defaults=True):
     """A calibration or a window, as it is stored. Of two, the later one holds."""
 
     time: float = 0.0

@@ -13,14 +13,14 @@ from trimtab.dialects.base import ChatRequest
 from trimtab.engine.backend import Backend
 from trimtab.engine.caller import Caller
 from trimtab.engine.engine import Engine
-from trimtab.engine.guard.calibration import Calibration, Finding
+from trimtab.engine.guard.calibration import Calibration, Measurement
 from trimtab.store.base import DAY_SECONDS
 
 # A window that an error named may change with the key's plan, or with the next deployment.
-TOLD_WINDOW_SECONDS = 3600
-_FINDING_BYTES = 3000
-_NOTHING = Finding()
-_decode = msgspec.json.Decoder(Finding).decode
+NAMED_WINDOW_SECONDS = 3600
+_MEASUREMENT_BYTES = 3000
+_NOTHING = Measurement()
+_decode = msgspec.json.Decoder(Measurement).decode
 
 
 def is_text_only(conversation: Conversation) -> bool:
@@ -34,29 +34,29 @@ class Evidence:
     """One request's view. Read `keys` from the store, and hand the values to `merge`."""
 
     def __init__(self, engine: Engine, backend: Backend, caller: Caller, request: ChatRequest) -> None:
-        self._engine, self._findings = engine, backend.findings
+        self._engine, self._measurements = engine, backend.measurements
         account = digest_of(backend.upstream.address, request.model, caller.team.name, caller.key_digest)
         # People who share a key write in different languages, and a beta header can widen the window.
         self._ratio_key = f"ratio:{digest_of(account, caller.user or request.user).hex()}"
         self._window_key = f"window:{digest_of(account, *_betas(caller)).hex()}"
         self.keys = (self._ratio_key, self._window_key)
-        self._stored: dict[str, Finding] = {}  # empty if the store did not answer
+        self._stored: dict[str, Measurement] = {}  # empty if the store did not answer
 
     @property
     def calibration(self) -> Calibration:
         return self._known(self._ratio_key).calibration
 
     @property
-    def told_window(self) -> int | None:
-        told = self._known(self._window_key)
-        return told.window if told.window and self._engine.clock() < told.time + TOLD_WINDOW_SECONDS else None
+    def named_window(self) -> int | None:
+        named = self._known(self._window_key)
+        return named.window if named.window and self._engine.clock() < named.time + NAMED_WINDOW_SECONDS else None
 
     def merge(self, values: Sequence[bytes | None]) -> None:
-        """Adopts the store's findings where they are newer than this replica's."""
+        """Adopts the store's measurements where they are newer than this replica's."""
         for key, value in zip(self.keys, values, strict=True):
-            stored = self._stored[key] = _finding_in(value)
+            stored = self._stored[key] = _measurement_in(value)
             if stored.time > self._known(key).time:
-                self._findings.put(key, stored, _FINDING_BYTES)
+                self._measurements.put(key, stored, _MEASUREMENT_BYTES)
 
     def report(self, estimated: int, actual: int, trusted: bool) -> None:
         """Learns from the model's count of a text-only prompt. Only a material change reaches the store."""
@@ -64,29 +64,29 @@ class Evidence:
         calibration, stored = known.calibration.with_report(estimated, actual, trusted), self._stored.get(key)
         expiring = stored and stored.time and self._engine.clock() > stored.time + DAY_SECONDS / 2
         if calibration.differs_from((stored or known).calibration) or expiring:
-            self._publish(key, Finding(self._time_after(known), calibration))
+            self._publish(key, Measurement(self._time_after(known), calibration))
         elif calibration != known.calibration:
-            self._findings.put(key, Finding(known.time, calibration), _FINDING_BYTES)
+            self._measurements.put(key, Measurement(known.time, calibration), _MEASUREMENT_BYTES)
 
-    def tell(self, window: int) -> None:
+    def report_window(self, window: int) -> None:
         """Remembers the window that an overflow named."""
-        self._publish(self._window_key, Finding(self._time_after(self._known(self._window_key)), window=window))
+        self._publish(self._window_key, Measurement(self._time_after(self._known(self._window_key)), window=window))
 
-    def _known(self, key: str) -> Finding:
-        return self._findings.get(key) or _NOTHING
+    def _known(self, key: str) -> Measurement:
+        return self._measurements.get(key) or _NOTHING
 
-    def _time_after(self, known: Finding) -> float:
+    def _time_after(self, known: Measurement) -> float:
         """Now, or later if the replica that made `known` has a clock that runs ahead."""
         return max(self._engine.clock(), known.time + 0.001)
 
-    def _publish(self, key: str, finding: Finding) -> None:
-        self._findings.put(key, finding, _FINDING_BYTES)
+    def _publish(self, key: str, measurement: Measurement) -> None:
+        self._measurements.put(key, measurement, _MEASUREMENT_BYTES)
         if self._stored:
-            self._stored[key] = finding
-            self._engine.chores.later("learning", self._write(key, finding))
+            self._stored[key] = measurement
+            self._engine.chores.later("learning", self._write(key, measurement))
 
-    async def _write(self, key: str, finding: Finding) -> None:
-        await self._engine.store.write({key: msgspec.json.encode(finding)}, {}, DAY_SECONDS)
+    async def _write(self, key: str, measurement: Measurement) -> None:
+        await self._engine.store.write({key: msgspec.json.encode(measurement)}, {}, DAY_SECONDS)
 
 
 def _betas(caller: Caller) -> list[bytes]:
@@ -95,7 +95,7 @@ def _betas(caller: Caller) -> list[bytes]:
     return sorted({feature.strip() for features in listed for feature in features} - {b""})
 
 
-def _finding_in(value: bytes | None) -> Finding:
+def _measurement_in(value: bytes | None) -> Measurement:
     if value:
         with suppress(msgspec.DecodeError):  # another release's, or damaged: it is learned again
             return _decode(value)

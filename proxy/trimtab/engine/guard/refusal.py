@@ -3,25 +3,25 @@
 from collections.abc import Mapping
 
 from trimtab.dialects.base import ProxyError
-from trimtab.engine.guard.room import Room
+from trimtab.engine.guard.bounds import Bounds
 from trimtab.policy.schema import GuardPolicy
 from trimtab.upstream.profile import ModelProfile
 
 
 def refusal(
-    room: Room, tokens: int, layers: Mapping[str, int], remedy: str, name: str = "window", margin: int = 0
+    bounds: Bounds, tokens: int, layers: Mapping[str, int], remedy: str, name: str = "window", margin: int = 0
 ) -> ProxyError:
     """Clients read the words, not the code. Told of an overflow, some summarise and retry without end."""
     sizes = ", ".join(f"{layer} {size}" for layer, size in layers.items() if size)
-    figures = f"The prompt has {tokens} tokens ({sizes}), and {room.least_reserve} are kept for the reply."
+    figures = f"The prompt has {tokens} tokens ({sizes}), and {bounds.least_reserve} are kept for the reply."
     if margin:
         figures += f" This model's tokenizer is unknown, so {margin} more are allowed for."
     fixed = layers.get("system", 0) + layers.get("tools", 0)
-    if fixed > room.most or fixed * (tokens + margin) > room.window * tokens:
-        cause = f"The system prompt and tools alone do not fit in the {name} of {room.window} tokens."
+    if fixed > bounds.hard or fixed * (tokens + margin) > bounds.window * tokens:
+        cause = f"The system prompt and tools alone do not fit in the {name} of {bounds.window} tokens."
         advice = f"{remedy} Or shorten the system prompt or the tool list."
         return ProxyError(400, "window_too_small", f"window_too_small: {cause} {figures} {advice}")
-    standard = f"context_length_exceeded: This model's maximum context length is {room.window} tokens."
+    standard = f"context_length_exceeded: This model's maximum context length is {bounds.window} tokens."
     return ProxyError(400, "context_length_exceeded", f"{standard} {figures} {remedy} Or shorten the messages.")
 
 

@@ -48,7 +48,7 @@ class Window:
             if self._policy.guard.window != "off":
                 profile = await backend.server.profile(request, self._dialect.sets_window, self._caller.auth)
             else:
-                profile = ModelProfile(local=await backend.server.kind(self._caller.auth) not in ("other", None))
+                profile = ModelProfile(local=await backend.server.is_local(self._caller.auth))
         evidence, grown = self._evidence, backend.grown_windows.get(request.model) or 0
         grows = self._policy.guard.on_overflow == "grow"
         with self._record.failing_open("window"):
@@ -58,7 +58,7 @@ class Window:
             evidence.merge(values[: len(evidence.keys)])
             grown = max(grown, int(values[len(keys) - 1] or 0)) if grows else 0
         self.sizing = Sizing(
-            request, self._dialect.sets_window, self._policy, profile, evidence.calibration, evidence.told_window
+            request, self._dialect.sets_window, self._policy, profile, evidence.calibration, evidence.named_window
         )
         if self.sizing.may_grow and grown:
             backend.server.grew(request.model, grown)
@@ -103,9 +103,9 @@ class Window:
         if overflow.prompt_tokens:
             self._heed(estimated, overflow.prompt_tokens)
         # A prompt that no tokenizer could make so long did not overflow that window, whatever the error says.
-        most = estimated * MAX_RATIO + (request.reply_allowance or 0)
-        if overflow.window and (overflow.window <= most or not is_text_only(request.conversation)):
-            self._evidence.tell(overflow.window)
+        longest = estimated * MAX_RATIO + (request.reply_allowance or 0)
+        if overflow.window and (overflow.window <= longest or not is_text_only(request.conversation)):
+            self._evidence.report_window(overflow.window)
         self.sizing.overflowed(estimated, overflow.window)
 
     def _heed(self, estimated: int, actual: int) -> None:

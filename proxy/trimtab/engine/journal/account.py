@@ -45,6 +45,5 @@ class Account(Struct, frozen=True, omit_defaults=True):
     def differs_from(self, other: "Account") -> bool:
         """Whether the next request could decide otherwise by the one than by the other."""
         gap = (self.direct - self.sent) - (other.direct - other.sent)
-        return (self.backoff, self.objections) != (other.backoff, other.objections) or abs(
-            gap
-        ) > MATERIAL_SHARE * self.direct
+        is_material = abs(gap) > MATERIAL_SHARE * self.direct
+        return is_material or (self.backoff, self.objections) != (other.backoff, other.objections)

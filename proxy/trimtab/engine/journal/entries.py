@@ -28,18 +28,18 @@ _WINDOW_LOGS = (10, 27)
 _decode = msgspec.msgpack.Decoder(list[Change]).decode
 
 
-class Unreadable(Exception):
+class UnreadableEntry(Exception):
     """An entry is damaged, or a later release wrote it."""
 
 
-class Entry(Struct, frozen=True, array_like=True, gc=False):
+class JournalEntry(Struct, frozen=True, array_like=True, gc=False):
     nonce: bytes  # random, so it names the journal that ends in this entry too
     step: int  # whose secret encrypts it
     quoted: tuple[int, ...]  # the client's messages that it is compressed against
     data: bytes
 
 
-def packed(changes: Sequence[Change], step: int, quoted: Collection[int], chain: Chain) -> Entry:
+def packed(changes: Sequence[Change], step: int, quoted: Collection[int], chain: Chain) -> JournalEntry:
     messages = chain.conversation.messages
     # A system prompt may have a clock in it, and so read otherwise next time.
     sources = tuple(sorted(index for index in quoted if messages[index].role is not Role.SYSTEM))
@@ -53,16 +53,16 @@ def packed(changes: Sequence[Change], step: int, quoted: Collection[int], chain:
     options = {parameter.checksum_flag: 1, parameter.window_log: window_log}
     options[parameter.enable_long_distance_matching] = len(history) > 1 << 20
     data = zstd.compress(plain, options=options, zstd_dict=_as_prefix(history))  # type: ignore[arg-type]
-    return Entry(nonce, step, sources, _ciphered(data, chain.secret(step), nonce))
+    return JournalEntry(nonce, step, sources, _ciphered(data, chain.secret(step), nonce))
 
 
-def unpacked(entry: Entry, chain: Chain) -> list[Change]:
+def unpacked(entry: JournalEntry, chain: Chain) -> list[Change]:
     try:
         history = _text_of(entry.quoted, chain.conversation.messages)
         data = _ciphered(entry.data, chain.secret(entry.step), entry.nonce)
         return _decode(zstd.decompress(data, zstd_dict=_as_prefix(history)))
     except (zstd.ZstdError, msgspec.DecodeError, IndexError):
-        raise Unreadable from None
+        raise UnreadableEntry from None
 
 
 def _text_of(sources: Sequence[int], messages: Sequence[Message]) -> bytes:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from trimtab.engine.journal.chain import Chain
-from trimtab.engine.journal.entries import Entry, Unreadable, packed, unpacked
+from trimtab.engine.journal.entries import JournalEntry, UnreadableEntry, packed, unpacked
 from trimtab.rewrite.apply import apply_in_place
 from trimtab.rewrite.decide import Decided
 from trimtab.rewrite.view import View
@@ -17,7 +17,7 @@ CHECKPOINT_ENTRIES, CHECKPOINT_BYTES = 8, 1024
 @dataclass(frozen=True, slots=True)
 class Journal:
     view: View = field(default_factory=View)
-    entries: tuple[Entry, ...] = ()
+    entries: tuple[JournalEntry, ...] = ()
     checkpoints: tuple[int, ...] = ()  # how many entries lie before the end of each
     stored: int = 0  # how many of the checkpoints the store has
     agreed: int = 0  # how many leading entries any worker can read in the store, or would decide alike
@@ -27,7 +27,7 @@ class Journal:
         return self.entries[-1].nonce if self.entries else b""
 
     @property
-    def tail(self) -> tuple[Entry, ...]:
+    def tail(self) -> tuple[JournalEntry, ...]:
         return self.entries[self.checkpoints[-1] if self.checkpoints else 0 :]
 
     def extended(self, decided: Decided, chain: Chain) -> "Journal":
@@ -36,18 +36,18 @@ class Journal:
         is_agreed = self.agreed == len(self.entries) and not decided.by_choice
         return replace(self._with([entry]), view=decided.view, agreed=self.agreed + is_agreed)
 
-    def replayed(self, entries: Sequence[Entry], chain: Chain) -> "Journal":
-        """Raises `Unreadable`."""
+    def replayed(self, entries: Sequence[JournalEntry], chain: Chain) -> "Journal":
+        """Raises `UnreadableEntry`."""
         view = self.view.copy()
         try:
             for entry in entries:
                 for change in unpacked(entry, chain):
                     apply_in_place(change, view, chain.conversation)
         except (IndexError, ValueError):
-            raise Unreadable from None
+            raise UnreadableEntry from None
         return replace(self._with(entries), view=view, agreed=len(self.entries) + len(entries))
 
-    def _with(self, new: Sequence[Entry]) -> "Journal":
+    def _with(self, new: Sequence[JournalEntry]) -> "Journal":
         """Checkpoints follow from the entries alone, so all workers cut them alike."""
         entries, checkpoints = (*self.entries, *new), [0, *self.checkpoints]
         for end in range(len(self.entries) + 1, len(entries) + 1):

@@ -36,13 +36,9 @@ def collapse_by_policy(view: View, facts: Facts) -> Proposal | None:
     if not facts.breaks_always and not facts.quote(estimate, view):
         return None
     starts = [index for index in exchange_starts(view) if view.slots[index].step <= last] if view.is_chat else []
-    edits = (
-        collapse_exchanges(starts[-1], view, facts)
-        if starts
-        else []
-        if view.is_chat
-        else collapse_steps(last, view, facts)
-    )
+    if view.is_chat and not starts:
+        return None
+    edits = collapse_exchanges(starts[-1], view, facts) if starts else collapse_steps(last, view, facts)
     change = Change(tuple(edits), "window", "older than the steps that the policy keeps", "window")
     return Proposal(change, Need.SAVING, estimate) if edits else None
 

@@ -13,7 +13,7 @@ from trimtab.engine.engine import Engine
 from trimtab.engine.guard.window import Window
 from trimtab.engine.journal.chain import Chain
 from trimtab.engine.journal.journal import Journal
-from trimtab.engine.journal.shelf import Found, Shelf
+from trimtab.engine.journal.storage import Found, Storage
 from trimtab.engine.learning import Learning
 from trimtab.engine.notes import Notes
 from trimtab.engine.objections import Objection, heeding, unchanging
@@ -51,7 +51,7 @@ class Setting:
     objections: set[Objection]
     strategy: Strategy
     chain: Chain
-    shelf: Shelf
+    storage: Storage
     found: Found
     window: Window
     tariff: Tariff
@@ -75,9 +75,9 @@ class Setting:
     def limits(self, soft: int | None = None) -> Limits:
         """`soft` replaces the window's own, once the upstream's count has given a better one."""
         sizing, prefill = self.window.sizing, self.chain.prefill
-        soft = sizing.limit() if soft is None else soft
+        soft = sizing.soft_limit() if soft is None else soft
         budget = None if self.is_compacting else self.policy.budget.max_tokens
-        limits = Limits(soft, None if soft is None else soft + sizing.slack(soft), budget)
+        limits = Limits(soft, None if soft is None else sizing.hard_limit(soft), budget)
         return limits.less(prefill.tokens) if prefill else limits
 
     def facts(self) -> Facts:
@@ -112,10 +112,10 @@ async def load(
         lambda: (Chain(conversation, labels, engine.journals.systems), Visits(store, team, request.model, conversation))
     )
     terms = digest_of(msgspec.msgpack.encode(policy), caller.key_digest, bytes(record.shadow))
-    shelf, found = Shelf(engine.store, engine.journals, chain, caller.key_digest, terms, record), Found(Journal())
+    storage, found = Storage(engine.store, engine.journals, chain, caller.key_digest, terms, record), Found(Journal())
     if request.editable:
         with record.failing_open("journal"):
-            found = await shelf.find(last_round=request.repeats)
+            found = await storage.find(last_round=request.must_repeat)
     policy, shadow = _in_force(policy, record.shadow, found)
     record.parsed(request.model, shadow)
     engine = engine.in_shadow() if record.shadow else engine
@@ -149,7 +149,7 @@ async def load(
         objections=objections,
         strategy=engine.strategy,
         chain=chain,
-        shelf=shelf,
+        storage=storage,
         found=found,
         window=window,
         tariff=tariff,

@@ -14,7 +14,7 @@ WINDOW_STEP = 1024
 
 
 @dataclass(frozen=True, slots=True)
-class Room:
+class Bounds:
     """In the model's own tokens."""
 
     window: int
@@ -22,11 +22,13 @@ class Room:
     least_reserve: int  # what must be free, or we refuse
 
     @property
-    def wanted(self) -> int:
+    def soft(self) -> int:
+        """The largest prompt that leaves the reply all the room that it wants."""
         return self.window - self.reserve
 
     @property
-    def most(self) -> int:
+    def hard(self) -> int:
+        """The largest prompt that is not refused."""
         return self.window - self.least_reserve
 
 
@@ -38,22 +40,22 @@ def window_of(guard: GuardPolicy, profile: ModelProfile, growing: bool) -> int |
     return min(filter(None, (real, None if guard.window == "auto" else guard.window)), default=None)
 
 
-def room_in(window: int, guard: GuardPolicy, allowance: int | None) -> Room:
+def bounds_in(window: int, guard: GuardPolicy, allowance: int | None) -> Bounds:
     if isinstance(guard.reserve, int):
         reserve = min(guard.reserve, window // 2) if guard.reserve >= window else guard.reserve
-        return Room(window, reserve, reserve)
+        return Bounds(window, reserve, reserve)
     reserve = min(window // 8, LARGEST_DEFAULT_RESERVE)
     if allowance and allowance > 0:
         # An allowance over half the window is a client's way of saying "no limit".
         reserve = allowance if allowance <= window // 2 else window // 4
     least = min(reserve, window // 8, SMALLEST_RESERVE)
-    return Room(window, reserve, min(reserve, window // 8) if guard.on_overflow == "refuse" else least)
+    return Bounds(window, reserve, min(reserve, window // 8) if guard.on_overflow == "refuse" else least)
 
 
 def needed_window(tokens: int, guard: GuardPolicy, allowance: int | None) -> int:
     """The least multiple of `WINDOW_STEP` that holds a prompt with the usual room for a reply."""
     window = (tokens // WINDOW_STEP + 1) * WINDOW_STEP
-    while room_in(window, guard, None).wanted < tokens or room_in(window, guard, allowance).most < tokens:
+    while bounds_in(window, guard, None).soft < tokens or bounds_in(window, guard, allowance).hard < tokens:
         window += WINDOW_STEP
     return window
 
@@ -67,9 +69,9 @@ def workable_window(advised: int, conversation: Conversation) -> int:
     return advised
 
 
-def grown_window(current: int, ceiling: int, tokens: int, guard: GuardPolicy, allowance: int | None) -> int:
+def grown_window(current: int, largest: int, tokens: int, guard: GuardPolicy, allowance: int | None) -> int:
     """Each change reloads the model, so the window doubles, and never shrinks."""
     window = current
-    while window < ceiling and room_in(window, guard, allowance).wanted < tokens:
-        window = min(max(1 << window.bit_length(), SMALLEST_GROWN_WINDOW), ceiling)
+    while window < largest and bounds_in(window, guard, allowance).soft < tokens:
+        window = min(max(1 << window.bit_length(), SMALLEST_GROWN_WINDOW), largest)
     return window

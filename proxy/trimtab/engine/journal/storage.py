@@ -1,8 +1,9 @@
 """Finds a history's journal and saves it: in the store, and in this worker's memory for when the store is out of reach.
 
-Each request leaves a *head* under its step's name, which points at the journal as it then stood. Many conversations
-open alike, so a head is also left under the reply that it got wherever two could be confused, and wherever it has
-hidden turns. The next request looks there first. A journal's entries never change, so none is ever mixed with another.
+Each request leaves a *head* under its step's name, which points at the journal as it then stood. A *twin* is another
+request for the same step: a retry, or a run that reads alike. So at an opening, beside a twin, and after hidden turns,
+a head is also left under the reply that it got, and the next request looks there first. A journal's entries never
+change, so none is ever mixed with another.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -17,7 +18,7 @@ from trimtab.conversation.cache import BoundedCache
 from trimtab.conversation.memos import Caches, Use
 from trimtab.engine.journal.account import Account
 from trimtab.engine.journal.chain import LATEST_REPLIES, Chain
-from trimtab.engine.journal.entries import Entry, Unreadable
+from trimtab.engine.journal.entries import JournalEntry, UnreadableEntry
 from trimtab.engine.journal.journal import Journal
 from trimtab.engine.offload import computed
 from trimtab.rewrite.apply import with_system_prompt
@@ -38,9 +39,9 @@ class Head(Struct, frozen=True, omit_defaults=True):
 
     account: Account
     checkpoint: bytes = b""  # the id of the last one
-    tail: tuple[Entry, ...] = ()
+    tail: tuple[JournalEntry, ...] = ()
     parent: bytes = b""  # the id of the journal that its request found
-    found: int = 0  # how many entries that request began from; the others are its own
+    inherited: int = 0  # how many entries that request began from; the others are its own
     terms: bytes = b""  # a digest of the policy and the key that it was decided under
     answered: bool = False
     agreed: int | None = None  # as in `Journal`, until the store has it
@@ -48,7 +49,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
 
 class _Checkpoint(Struct, frozen=True, array_like=True):
     earlier: tuple[bytes, ...]  # the ids of all before it
-    entries: tuple[Entry, ...]
+    entries: tuple[JournalEntry, ...]
 
 
 class _Names(NamedTuple):
@@ -78,7 +79,7 @@ class Found(NamedTuple):
 
     journal: Journal
     account: Account | None = None  # None for a history that was never seen
-    is_stand_in: bool = False  # that step was never sent as it is here: the client has since reworded its ending
+    is_unsent: bool = False  # that step was never sent as it is here: the client has since reworded its ending
     repeat: Head | None = None  # of a request for this very step: an earlier try, or a run that reads alike
 
     @property
@@ -94,7 +95,7 @@ class Found(NamedTuple):
         )
 
 
-class Shelf:
+class Storage:
     """One request's way to its conversation's journal."""
 
     def __init__(
@@ -113,15 +114,15 @@ class Shelf:
         earlier = self._names_after_reply(step) if step >= 0 else []
         stored = await self._read([*own, *earlier])
         (repeat, _), (head, is_stored) = self._first_head(own, stored), self._first_head(earlier, stored)
-        self._has_twin, is_stand_in = repeat is not None, False
+        self._has_twin, is_unsent = repeat is not None, False
         if head is None and step > 0 and (step := await self._latest_step_with_head()) >= 0:
-            earlier, stand_in = self._names_after_reply(step), [self._stand_in_name(step)]
-            stored = await self._read([*earlier, *stand_in])
-            is_stand_in = self._first_head(earlier, stored)[0] is None
-            head, is_stored = self._first_head(stand_in if is_stand_in else earlier, stored)
+            earlier, unsent = self._names_after_reply(step), [self._unsent_name(step)]
+            stored = await self._read([*earlier, *unsent])
+            is_unsent = self._first_head(earlier, stored)[0] is None
+            head, is_stored = self._first_head(unsent if is_unsent else earlier, stored)
         if head and (journal := await self.journal_of(head, is_stored)):
             self._held = journal.id
-            return Found(journal, head.account, is_stand_in, repeat)
+            return Found(journal, head.account, is_unsent, repeat)
         return Found(Journal(), head.account if head and not head.account.shadow else None, repeat=repeat)
 
     async def journal_of(self, head: Head, is_stored: bool = False) -> Journal | None:
@@ -135,7 +136,7 @@ class Shelf:
             new = entries[len(start.entries) :]
             try:
                 journal = await computed(lambda: start.replayed(new, chain), ENTRY_CHARS * len(new))
-            except Unreadable as error:
+            except UnreadableEntry as error:
                 self._record.stage_failed("journal", error)
                 return None
             if self._journals.writes:
@@ -155,9 +156,9 @@ class Shelf:
         names += [self._chain.name(step) + unique] * bool(unique) + [self._last_round_name()] * hidden
         return dict.fromkeys(names, head)
 
-    def stand_in_heads(self, head: Head) -> dict[str, Head]:
+    def unsent_heads(self, head: Head) -> dict[str, Head]:
         """For the step before, which we have only worked out. A client that rewords each ending comes back to it."""
-        return {self._stand_in_name(self._chain.newest - 1): head}
+        return {self._unsent_name(self._chain.newest - 1): head}
 
     def remember(self, journal: Journal, heads: Mapping[str, Head]) -> dict[str, bytes]:
         """Keeps them in this worker. Gives what the store lacks."""
@@ -208,7 +209,7 @@ class Shelf:
     def _last_round_name(self) -> str:
         return f"{self._chain.name(self._chain.newest)}:last:{self._key}"
 
-    def _stand_in_name(self, step: int) -> str:
+    def _unsent_name(self, step: int) -> str:
         return f"{self._chain.name(step)}:unsent:{self.terms.hex()}"
 
     def _first_head(self, names: Iterable[str], stored: Mapping[str, bytes]) -> tuple[Head | None, bool]:
@@ -227,7 +228,7 @@ class Shelf:
         stop, count = self._chain.newest - 1, NEAR_STEPS
         while stop > 0:
             steps = range(stop - 1, max(stop - count, 0) - 1, -1)
-            names = {name: step for step in steps for name in (*self._names(step), self._stand_in_name(step)) if name}
+            names = {name: step for step in steps for name in (*self._names(step), self._unsent_name(step)) if name}
             stored = await self._read(list(names))
             for name, step in names.items():
                 if name in stored or self._journals.copies.get(name):
@@ -235,7 +236,7 @@ class Shelf:
             stop, count = steps[-1], STEPS_A_CALL
         return -1
 
-    async def _entries_of(self, head: Head) -> list[Entry] | None:
+    async def _entries_of(self, head: Head) -> list[JournalEntry] | None:
         if not head.checkpoint:
             return list(head.tail)
         (last,) = await self._checkpoints([head.checkpoint])
