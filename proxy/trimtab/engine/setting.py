@@ -111,7 +111,7 @@ async def load(
     chain, visits = await computed(
         lambda: (Chain(conversation, labels, engine.journals.systems), Visits(store, team, request.model, conversation))
     )
-    terms = digest_of(msgspec.msgpack.encode(policy), caller.key_digest, bytes(record.shadow))
+    terms = digest_of(msgspec.msgpack.encode((policy, caller.key_digest, record.shadow, str(request.num_ctx))))
     storage, found = Storage(engine.store, engine.journals, chain, caller.key_digest, terms, record), Found(Journal())
     if request.editable:
         with record.failing_open("journal"):

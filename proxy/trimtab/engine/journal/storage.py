@@ -42,7 +42,7 @@ class Head(Struct, frozen=True, omit_defaults=True):
     tail: tuple[JournalEntry, ...] = ()
     parent: bytes = b""  # the id of the journal that its request found
     inherited: int = 0  # how many entries that request began from; the others are its own
-    terms: bytes = b""  # a digest of the policy and the key that it was decided under
+    terms: bytes = b""  # a digest of the policy, the key and the client's window, which a retry must share
     answered: bool = False
     agreed: int | None = None  # as in `Journal`, until the store has it
 
