@@ -99,6 +99,9 @@ class Arena(AsyncExitStack):
     async def cliff(self):
         return await self._start(self.peer("cliff"), self.upstream.url)
 
+    async def headroom(self):
+        return await self._start(self.peer("headroom"), self.upstream.url)
+
     async def litellm(self):
         return await self._start(self.peer("litellm"), self.upstream.url)
 

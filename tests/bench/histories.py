@@ -15,7 +15,6 @@ DIALECTS = ("openai", "ollama", "responses", "messages")
 KNOWN_BYTES = 400_000
 SIZES = {"200 KB": 200_000, "2 MB": 2_000_000, "20 MB": 20_000_000}
 UNSEEN_BYTES = 1_000_000
-UNSEEN_TO_PEER = 1
 TIMED_MODEL = "gpt-5.6"  # its cache has a known lifetime, so a pause makes a break free
 # For 10 times the size. Linear work gives 10, give or take the noise, and quadratic work 100.
 NOT_QUADRATIC = 25
@@ -50,8 +49,8 @@ async def _cpu_of(server, bodies, dialect):
 
 
 async def unseen(arena):
-    """CPU for a history of 1 MB that was never seen, beside CliffCompaction"""
-    servers, spent = [await arena.trimtab(), await arena.cliff()], defaultdict(list)
+    """CPU for a history of 1 MB that was never seen, beside Headroom, which also counts and shortens all of it"""
+    servers, spent = [await arena.trimtab(), await arena.headroom()], defaultdict(list)
     for server in servers:
         await server.ask(Run("warm", 10_000).body())
     for seed in range(arena.scaled(5)):
@@ -59,7 +58,7 @@ async def unseen(arena):
         for server in servers:
             spent[server].append(await _cpu_of(server, [body], "openai") * 1e3)
     costs = [statistics.median(spent[server]) for server in servers]
-    return [Figure("CPU a history", "ms", *costs, "CliffCompaction", UNSEEN_TO_PEER)]
+    return [Figure("CPU a history", "ms", *costs, "Headroom", 1)]
 
 
 async def restart(arena):

@@ -10,6 +10,9 @@ from trimtab.rewrite.view import Form, View
 PRESSURE_TOKENS = 3500
 # A bound on the search for the first result, which keeps a long chat linear.
 REACH_SLOTS = 500
+# The work after which blocks take over from clearing: in one task, and in a session of many or behind a large opening.
+# There a re-read costs a step on a large prompt. On 15 recorded Claude Code runs, clearing between blocks as well saved
+# no tokens to speak of, and its re-reads raised the bill by 0.03 to 0.04 of direct.
 LONG_RUN_TOKENS, LONG_SESSION_TOKENS, LARGE_OPENING_TOKENS = 25_000, 6000, 10_000
 
 
