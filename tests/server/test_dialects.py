@@ -115,7 +115,9 @@ async def test_thinking_error_flags_and_cache_marks_outlast_clearing_and_folding
         seen = proxy.upstream.last
         sent = seen.json["messages"]
         assert seen.json["system"] == system and seen.body.count(b"cache_control") in (3, 4)
-        assert "cache_control" in sent[-1]["content"][-1] and any("cache_control" in t for t in seen.json["tools"])
+        # A system message that adds our tools may follow the client's last.
+        newest = next(message for message in reversed(sent) if message["role"] == "user")
+        assert newest["content"][-1] == last | MARK and any("cache_control" in t for t in seen.json["tools"])
         for turn, answer in (pair for pair in pairwise(sent) if pair[0]["role"] == "assistant"):
             assert turn in messages
             first = answer["content"][0]
