@@ -206,6 +206,7 @@ def test_each_flag_has_a_variable_and_the_flag_wins(monkeypatch):
     values |= {"read_timeout": "1.5", "drain_seconds": "2.5", "allow_hosts": "a,b", "allow_origins": "c"}
     values |= {"log_format": "json", "log_level": "error", "upstream_proxy": "env", "admin_key": "k", "sign": "aws"}
     values |= {"max_heavy": "2", "max_inflight_mib": "64", "queue_seconds": "3.5", "upload_timeout": "4.5"}
+    values |= {"cache_mib": "48"}
     for name, value in values.items():
         monkeypatch.setenv(f"TRIMTAB_{name.upper()}", value)
     assert parsed() == values
