@@ -1,5 +1,6 @@
 """Knows what a call does, from its name and its arguments as JSON text. A false alarm only costs a saving."""
 
+import json
 import re
 
 from trimtab.recognise.envelopes import WRAPPING_TOOLS
@@ -37,11 +38,22 @@ _CODE = re.compile(
     r"pyi?|[cm]?[jt]sx?|[ch](?:pp)?|cc|cs|go|rs|java|kt|swift|rb|php|sh|sql|s?css|html?|xml|vue|md|rst|tex|toml|ya?ml"
 )
 _ONLY_A_RANGE = re.compile(r""" "(?:command|cmd)":\ ?"sed\ -n\ '?(\d{1,7}),\d{1,7}p'?\ [^\s"\\|;&*]++" """, re.VERBOSE)
+_NAMES_A_FILE = re.compile("path|file", re.IGNORECASE)
 _REPLACED = re.compile(r"old_?(?:str|string|text|content|code)", re.IGNORECASE)
 
 
 def reads_a_file(name: str, arguments: str) -> bool:
     return _is_a_file_tool(name, arguments) or prints_a_file(arguments)
+
+
+def files_in(arguments: str) -> tuple[str, ...]:
+    """The values of the parameters that are named for a file."""
+    try:
+        given = json.loads(arguments)
+    except (ValueError, RecursionError):
+        return ()
+    named = given.items() if isinstance(given, dict) else ()
+    return tuple(value for key, value in named if isinstance(value, str) and _NAMES_A_FILE.search(key))
 
 
 def prints_a_file(arguments: str) -> bool:

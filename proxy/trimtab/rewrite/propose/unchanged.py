@@ -1,17 +1,24 @@
 """Gives a file's text back when the agent answers a second read with "unchanged", and we have cut the first."""
 
-import json
-import re
+from collections.abc import Hashable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple
 
 from trimtab.conversation.model import Call, Conversation
-from trimtab.conversation.steps import Kind, parts_of, step_ends
+from trimtab.conversation.steps import Kind, parts_of
+from trimtab.recognise.calls import files_in
 from trimtab.rewrite import rules
-from trimtab.rewrite.compact.sources import says_unchanged
+from trimtab.rewrite.compact.sources import reads_a_file, says_unchanged
 from trimtab.rewrite.edits import Compact
 from trimtab.rewrite.facts import Facts, Proposal, required
 from trimtab.rewrite.view import Form, View
 
 HEADING = "[That earlier result was cut from this conversation, so here it is again]"
+
+
+class _Reads(NamedTuple):
+    latest: Mapping[Hashable, int] = MappingProxyType({})  # the messages that hold full reads, by `_keys_of`
+    turn: int = 0  # the message from which the search goes on
 
 
 def restore_unchanged(view: View, facts: Facts) -> Proposal | None:
@@ -20,10 +27,8 @@ def restore_unchanged(view: View, facts: Facts) -> Proposal | None:
         stub = view.slots[index]
         if stub.kind is not Kind.RESULT or not stub.call or not says_unchanged(stub.call, stub.body):
             continue
-        if (
-            not rules.may_reword(stub)
-            or (source := _last_read(conversation, stub.call, stub.entry.source or 0)) is None
-        ):
+        source = _last_read(stub.call, stub.entry.source or 0, view, conversation)
+        if source is None or not rules.may_reword(stub):
             continue
         text = f"{stub.body}\n{HEADING}\n{conversation.messages[source].text}"
         earlier = next((slot for slot in view.slots if slot.entry.source == source and slot.form is Form.WHOLE), None)
@@ -37,30 +42,23 @@ def restore_unchanged(view: View, facts: Facts) -> Proposal | None:
     return required("own_tools", "the agent refers to a result that was cut", "", edits)
 
 
-def _last_read(conversation: Conversation, call: Call, before: int) -> int | None:
+def _last_read(call: Call, before: int, view: View, conversation: Conversation) -> int | None:
     """The latest full result of a read of the same file, with the same arguments if there is one."""
-    ends = step_ends(conversation.messages[:before])
-    files, other_range = _files_in(call), None
-    for start, end in reversed(list(zip([0, *ends], ends, strict=False))):
-        for part in reversed(parts_of(conversation, start, end)):
-            result = conversation.messages[part.index]
-            if (
-                part.call
-                and part.call.name == call.name
-                and not result.failed
-                and not says_unchanged(call, result.text)
-            ):
-                if part.call.arguments == call.arguments:
-                    return part.index
-                if other_range is None and files and _files_in(part.call) == files:
-                    other_range = part.index
-    return other_range
+    known = view.memo(_Reads)
+    latest, turn = dict(known.latest), known.turn
+    for part in parts_of(conversation, turn, before):
+        result = conversation.messages[part.index]
+        if part.kind is Kind.TURN:
+            turn = part.index
+        elif part.call and part.call.name and not result.failed and not says_unchanged(part.call, result.text):
+            latest |= dict.fromkeys(_keys_of(part.call), part.index)
+    view.remember(_Reads(latest, turn))
+    return next((latest[key] for key in _keys_of(call) if key in latest), None)
 
 
-def _files_in(call: Call) -> list[str]:
-    try:
-        arguments = json.loads(call.arguments)
-    except (ValueError, RecursionError):
+def _keys_of(call: Call) -> list[Hashable]:
+    """By its arguments, and then by its files."""
+    if not reads_a_file(call):
         return []
-    named = arguments.items() if isinstance(arguments, dict) else ()
-    return [value for key, value in named if isinstance(value, str) and re.search("path|file", key, re.IGNORECASE)]
+    files = files_in(call.arguments)
+    return [call[:2], (call.name, files)] if files else [call[:2]]
