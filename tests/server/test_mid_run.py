@@ -1,5 +1,6 @@
 """What was sent stays sent, whatever changes while a conversation runs."""
 
+import asyncio
 import json
 import sqlite3
 from contextlib import closing
@@ -7,8 +8,8 @@ from dataclasses import replace
 
 import pytest
 
-from tests.support.edge import CLEARING
-from tests.support.histories import TASK, TOOLS, many_tools, tool, user
+from tests.support.edge import CLEARING, eventually
+from tests.support.histories import TASK, TOOLS, assistant, many_tools, tool, user
 from tests.support.providers_client import reads
 from tests.support.providers_runs import REF, ROUTES, breaks_in, recall_of, records_in, share_clock, through_proxy
 from trimtab.recognise.agents import COMPACTION_OPENINGS
@@ -220,6 +221,33 @@ async def test_runs_that_read_alike_at_every_step_each_keep_their_own_hidden_tur
             provider.script.append(read_with_id(number, name))
             await agent.step()
             assert [each for each in runs if each in provider.last.text] == [name]
+
+
+async def test_chats_whose_system_prompts_differ_only_in_a_number_keep_their_own_hidden_turns(start):
+    provider, proxy, _ = await through_proxy(start, ROUTES["chat"], "own_tools: [remember]")
+    chats = {number: ROUTES["chat"].agent(proxy.client, system=f"Serve customer {number}.") for number in (7001, 7002)}
+    for number, agent in chats.items():
+        provider.script.append({"calls": [("context_remember", {"text": f"Order {number} is late."})]})
+        await agent.ask("Hello.")
+    for number, agent in chats.items():
+        await agent.ask("Where is it?")
+        assert [each for each in chats if f"Order {each}" in provider.last.text] == [number]
+
+
+@pytest.mark.parametrize("keeps_start", [False, True])
+async def test_a_hang_up_in_a_hidden_round_costs_one_break_at_most(start, keeps_start):
+    async def stalls(request):
+        await asyncio.Event().wait()
+
+    provider, proxy, agent = await under_way(start, stream=True)
+    provider.script.extend([{"text": "One moment.", "calls": [recall_of(REF.findall(provider.last.text)[0])]}, stalls])
+    sending = asyncio.create_task(agent.send())
+    await eventually(lambda: not provider.script)
+    sending.cancel()
+    await proxy.idle()
+    agent.history += [assistant("One moment."), user("Stop, and go on another way.")] * keeps_start
+    await work(provider, agent, 1, other := await another(start, provider, "extends: lossless"))
+    assert await work(provider, agent, 3, other) == [] and provider.refused == []
 
 
 async def test_a_fallback_credit_repeats_the_last_round_under_another_policy_and_model(start):

@@ -37,6 +37,7 @@ class Chain:
         self.newest = len(self.ends) - 1
         system = [_steady_digest(each, systems) for each in takewhile(lambda each: each.role is Role.SYSTEM, messages)]
         links, start = [message.digest + message.signature for message in messages], len(system)
+        self._exact_system = links[:start]
         hasher, self._hashes = blake2b(digest_of(*owner, *system), digest_size=32), []
         for end in self.ends:
             hasher.update(b"".join(links[start:end]))
@@ -69,13 +70,16 @@ class Chain:
         turn = self.conversation.messages[self.ends[step]]
         return _unique_id(turn), reply_ids(turn.text, turn.calls)[1]
 
-    def call_id(self, step: int) -> str:
-        """Tells apart runs that read alike up to this step: a digest of the last unique id in their latest replies.
+    def detail(self, step: int, key: str) -> str:
+        """Tells apart runs that share this step's name, by what names leave out because some clients change it.
 
-        A step's name leaves ids out, since some clients change them. Empty where a signature tells the runs apart.
+        That is the last unique id in the latest replies, or in a short history the key and the system prompt with its
+        numbers. Empty if there is neither, or if a signature tells the runs apart.
         """
-        turns = self._latest_replies(step)
-        return "" if any(turn.signature for turn in turns) else next(filter(None, map(_unique_id, turns)), "")
+        if self.is_signed(step):
+            return ""
+        call_id = next(filter(None, map(_unique_id, self._latest_replies(step))), "")
+        return call_id or (digest_of(key, *self._exact_system).hex() if step < LATEST_REPLIES else "")
 
     def is_signed(self, step: int) -> bool:
         """Whether the step's name holds a signature, which only its owner has been given."""

@@ -55,7 +55,7 @@ class _Checkpoint(Struct, frozen=True, array_like=True):
 class _Names(NamedTuple):
     """Where one head may stand, the surest first. An empty name is not used."""
 
-    by_call_id: str
+    by_detail: str
     by_key: str
     for_anyone: str
 
@@ -182,8 +182,8 @@ class Storage:
         return False
 
     def _names(self, step: int, reply: str = "") -> _Names:
-        name, call_id = self._chain.name(step) + reply, self._chain.call_id(step)
-        return _Names(call_id and f"{name}:id:{call_id}", f"{name}:{self._key}", name)
+        name, detail = self._chain.name(step) + reply, self._chain.detail(step, self._key)
+        return _Names(detail and f"{name}:exact:{detail}", f"{name}:{self._key}", name)
 
     def _names_for(self, view: View, reply: str = "") -> list[str]:
         """Anyone can send a history that reads alike, so notes and hidden turns follow one to another key only by
@@ -192,7 +192,7 @@ class Storage:
         chain, step = self._chain, self._chain.newest
         names = self._names(step, reply)
         is_private = bool(view.notes) or any(slot.entry.wire for slot in view.slots)
-        is_long = step >= LATEST_REPLIES and not names.by_call_id and not self._has_twin
+        is_long = step >= LATEST_REPLIES and not names.by_detail and not self._has_twin
         if is_private and not (chain.is_signed(step) or is_long):
             names = names._replace(for_anyone="")
         elif not self._has_twin:
@@ -200,11 +200,11 @@ class Storage:
         return list(filter(None, names))
 
     def _names_after_reply(self, step: int) -> list[str]:
-        """The surest first: by an id, and then by what the reply says before by the step alone."""
+        """The surest first: by the reply's id or a detail, and then by what the reply says before by the step alone."""
         unique, said = self._chain.reply_ids(step)
         replied, bare = self._names(step, said), self._names(step)
-        by_ids = (unique and self._chain.name(step) + unique, replied.by_call_id, bare.by_call_id)
-        return list(filter(None, (*by_ids, replied.by_key, replied.for_anyone, bare.by_key, bare.for_anyone)))
+        exact = (unique and self._chain.name(step) + unique, replied.by_detail, bare.by_detail)
+        return list(filter(None, (*exact, replied.by_key, replied.for_anyone, bare.by_key, bare.for_anyone)))
 
     def _last_round_name(self) -> str:
         return f"{self._chain.name(self._chain.newest)}:last:{self._key}"
