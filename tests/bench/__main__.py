@@ -1,4 +1,8 @@
-"""Runs trimtab beside its yardsticks, and prints each ratio with its target. Exits with 1 if a target is missed."""
+"""Runs trimtab beside its yardsticks, and prints each ratio with its target. Exits with 1 if a target is missed.
+
+`forwarding`, `known` and `blocking` have no target. A few milliseconds of latency, the CPU of one chunk and a 99th
+percentile move more between runs than any change worth catching moves them.
+"""
 
 import argparse
 import asyncio

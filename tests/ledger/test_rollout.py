@@ -2,6 +2,7 @@ import pytest
 
 from tests.support.histories import TOOLS, assistant, prose, step, user
 from trimtab.ledger.labels import rollout_place
+from trimtab.ledger.totals import plural
 
 CLEARING = "results: {keep_last: 0}\ncache: {breaks: always}\n"
 
@@ -40,4 +41,6 @@ async def test_the_held_back_side_goes_on_unchanged_and_both_are_compared(start)
     await proxy.sent([user("Asked for shadow, so no part of the comparison")], headers={"x-trimtab-mode": "shadow"})
     page = (await proxy.client.get("/trimtab/")).text
     assert rewritten == sum(rollout_place("default", f"c{number}") < 0.5 for number in range(8))
-    assert f"{rewritten} conversations enforced, {8 - rewritten} in shadow" in page and "too few to tell" in page
+    assert (
+        f"{plural(rewritten, 'conversation')} enforced, {8 - rewritten} in shadow" in page and "too few to tell" in page
+    )

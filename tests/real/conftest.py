@@ -1,3 +1,8 @@
+"""Each server starts once. Its model is good for tests of protocol, tokens and caching, not of answers.
+
+It runs on one thread, so limit its reply and keep prompts short. It seldom calls a tool: `StandIn` scripts those turns.
+"""
+
 from pathlib import Path
 
 import pytest

@@ -1,4 +1,7 @@
-"""What an image takes of the window: its size in pixels, read from its header, and each provider's rule for it."""
+"""What an image takes of the window: its size in pixels, read from its header, and each provider's rule for it.
+
+The rules are the published ones, and have not been checked against a bill.
+"""
 
 import base64
 import io

@@ -3,7 +3,7 @@
 import math
 from typing import Any, NamedTuple
 
-from trimtab.ledger.totals import dollars, percent, short_count
+from trimtab.ledger.totals import dollars, percent, plural, short_count
 from trimtab.store.ledger_rows import Counts
 
 # Costs are skewed, and the mean of fewer is too far from normal for the interval to hold.
@@ -51,7 +51,8 @@ class Comparison(NamedTuple):
 
     def heading(self) -> str:
         return (
-            f"Rollout at {percent(self.rollout)}: {self.enforced:,} conversations enforced, {self.shadow:,} in shadow"
+            f"Rollout at {percent(self.rollout)}: {plural(self.enforced, 'conversation')} enforced, "
+            f"{self.shadow:,} in shadow"
         )
 
     def as_json(self) -> dict[str, Any]:

@@ -1,4 +1,8 @@
-"""Like objects as a table: the keys once, in a header, then a line for each object."""
+"""Like objects as a table: the keys once, in a header, then a line for each object.
+
+A dotted name is a key of a nested object, and an empty cell a missing key. A string keeps its quotes where it could be
+read as something else.
+"""
 
 import re
 from collections.abc import Sequence
