@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def prose_of(page):
@@ -34,7 +34,13 @@ def test_links_and_anchors_lead_somewhere(page):
 
 
 def test_the_readme_lists_every_page():
-    assert {f"docs/{page.name}" for page in PAGES[1:]} <= set(links_of(PAGES[0]))
+    assert {page.relative_to(ROOT).as_posix() for page in PAGES[1:]} <= set(links_of(PAGES[0]))
+
+
+def test_the_paths_that_contributors_are_sent_to_exist():
+    paths = re.findall(r"`(\w+/[\w/*]*(?:\.py)?)`", (ROOT / "docs/contributing.md").read_text("utf-8"))
+    assert paths
+    assert [path for path in paths if not [*ROOT.glob(path), *ROOT.glob(f"proxy/trimtab/{path}")]] == []
 
 
 def test_pages_that_shipped_files_name_exist():

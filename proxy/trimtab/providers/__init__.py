@@ -1,7 +1,7 @@
 """What a provider caches, charges and allows. Nothing outside this package multiplies by a price.
 
-The rules follow the providers' documents, and were tested against stand-ins alone. These are not modelled, and show only
-in the reported usage, which then stops further breaks:
+The rules follow the providers' documents, and were tested against stand-ins alone. These are not modelled, and show
+only in the reported usage, which then stops further breaks:
 
 - Anthropic drops the messages' cache when `tool_choice` or the thinking settings change, and may clear results itself
   under `context_management`.
