@@ -7,7 +7,7 @@ from msgspec import structs
 from tests.support.histories import TOOLS, prose
 from tests.support.providers_client import Agent, reads
 from tests.support.providers_runs import ROUTES, direct, through_proxy
-from trimtab.engine import facts
+from trimtab.engine import setting
 from trimtab.providers.models import describe
 
 SYSTEM = prose("rules", 200)
@@ -170,7 +170,7 @@ async def test_a_pause_leaves_the_blocks_in_the_cache(start):
 async def test_a_run_is_cut_to_stay_below_the_rate_for_long_prompts(start, monkeypatch):
     async def largest_prompt(threshold):
         long_prompts = {"long_prompt_tokens": threshold, "long_prompt_factor": 2.0}
-        monkeypatch.setattr(facts, "describe", lambda *given: structs.replace(describe(*given), **long_prompts))
+        monkeypatch.setattr(setting, "describe", lambda *given: structs.replace(describe(*given), **long_prompts))
         provider, _, agent = await through_proxy(start, GPT, system=prose("rules", 1000), lines=150)
         provider.script.extend(reads(14))
         await agent.ask("Look into it.")
