@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-# LiteLLM sends the `user_api_key` ones under `add_user_information_to_llm_headers`, and its client's own under
-# `forward_client_headers_to_llm_api`. The first that is present counts.
+# LiteLLM sends its client's own under `forward_client_headers_to_llm_api`, and the `user_api_key` ones if
+# `add_user_information_to_llm_headers` is on as well. The first that is present counts.
 _END_USER_HEADERS = (b"x-litellm-user_api_key_end_user_id", b"x-litellm-end-user-id", b"x-litellm-customer-id")
 _KEY_OWNER_HEADERS = (
     b"x-litellm-user_api_key_user_email",
