@@ -180,6 +180,15 @@ async def test_a_store_that_has_dropped_a_checkpoint_costs_one_counted_break_and
     assert len(broke) <= 1 and [bool(each.breaks) for each in records_in(log)[before:]] == [True, False, False, False]
 
 
+async def test_an_edited_run_goes_on_in_shadow_after_its_whole_journal_is_lost(start):
+    provider, _, agent = await under_way(start)
+    await work(provider, agent, 6)
+    await work(
+        provider, agent, 4, await start("mode: shadow", upstream=provider, store=f"sqlite:///{start.folder}/new")
+    )
+    assert len(provider.refused) == 1
+
+
 async def test_the_agents_own_compaction_request_gets_no_notes(start):
     provider, proxy, agent = await under_way(start, ROUTES["chat"])
     await proxy.client.post("/api/context/notes", json={"text": "The ocelot ledger is rebuilt by the walrus job."})

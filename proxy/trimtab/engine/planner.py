@@ -91,7 +91,7 @@ class Planner:
     async def retry(self, plan: Plan, rejection: Rejection) -> Plan | None:
         """A body that the upstream may take after it rejected `plan`; None if its error should go to the client."""
         setting = self._setting
-        if setting.shadow:
+        if setting.shadow and not objection_in(rejection, plan.changes & {Objection.THINKING}):
             return None
         if overflow := read_overflow(rejection.status, rejection.error or rejection.body, plan.body):
             return None if setting.policy.guard.window == "off" else await self._tighter(plan, overflow)
@@ -207,6 +207,9 @@ class Planner:
         return await self._planned()
 
     async def _without(self, objection: Objection) -> Plan:
+        if self._setting.shadow:  # its thinking is bound to a prompt of ours: it was edited, and its journal is lost
+            self._setting.leave_shadow()
+            await self._from_scratch()
         if self._past and objection is Objection.REWRITE:
             return await self._from_scratch()
         if self._past:

@@ -72,6 +72,11 @@ class Setting:
     def provider(self) -> Provider:
         return heeding(self.described, self.objections)
 
+    def leave_shadow(self) -> None:
+        """For a conversation that cannot go on with the client's bytes. It gets no edit that it could do without."""
+        self.shadow, self.team_policy = False, unchanging(self.team_policy)
+        self.record.parsed(self.request.model, shadow=False)
+
     def limits(self, soft: int | None = None) -> Limits:
         """`soft` replaces the window's own, once the upstream's count has given a better one."""
         sizing, prefill = self.window.sizing, self.chain.prefill

@@ -93,7 +93,7 @@ def _start_below_long_prompt(start: int, end: int, view: View, facts: Facts) -> 
     0 if it is below that already, or cannot get there.
     """
     excess = view.tokens - facts.long_prompt_tokens
-    if not facts.long_prompt_tokens or excess <= 0:
+    if not facts.long_prompt_tokens or not 0 < excess <= GUESSED_SAVING * view.tokens:
         return 0
     starts = filter(None, (start, _first_unfinished(view, 0)))
     return next((each for each in starts if _guessed_saving(view.slots[each:end]) >= excess + EXPIRED_TOKENS), 0)
