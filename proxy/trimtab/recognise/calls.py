@@ -30,6 +30,7 @@ _FILE_ARGUMENT = re.compile(
     | ["'](?!https?:)[^"'\s]{1,300}\.(?:json[lc5]?|ipynb)\\?["']""",
     re.VERBOSE | re.IGNORECASE,
 )
+_JSON_FILE = re.compile(r"""[\s=<](?!https?:)[^"'\s]{1,300}\.json[lc5]?\b""")
 _COMMAND_ARGUMENT = re.compile(r'"(?:command|cmd|code|script)":')
 
 _EXTENSION = re.compile(r"""\w\.([A-Za-z]\w{0,7}+)(?=\\?["'<\s]|\\n|$)""")
@@ -73,6 +74,11 @@ def lists_files(arguments: str) -> bool:
 def names_only_code(arguments: str) -> bool:
     """Whether the files are of kinds that are not JSON, so that JSON around their text is an envelope."""
     return _names_only(_CODE, arguments)
+
+
+def names_a_json_file(arguments: str) -> bool:
+    """Any program may then print that file, as `python -m json.tool` does."""
+    return bool(_JSON_FILE.search(arguments))
 
 
 def prints_excerpts(arguments: str) -> bool:

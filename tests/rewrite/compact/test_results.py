@@ -71,6 +71,8 @@ def test_a_list_that_was_cut_short_is_not_shown_as_whole():
         call("Read", file_path="/srv/parts"),
         call("workspace", command="view", path="/srv/parts.lock"),
         call("fetch_it", target="config/parts.json"),
+        call("shell", command="python -m json.tool config/parts.json"),
+        call("shell", command="./show --from=parts.json --pretty"),
         call("shell", command="cat parts"),
         call("shell", command="cd /srv && sed -n '1,40p' parts"),
         call("shell", command="cd /srv\nhead -50 parts"),

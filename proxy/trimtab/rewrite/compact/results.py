@@ -1,8 +1,17 @@
 """Compacts one result, with the transforms that its call and its text allow."""
 
+import re
+
 from trimtab.conversation.model import Call
 from trimtab.conversation.tokens import count_tokens
-from trimtab.recognise.calls import compares_words, lists_files, names_only_code, only_searches, prints_excerpts
+from trimtab.recognise.calls import (
+    compares_words,
+    lists_files,
+    names_a_json_file,
+    names_only_code,
+    only_searches,
+    prints_excerpts,
+)
 from trimtab.recognise.envelopes import WRAPPING_TOOLS, without_bookkeeping
 from trimtab.recognise.source_text import shows_source
 from trimtab.rewrite.compact.data import compact_data, without_envelope
@@ -21,6 +30,8 @@ MIN_SAVED_SHARE = 0.02
 PLAINLY_SAVED_CHARS = 2000
 PLAINLY_SAVED_SHARE = 0.2
 
+_OPENS_JSON = re.compile(r'^(?:\{\s*+"|\[\s*+[{"])', re.MULTILINE)
+
 
 def compact_result(text: str, call: Call | None, lossy: bool) -> str:
     """The very same string when nothing worthwhile is saved. Text read from a file keeps every byte."""
@@ -34,6 +45,8 @@ def compact_result(text: str, call: Call | None, lossy: bool) -> str:
         compact = without_envelope(text) if names_only_code(call.arguments) else text
     elif call is not None and prints_excerpts(call.arguments):
         compact = without_colours(text) if lossy and not compares_words(call.arguments) else text
+    elif call is not None and names_a_json_file(call.arguments) and _OPENS_JSON.search(text):
+        compact = text
     elif call is not None and lossy and lists_files(call.arguments):
         compact = without_listing_columns(_compact(text, lossy, MAX_LAYERS))
     else:
@@ -44,7 +57,8 @@ def compact_result(text: str, call: Call | None, lossy: bool) -> str:
 
 def quotes_a_file(call: Call) -> bool:
     """Whether its result needs a care that `compact_result` can take only if it is given the call."""
-    return reads_a_file(call) or prints_excerpts(call.arguments) or only_searches(call.name, call.arguments)
+    may_print = reads_a_file(call) or prints_excerpts(call.arguments) or names_a_json_file(call.arguments)
+    return may_print or only_searches(call.name, call.arguments)
 
 
 def _compact(text: str, lossy: bool, layers: int) -> str:
