@@ -212,6 +212,25 @@ def test_a_bad_url_is_refused_without_quoting_it(url):
 
 
 @pytest.mark.parametrize(
+    ("url", "cause"),
+    [
+        ("redis+sentinel://a:26379", "names no SERVICE"),
+        ("redis+sentinel://a:26379;b:26379/main", "a host or a port"),
+        ("redis+sentinel://a/main?sentinel_pasword=x", "unknown option 'sentinel_pasword'"),
+        ("redis+sentinel://a/main/zero", "database that is no number"),
+        ("redis+sentinel://u:1/2@a/main", "not percent-encoded"),
+        ("redis+cluster://a/1", "a cluster has none"),
+        ("redis://a,b", "several hosts"),
+        ("redis://a?ssl_cert_reqs=none", "needs `rediss`"),
+        ("redis://a?socket_timeout=soon", "value cannot be read"),
+    ],
+)
+def test_a_bad_url_is_told_its_mistake(url, cause):
+    with pytest.raises(StoreError, match=cause):
+        open_store(url)
+
+
+@pytest.mark.parametrize(
     ("url", "address"),
     [
         ("redis://user:hunter2@cache", "redis://cache:6379/0"),

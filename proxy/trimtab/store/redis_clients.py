@@ -62,8 +62,18 @@ def client_for(url: RedisUrl) -> Client:
             return _Cluster(url, options)
         options["host"], options["port"] = url.nodes[0]
         return _OnePrimary(ConnectionPool(connection_class=kind, **options))
-    except (ValueError, TypeError, *CLIENT_ERRORS):
-        raise malformed(url.topology) from None
+    except (ValueError, TypeError, *CLIENT_ERRORS) as error:
+        raise malformed(url.topology, _bad_option(url, error)) from None
+
+
+def _bad_option(url: RedisUrl, error: Exception) -> str:
+    """Names the option, and never its value."""
+    name = next((name for name in url.options if f"argument '{name}'" in str(error)), None)
+    if name is None:
+        return "has an option whose value redis-py refuses"
+    if name.startswith("ssl_") and not url.tls:
+        return f"has the option {name[:40]!r}, which needs `rediss` in place of `redis`"
+    return f"has the unknown option {name[:40]!r}"
 
 
 class _OnePrimary:
