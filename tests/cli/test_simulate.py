@@ -140,6 +140,12 @@ def test_on_a_local_server_an_overflow_costs_the_cache_that_its_cut_loses(simula
     assert cut["balanced"]["cost"] < cut["direct"]["cost"]
 
 
+def test_the_causes_add_up_to_the_direct_bill_when_a_local_server_cuts_prompts(simulate):
+    result = simulate(RUNS[:1], "--local", "--window", "4,096")
+    assert result["why"]["causes"][0]["cause"] == "overflow"
+    assert result["why"]["spent_prefill"] == pytest.approx(result["totals"]["direct"]["cost"])
+
+
 def test_a_team_adds_a_column_and_brings_its_prices(simulate, tmp_path):
     (tmp_path / "ops.yaml").write_text("cache: {read_price: 0.5}\nmodels:\n  m: {budget: {max_tokens: 2500}}")
     result = simulate(RUNS[:1], "--policies", str(tmp_path), "--team", "ops")

@@ -29,6 +29,7 @@ TITLES = {
     "prefix_changed": "text written again after the client changed something before it",
     "breaks": "text written again after trimtab's cuts",
     "rereads": "text fetched again after trimtab's cuts",
+    "overflow": "text read afresh because the server cut a prompt that was over the window",  # only in `simulate`
 }
 NOT_CUT = {
     "waiting": "a cut is waiting for the user's next request, since one in mid-task would cost more than it saves",

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from trimtab.ledger.totals import Totals
-from trimtab.ledger.why import Why, explain
+from trimtab.ledger.totals import Totals, amount, plural
+from trimtab.ledger.why import Cause, Why, explain
 from trimtab.providers.provider import Provider
 from trimtab.simulation.replay import Fit
 from trimtab.store.ledger_rows import add_counts
@@ -129,7 +129,16 @@ class Comparison:
         # A column's own totals go by our count, so the log's dollars replace theirs.
         paid = {name: self.paid(index) for index, (name, _) in enumerate(runs)} if why.unit == "usd" else {}
         uncut = [one._replace(paid=paid.get(one.conversation, one.paid)) for one in why.uncut]
-        return why._replace(uncut=sorted(uncut, key=lambda one: -one.paid))
+        causes = sorted([*why.causes, *self._overflow(why)], key=lambda cause: -cause.amount)
+        return why._replace(causes=causes, uncut=sorted(uncut, key=lambda one: -one.paid))
+
+    def _overflow(self, why: Why) -> list[Cause]:
+        """The logs' requests are billed as if they fitted. A local server reads more, since its cut keeps moving."""
+        direct = self.sums()[DIRECT]
+        if why.unit != "prefill" or not direct.overflows or (extra := direct.cost - why.spent) <= 0:
+            return []
+        advice = f"{plural(direct.overflows, 'prompt')} did not fit: let trimtab fit them, or raise the window"
+        return [Cause("overflow", extra, f"{advice}, to save up to {amount(extra, why.unit)}.", extra)]
 
     def shortened(self) -> list[int]:
         """The runs whose prompts were cut before the model read them."""
