@@ -119,9 +119,13 @@ def _with_marks(provider: Provider, caching: Caching, prices: PriceList | None, 
         return provider.without_cache() if is_uncached else structs.replace(provider, lifetime=0)
     listed = prices.long_cache_write / prices.input if prices and prices.input and prices.long_cache_write else None
     long_write_price = round(listed or LONG_WRITE_PRICE, 4)
+    # An entry at a request's end serves no other run, since that ends otherwise.
+    marks_only_end = caching.marks_end and caching.marked_messages is None
     provider = structs.replace(
         provider,
         takes_breakpoints=True,
+        shares_opening=not marks_only_end,
+        marks_opening=marks_only_end and policy.mark == "auto",
         turns_cache_on=policy.mark == "auto",
         marks_end=policy.mark == "auto" and not caching.marks_end,
         needs_breakpoints=not caching.breakpoint_seconds,

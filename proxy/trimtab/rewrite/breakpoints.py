@@ -40,7 +40,7 @@ def breakpoints(prompt: Prompt, provider: Provider, outlook: Outlook, layout: La
 
     opening_is_long = long > 0 or outlasting_pays(provider, max(outlook.pauses, outlook.opening_pauses))
     if provider.marks_opening:
-        places += [OPENING] if outlook.is_known_agent else []
+        places += [OPENING] if outlook.is_known_agent or opening_is_long else []
     elif provider.marks_end:
         places += [OPENING] if outlook.reads_opening else [TOOLS] if outlook.reads_tools and prompt.offers else []
     elif opening_is_long:
