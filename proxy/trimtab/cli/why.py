@@ -49,4 +49,7 @@ async def _read(reader: LedgerReader, viewer: Viewer, arguments: argparse.Namesp
     if name and not (await reader.requests(viewer, 1))[0]:
         advice = "`trimtab stats --by conversation` lists them"
         raise CommandError(printable(f"the ledger has no request of a conversation named {name}: {advice}"))
-    return since, await read_why(reader, viewer, since)
+    if name:
+        return since, await read_why(reader, viewer, since)
+    summary = await reader.summary(viewer, since)  # it starts on a whole minute or hour, as in `stats`
+    return summary.since, await read_why(reader, viewer, summary.since, summary.totals)

@@ -15,7 +15,7 @@ LATEST_REQUESTS = 3
 # A kind of cache miss is named from this share of the conversation's bill.
 NOTABLE_SHARE = 0.2
 
-_MISSES_SAID = {"uncached": "uncached", "expired": "lost to pauses", "prefix_changed": "lost to a changing prefix"}
+_MISSES_SAID = {"uncached": "cache misses", "expired": "pauses", "prefix_changed": "a changing prefix"}
 
 
 async def status_line(rows: LedgerRows, conversation: str = "") -> str:
@@ -59,5 +59,5 @@ def line_of(totals: Totals, latest: Sequence[RequestRecord]) -> str:
     if bill and bill.paid:
         lost, miss = max((totals.counts.get(f"avoidable_{miss}_{bill.unit}", 0), miss) for miss in MISSES)
         if lost > NOTABLE_SHARE * bill.paid:
-            parts.append(f"{percent(min(lost / bill.paid, 1))} {_MISSES_SAID[miss]}: see trimtab why")
+            parts.append(f"{percent(min(lost / bill.paid, 1))} lost to {_MISSES_SAID[miss]}: see trimtab why")
     return "trimtab: " + " | ".join(parts)

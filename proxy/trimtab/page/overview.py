@@ -61,7 +61,7 @@ def empty(recording: bool, wider: str | None) -> View:
         card(
             "Run a coding agent",
             h.pre["trimtab run -- claude"],
-            note("Or codex, opencode or qwen. Give it the same --store as this proxy, if you set one."),
+            note("Or codex, gemini, opencode or qwen. Give it the same --store as this proxy, if you set one."),
         ),
         card(
             "Or point any client here",
