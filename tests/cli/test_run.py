@@ -194,10 +194,12 @@ def test_a_signal_is_passed_on_and_ends_both_alike(trimtab):
 
 
 AT_A_TERMINAL = """
-import os, signal, sys, urllib.request
+import os, signal, sys, time, urllib.request
 keys = []
 signal.signal(signal.SIGINT, lambda *_: (keys.append(1), os.write(1, b"interrupted")))
 print("ready", all(map(os.isatty, (0, 1, 2))), flush=True)
+while not keys:  # Python would not run the handler for a signal that came just before input() blocks.
+    time.sleep(0.01)
 input()
 os.kill(os.getpid(), signal.SIGTSTP)
 print("keys", len(keys), urllib.request.urlopen(os.environ["OLLAMA_HOST"] + "/healthz").status, flush=True)
