@@ -104,6 +104,17 @@ def test_a_bad_url_is_explained_and_not_quoted(url):
     assert "secret" not in str(raised.value)
 
 
+@pytest.mark.parametrize("url", ["api.example.com", "api.example.com/v1", "api.example.com:443"])
+def test_a_domain_with_no_scheme_is_not_sent_keys_over_plain_http(url):
+    with pytest.raises(ValueError, match="must start with https://"):
+        Address.parse(url)
+
+
+@pytest.mark.parametrize("url", ["localhost", "litellm", "10.0.0.7", "gpu.example.com:11434"])
+def test_a_server_of_ones_own_needs_no_scheme(url):
+    assert Address.parse(url).origin == f"http://{url}"
+
+
 async def test_only_the_clients_end_to_end_headers_go_out():
     headers = [(b"host", b"proxy"), (b"connection", b"X-Hop"), (b"x-hop", b"1"), (b"te", b"trailers")]
     headers += [(b"content-length", b"999"), (b"expect", b"100-continue"), (b"x-name", "é".encode())]

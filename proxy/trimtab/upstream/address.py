@@ -41,6 +41,8 @@ class Address:
             raise ValueError(f"the upstream URL has no valid host: {_EXAMPLE}")
         if url.explicit_port == 0:
             raise ValueError("the upstream URL's port must be between 1 and 65535")
+        if "://" not in text and _may_be_hosted(url):
+            raise ValueError("the upstream URL must start with https://, or with http:// to send keys unencrypted")
         origin, path = str(url.origin()), _without_dot_segments(url.raw_path).rstrip("/")
         root = path.removesuffix("/v1")
         # Some hosts put the API under another version, such as /v1beta/openai or /api/paas/v4.
@@ -63,6 +65,12 @@ def parse_url(text: str) -> URL:
     whole = text if "://" in text else f"http://{text}"
     url, raw = URL(whole), URL(quote(whole, f"{_UNESCAPED}#"), encoded=True)
     return URL(f"{url.scheme}://{url.raw_authority}{raw.raw_path_qs}#{raw.raw_fragment}", encoded=True)
+
+
+def _may_be_hosted(url: URL) -> bool:
+    """Of a URL that was typed with no scheme. A domain name with no port of its own is likely an API's."""
+    host = url.raw_host or ""
+    return url.explicit_port in (None, 443) and "." in host and not host.replace(".", "").isdecimal()
 
 
 def has_host(url: URL) -> bool:
