@@ -244,6 +244,13 @@ def test_a_broken_policy_a_busy_port_or_a_loop_stops_the_start(attempt, tmp_path
     assert (code, "trimtab's own address" in error) == (1, True)
 
 
+def test_the_greeting_says_when_it_lacks_a_region_to_sign_for(attempt, log, tmp_path):
+    files = dict.fromkeys(("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE", "BOTO_CONFIG"), str(tmp_path / "aws"))
+    dummy = {"AWS_ACCESS_KEY_ID": "dummy", "AWS_SECRET_ACCESS_KEY": "dummy", "AWS_EC2_METADATA_DISABLED": "true"}
+    assert attempt("--sign=aws", **files, **dummy) == (0, "")
+    assert "set AWS_REGION" in log.text and "does not answer" not in log.text
+
+
 def test_the_greeting_says_when_the_upstream_does_not_answer(attempt, log):
     assert attempt() == (0, "")
     assert "does not answer yet" in log.text

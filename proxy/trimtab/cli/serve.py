@@ -15,6 +15,7 @@ import msgspec
 import uvicorn
 from uvicorn.config import STARTUP_FAILURE
 from uvicorn.supervisors import Multiprocess
+from yarl import URL
 
 from trimtab import __version__
 from trimtab.cli.options import CommandError, add_flag, add_policies, add_store, add_upstream, add_upstream_proxy
@@ -30,7 +31,7 @@ from trimtab.store.open import open_store
 from trimtab.telemetry.logs import configure_logging, logger
 from trimtab.upstream.client import Upstream
 from trimtab.upstream.models import OTHER, Models
-from trimtab.upstream.signing import Credentials, Signer
+from trimtab.upstream.signing import Credentials, Signer, SigningError
 
 _HANDOVER = "_TRIMTAB_WORKER_SETUP"
 _GREETING_SECONDS = 2.0
@@ -157,7 +158,8 @@ async def _preflight(config: Config, port: int) -> list[str]:
     try:
         teams = PolicyFolder(config.policy_folder).teams
         check_may_start(config, teams)
-        upstream = Upstream(config.upstream, proxy=config.upstream_proxy, signer=await _signer(config))
+        signer = await _signer(config)
+        upstream = Upstream(config.upstream, proxy=config.upstream_proxy, signer=signer)
         store = open_store(config.store)
     except (PolicyError, StoreError, ValueError) as error:
         raise CommandError(str(error)) from None
@@ -180,11 +182,7 @@ async def _preflight(config: Config, port: int) -> list[str]:
     host = (
         "127.0.0.1" if config.host in ("0.0.0.0", "::") else f"[{config.host}]" if ":" in config.host else config.host
     )
-    state = (
-        f"answers ({'an API' if kind == OTHER else kind})"
-        if kind
-        else "does not answer yet: start it, or give --upstream URL"
-    )
+    state = f"answers ({'an API' if kind == OTHER else kind})" if kind else await _why_silent(upstream, signer)
     return [
         f"trimtab {__version__}: point OpenAI clients at http://{host}:{port}/v1, and others at http://{host}:{port}",
         f"what was saved and cut is at http://{host}:{port}/trimtab/"
@@ -199,6 +197,15 @@ async def _signer(config: Config) -> Signer | None:
     if config.sign:
         await credentials.current()
     return signer_for(config.upstream, config, credentials)
+
+
+async def _why_silent(upstream: Upstream, signer: Signer | None) -> str:
+    if signer and signer.applies_to([]):
+        try:
+            await signer.sign("GET", URL(upstream.address), [], b"")
+        except SigningError as error:
+            return f"can be called only by clients whose own signature names the region, since {error}"
+    return "does not answer yet: start it, or give --upstream URL"
 
 
 def _refuse_loop(upstream: str, host: str, port: int) -> None:
