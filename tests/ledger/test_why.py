@@ -176,6 +176,13 @@ async def test_the_log_has_the_conversation_and_a_sound_traceparent(start, log):
     assert f' conversation="s 1" traceparent={parent}' in log.text
 
 
+def test_a_receipt_does_not_say_that_nothing_was_cut_once_a_result_was_compacted():
+    tally = Tally()
+    tally.add(paid({"output": 7}, not_cut="waiting", removed={"compact": 20}))
+    lines = "\n".join(receipt(tally, []))
+    assert "only new results were shortened: a cut is waiting" in lines and "nothing was cut" not in lines
+
+
 def test_a_receipt_ends_with_the_dearest_cause_that_the_user_can_change():
     tally = Tally()
     tally.add(paid({"output": 7, "prefix_changed": 3}, avoidable=2, changed="the model", not_cut="waiting"))

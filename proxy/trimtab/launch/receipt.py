@@ -28,7 +28,8 @@ def receipt(tally: Tally, remarks: Sequence[str]) -> list[str]:
     lines += ["`trimtab show` lists the cuts"] * tally.was_changed
     why = explain(totals, tally.recent, [("", totals)])
     if why.uncut and why.uncut[0].reason not in ("", "too_short"):
-        lines.append(f"nothing was cut: {why.uncut[0].sentence}")
+        done = "only new results were shortened" if tally.was_changed else "nothing was cut"
+        lines.append(f"{done}: {why.uncut[0].sentence}")
     return [*lines, *remarks, *filter(None, [dearest_line(why)])]
 
 

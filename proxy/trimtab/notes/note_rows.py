@@ -9,12 +9,14 @@ from datetime import datetime
 from itertools import islice
 from typing import Any
 
+from trimtab.notes.notes import DRAFT_FIELDS
 from trimtab.policy.problems import Mistake
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".tab")
 DELIMITERS = "\t,;|"  # the first wins a tie, so the texts of a single column may hold commas
 HEADER_WITHIN_LINES = 20  # a title and a few remarks may stand above it
 
+_OPTIONAL = ", ".join(name for name in DRAFT_FIELDS if name != "text")
 _BOOLEANS = {"true": True, "false": False}
 _PERCENT = re.compile(r"(\d{1,3}(?:\.\d+)?) ?%")
 _CLOSING_FENCE = re.compile(r"\n```\n?\Z")  # of a table that was copied from Markdown
@@ -69,7 +71,7 @@ def _records(text: str, fields: Collection[str]) -> Iterator[tuple[int, dict[str
     if not text.strip():
         return
     if not (header := find_header(text, fields)):
-        raise Mistake(1, f"a table of notes needs a header with a column `text`. The fields are {', '.join(fields)}")
+        raise Mistake(1, f"a table of notes needs a header with a column `text`, and may have {_OPTIONAL}")
     above, delimiter = header[0] - 1, header[1]
     rows = _reader(islice(io.StringIO(text), above, None), delimiter, strict=True)
     line = above + 1
