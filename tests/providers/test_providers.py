@@ -186,3 +186,9 @@ def test_a_miss_of_a_cache_that_promises_no_lifetime_holds_back_no_cut():
     provider = described("gemini-2.5-pro")
     assert not bill_of(provider, STEADY, Report(10_000, 0)).surprising
     assert bill_of(provider, STEADY._replace(broke=True), Report(10_000, 0)).surprising
+
+
+def test_what_we_add_to_a_first_request_is_no_cache_miss():
+    provider = Provider(rule="marks", write_price=1.25)
+    bill = bill_of(provider, Forecast(2100, 0, 2000, 0, opens=True), Report(2100, 0, 2100))
+    assert set(bill.causes) == {"new_input"} and bill.missed_tokens == 0

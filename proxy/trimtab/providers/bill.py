@@ -208,7 +208,8 @@ def _causes(
     fresh = tokens - read
     rent = min(provider.rent(read), cost) if fresh else cost
     direct_fresh = (forecast.direct_tokens - forecast.direct_cached + makeup.refetched) * scale
-    new = min(max(direct_fresh, 0) if makeup.new is None else makeup.new * scale, fresh)
+    added = max(forecast.tokens - forecast.direct_tokens, 0) * scale  # our own tools and notes are new as well
+    new = min(max(direct_fresh, 0) + added if makeup.new is None else makeup.new * scale, fresh)
     again, miss = fresh - new, _miss(provider, forecast, report, tokens, fresh - new)
     ours = 0.0
     if forecast.broke and miss not in ("uncached", "expired") and not (miss and forecast.expired):
