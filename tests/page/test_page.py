@@ -257,7 +257,7 @@ async def test_the_admin_sees_all_teams_and_the_open_page_says_what_it_leaves_ou
     assert "private-1" not in await entered(page, "wrong")
     await expect(page.get_by_role("alert")).to_contain_text("neither the proxy's --admin-key nor a team's key")
     text = await entered(page, ADMIN_KEY)
-    assert "private-1" in text and "public" in text and "left out" not in text
+    assert "private-1" in text and "public" in text and "locked team" not in text
 
 
 async def test_cuts_are_on_their_requests_scale_when_the_models_tokenizer_is_not_ours(start, page):
