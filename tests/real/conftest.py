@@ -13,11 +13,12 @@ from tests.support.small_ollama import small_ollama_running
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """All are slow. One worker runs them, so that each server starts once."""
+    """All are slow. One worker runs those that need a model, and one each other file, so each server starts once."""
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.slow)
-            item.add_marker(pytest.mark.xdist_group("real"))
+            needs_model = not {"ollama", "llama_server", "small_ollama"}.isdisjoint(item.fixturenames)
+            item.add_marker(pytest.mark.xdist_group("models" if needs_model else item.path.stem))
 
 
 @pytest.fixture(scope="session")
