@@ -72,3 +72,10 @@ def test_a_history_that_was_evicted_is_not_counted_again():
             again = parse("openai", request).conversation
             assert again.tokens == size and again.messages[-20] is not first.messages[-20]
     assert all(len(call.args[0]) < 100 for call in counted.call_args_list)
+
+
+def test_a_session_that_is_larger_than_the_lru_part_stays_while_the_cache_has_room():
+    cache = SessionCache(100_000)
+    cache.put("large", 1, 50_000)
+    cache.put("too large", 2, 200_000)
+    assert (cache.get("large"), cache.get("too large")) == (1, None)

@@ -39,6 +39,7 @@ class BoundedCache(Generic[Key, Value]):
         with self._lock:
             self._remove(key)
             if size > self._max_bytes:
+                self._evicted(key, value, size)
                 return
             self._entries[key] = (value, size, key)
             self._bytes += size
@@ -91,8 +92,9 @@ class SessionCache(BoundedCache[Key, Value]):
                 self._resident.move_to_end(oldest.key, last=False)
                 return
             self._room += oldest.size
-        self._resident[key] = _Resident(key, value, size, self._turnover)
-        self._room -= size
+        if size <= self._room:
+            self._resident[key] = _Resident(key, value, size, self._turnover)
+            self._room -= size
 
     def _remove(self, key: Key) -> None:
         super()._remove(key)
